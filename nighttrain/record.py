@@ -1,0 +1,107 @@
+"""What a run measured: one result type for every stage, and the record that holds them."""
+
+import statistics
+import traceback
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field
+
+from nighttrain.errors import FailureKind, NighttrainError
+
+SCHEMA_VERSION = 1
+
+Status = Literal["completed", "failed", "skipped", "cancelled", "crashed"]
+Better = Literal["higher", "lower"]
+
+
+class Metric(BaseModel):
+    name: str
+    value: float
+    unit: str
+    better: Better
+    labels: dict[str, str | int] = {}
+    samples: list[float] = []
+
+    @classmethod
+    def median(cls, name: str, samples: Sequence[float], unit: str, better: Better, **labels: str | int) -> Self:
+        value = statistics.median(samples)
+        return cls(name=name, value=value, unit=unit, better=better, labels=labels, samples=list(samples))
+
+
+class Check(BaseModel):
+    name: str
+    passed: bool
+    detail: str
+
+
+class Table(BaseModel):
+    """Figures laid out for a reader. Programs read the metrics."""
+
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+
+
+class Failure(BaseModel):
+    kind: FailureKind
+    message: str
+    traceback: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException, otherwise: FailureKind) -> Self:
+        """Our own errors know their kind; any other is of the kind `otherwise`."""
+        frames = "".join(traceback.format_exception(error))
+        if isinstance(error, NighttrainError):
+            return cls(kind=error.kind, message=str(error), traceback=frames)
+        return cls(kind=otherwise, message=f"{type(error).__name__}: {error}", traceback=frames)
+
+
+class StageResult(BaseModel):
+    name: str
+    status: Status = "completed"
+    seconds: float = 0.0
+    summary: str = ""
+    """The stage's headline, in one line."""
+    metrics: list[Metric] = []
+    checks: list[Check] = []
+    notes: list[str] = []
+    tables: list[Table] = []
+    details: dict[str, Any] = {}
+    failure: Failure | None = None
+
+    def model_post_init(self, context: Any) -> None:
+        # No stage can report a failed check, or a failure, and still be green.
+        failed = [f"{check.name}: {check.detail}" for check in self.checks if not check.passed]
+        if failed and self.failure is None:
+            self.failure = Failure(kind="check", message="; ".join(failed))
+        if self.failure and self.status == "completed":
+            self.status = "failed"
+
+    def metric(self, name: str, **labels: str | int) -> Metric:
+        """The first metric of that name that has these labels."""
+        for metric in self.metrics:
+            if metric.name == name and labels.items() <= metric.labels.items():
+                return metric
+        raise KeyError(f"stage {self.name} has no metric {name} with labels {labels}")
+
+
+class RunRecord(BaseModel):
+    schema_version: int = SCHEMA_VERSION
+    run_id: str
+    name: str
+    status: Status
+    emulated: bool
+    attempt: int = 1
+    started_at: datetime
+    seconds: float = 0.0
+    settings: dict[str, Any] = {}
+    environment: dict[str, Any] = {}
+    cluster: dict[str, Any] = {}
+    data: dict[str, Any] = {}
+    stages: list[StageResult] = []
+    failure: Failure | None = Field(default=None, description="A failure outside the stages: provisioning, teardown.")
+
+    def stage(self, name: str) -> StageResult:
+        return {stage.name: stage for stage in self.stages}[name]

@@ -1,0 +1,166 @@
+"""One way to name, read and write a place, whether it is a folder or an S3 prefix."""
+
+import contextlib
+import functools
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from nighttrain.errors import InfrastructureError
+from nighttrain.home import home
+from nighttrain.settings import PathOrS3, Settings
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
+
+
+class StorageSettings(Settings):
+    uri: PathOrS3 = Field(default_factory=lambda: str(home() / "storage"))
+    """Folder or s3:// prefix for checkpoints, logs and records. Default: a folder in NIGHTTRAIN_HOME."""
+    endpoint: str | None = None
+    """URL of an S3-compatible server, such as MinIO. Default: AWS_ENDPOINT_URL, else AWS."""
+
+    @field_validator("endpoint")
+    @classmethod
+    def _is_a_url(cls, endpoint: str | None) -> str | None:
+        if endpoint is not None and not endpoint.startswith(("http://", "https://")):
+            raise ValueError("must start with http:// or https://")
+        return endpoint and endpoint.rstrip("/")
+
+    @property
+    def location(self) -> "Location":
+        return Location(uri=self.uri, endpoint=self.endpoint)
+
+
+class Location(BaseModel):
+    """A file, folder, object or prefix. It holds no credentials, so it can travel in a job's spec.
+
+    `uri` is never percent-decoded: every character after the bucket is part of the key.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    uri: str
+    endpoint: str | None = None
+
+    def __truediv__(self, name: str) -> Self:
+        return self.model_copy(update={"uri": f"{self.uri.rstrip('/')}/{name}"})
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def is_s3(self) -> bool:
+        return self.uri.startswith("s3://")
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def path(self) -> str:
+        """The path as `filesystem` takes it."""
+        return self.uri.removeprefix("s3://")
+
+    @property
+    def bucket(self) -> str:
+        return self.path.partition("/")[0]
+
+    @property
+    def key(self) -> str:
+        return self.path.partition("/")[2]
+
+    @property
+    def s3_endpoint(self) -> str | None:
+        return self.endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+
+    @property
+    def s3_region(self) -> str:
+        return _region(self.bucket, self.s3_endpoint)
+
+    @property
+    def filesystem(self) -> "FileSystem":
+        from pyarrow import fs
+
+        return _s3_filesystem(self.s3_region, self.s3_endpoint) if self.is_s3 else fs.LocalFileSystem()
+
+    def exists(self) -> bool:
+        from pyarrow import fs
+
+        with self._naming_failures("look for"):
+            return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
+
+    def read_bytes(self) -> bytes:
+        """Raises FileNotFoundError if nothing is there, and InfrastructureError if storage fails."""
+        with self._naming_failures("read"), self.filesystem.open_input_stream(self.path, compression=None) as file:
+            return bytes(file.read())
+
+    def write_bytes(self, data: bytes) -> None:
+        """A reader finds all of `data`, or nothing."""
+        with self._naming_failures("write", missing_is_failure=True):
+            if self.is_s3:
+                with self.filesystem.open_output_stream(self.path, compression=None) as file:
+                    file.write(data)
+                return
+            target = Path(self.path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+            try:
+                partial.write_bytes(data)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def children(self) -> list[Self]:
+        """What lies directly inside, by name; nothing if this does not exist."""
+        from pyarrow import fs
+
+        with self._naming_failures("list"):
+            found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return [self / name for name in sorted(info.base_name for info in found) if not name.startswith(".")]
+
+    def delete_file(self) -> None:
+        with contextlib.suppress(FileNotFoundError), self._naming_failures("delete"):
+            self.filesystem.delete_file(self.path)
+
+    def delete_folder(self) -> None:
+        with contextlib.suppress(FileNotFoundError), self._naming_failures("delete"):
+            self.filesystem.delete_dir(self.path)
+
+    @contextlib.contextmanager
+    def _naming_failures(self, action: str, missing_is_failure: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and not missing_is_failure:
+                raise
+            raise InfrastructureError(f"could not {action} {self}: {error}") from error
+
+
+@functools.cache
+def _region(bucket: str, endpoint: str | None) -> str:
+    if endpoint:
+        # Off AWS there is no instance role to find, and every AWS client would go and ask for one.
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    from pyarrow import fs
+
+    return str(fs.resolve_s3_region(bucket))
+
+
+@functools.cache
+def _s3_filesystem(region: str, endpoint: str | None) -> "FileSystem":
+    from pyarrow import fs
+
+    return fs.S3FileSystem(
+        region=region,
+        endpoint_override=endpoint,
+        connect_timeout=10,
+        request_timeout=30,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=5),
+        allow_delayed_open=True,  # a small object takes one PUT, not a multipart upload
+    )

@@ -1,0 +1,64 @@
+import os
+import socket
+import tempfile
+import uuid
+
+import pytest
+
+from nighttrain.storage import Location
+
+
+def pytest_configure(config):
+    """Nothing under test may reach another host, or the developer's own accounts and state."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_", "RAY_"))]:
+        del os.environ[name]
+    state = tempfile.TemporaryDirectory(prefix="nighttrain-tests-")
+    config.add_cleanup(state.cleanup)
+    os.environ.update(
+        NIGHTTRAIN_HOME=state.name,
+        AWS_ACCESS_KEY_ID="testing",
+        AWS_SECRET_ACCESS_KEY="testing",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",  # a client that is given no endpoint finds nobody, rather than AWS
+        GLOO_SOCKET_IFNAME=socket.if_indextoname(1),
+    )
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def s3_client(s3_endpoint):
+    import boto3
+
+    return boto3.client("s3", endpoint_url=s3_endpoint)
+
+
+@pytest.fixture(scope="session")
+def new_bucket(s3_endpoint, s3_client):
+    def create():
+        name = f"bucket-{uuid.uuid4().hex[:12]}"
+        s3_client.create_bucket(Bucket=name)
+        return Location(uri=f"s3://{name}", endpoint=s3_endpoint)
+
+    return create
+
+
+@pytest.fixture
+def bucket(new_bucket):
+    return new_bucket()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def place(request, tmp_path):
+    """An empty place of each kind, with a name that would not survive being treated as a URL."""
+    root = Location(uri=str(tmp_path)) if request.param == "folder" else request.getfixturevalue("bucket")
+    return root / "team a+b/100%25 é#1?"
