@@ -1,0 +1,76 @@
+"""The training and evaluation transforms."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from random import Random
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nighttrain.ingest.decode import crops, pillow
+
+Augmentation = Literal["imagenet", "light", "none", "whole"]
+LIGHT_SHIFT_SHARE = 1 / 14
+
+
+@dataclass(frozen=True)
+class Transform:
+    """From an image file to `size` × `size` RGB pixels, as a pure function of the file and a seed.
+
+    `imagenet` is a random resized crop and flip, and `none` its evaluation transform, a centre crop.
+    `light` shifts and flips the whole of a small, tightly framed image, and `whole` only resizes it.
+    """
+
+    size: int = 224
+    augmentation: Augmentation = "imagenet"
+    max_pixels: int = 100_000_000
+
+    def __post_init__(self) -> None:
+        if self.size < 1:
+            raise ValueError(f"size must be at least 1, not {self.size}")
+        if self.augmentation not in get_args(Augmentation):
+            raise ValueError(f"augmentation must be one of {get_args(Augmentation)}, not {self.augmentation!r}")
+
+    def for_evaluation(self) -> "Transform":
+        return replace(self, augmentation="whole" if self.augmentation in ("light", "whole") else "none")
+
+    def into(self, out: NDArray[np.uint8], data: bytes, seed: int) -> None:
+        """Fills `out`, or raises UnreadableImage and leaves its contents undefined."""
+        if out.shape != (self.size, self.size, 3) or out.dtype != np.uint8 or not out.flags.carray:
+            raise ValueError(f"out must be a writable, C-contiguous {self.size} × {self.size} × 3 array of uint8")
+        choose: crops.ChooseCrop = crops.whole
+        if self.augmentation == "imagenet":
+            choose = partial(crops.random_resized, seed=int(seed))
+        elif self.augmentation == "none":
+            choose = partial(crops.centre, size=self.size)
+        pillow.crop_into(out, data, choose, self.max_pixels)
+        if self.augmentation == "light":
+            _shift_and_flip(out, Random(int(seed)))
+
+
+def decode_image(data: bytes, size: int = 224) -> NDArray[np.uint8]:
+    """The evaluation transform: the short side resized to `size` × 256 / 224, and the centre cropped."""
+    transform = Transform(size, "none")
+    out = np.empty((size, size, 3), np.uint8)
+    transform.into(out, data, seed=0)
+    return out
+
+
+def check_image(data: bytes, max_pixels: int) -> None:
+    """Decodes all of the image, and raises UnreadableImage if a transform would."""
+    Transform(8, "whole", max_pixels).into(np.empty((8, 8, 3), np.uint8), data, seed=0)
+
+
+def decoder_name() -> str:
+    return "Pillow"
+
+
+def _shift_and_flip(pixels: NDArray[np.uint8], random: Random) -> None:
+    """What comes into view is black, as with torchvision's RandomCrop(size, padding)."""
+    size = len(pixels)
+    margin = round(size * LIGHT_SHIFT_SHARE)
+    padded = np.zeros((size + 2 * margin, size + 2 * margin, 3), np.uint8)
+    padded[margin : margin + size, margin : margin + size] = pixels[:, ::-1] if random.random() < 0.5 else pixels
+    left, top = random.randint(0, 2 * margin), random.randint(0, 2 * margin)
+    pixels[:] = padded[top : top + size, left : left + size]
