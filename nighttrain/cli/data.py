@@ -1,0 +1,124 @@
+"""`nighttrain data`: look at a data set before a run does."""
+
+import json
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from pydantic import ValidationError
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+
+from nighttrain.errors import InputError
+from nighttrain.ingest.sources.settings import DataSettings, Layout
+
+if TYPE_CHECKING:
+    from nighttrain.ingest.sources import Catalog
+
+app = typer.Typer(help="Look at a data set.", no_args_is_help=True)
+
+_SHOWN = 20
+
+
+@app.callback()
+def _group() -> None:
+    """Keeps `show` a subcommand: Typer folds a lone command into its parent."""
+
+
+def _option(setting: str) -> Any:
+    return typer.Option(help=DataSettings.model_fields[setting].description, show_default=False)
+
+
+@app.command()
+def show(
+    path: Annotated[str, typer.Argument(help="A folder, a table file or an s3:// prefix.", show_default=False)],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")] = False,
+    endpoint: Annotated[str | None, typer.Option(help="URL of an S3-compatible server, such as MinIO.")] = None,
+    layout: Annotated[Layout | None, _option("layout")] = None,
+    class_depth: Annotated[int | None, _option("class_depth")] = None,
+    image_column: Annotated[str | None, _option("image_column")] = None,
+    label_column: Annotated[str | None, _option("label_column")] = None,
+    split_column: Annotated[str | None, _option("split_column")] = None,
+    max_pixels: Annotated[int | None, _option("max_pixels")] = None,
+) -> None:
+    """Read a whole data set, and show its splits, classes, rows and unreadable files."""
+    settings = _settings(
+        path=path,
+        endpoint=endpoint,
+        layout=layout,
+        class_depth=class_depth,
+        image_column=image_column,
+        label_column=label_column,
+        split_column=split_column,
+        max_pixels=max_pixels,
+    )
+    from nighttrain.ingest.sources import scan
+
+    stderr = Console(stderr=True)
+    with stderr.status("Listing"):
+        catalog = scan(settings)
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=stderr) as progress:
+        splits = {split: _read_split(catalog, split, settings.max_pixels, progress) for split in catalog.splits}
+    summary = {key: value for key, value in catalog.describe().items() if key != "rows"} | {"splits": splits}
+    if as_json:
+        typer.echo(json.dumps(summary, indent=2))
+    else:
+        _print(summary)
+
+
+def _settings(**options: Any) -> DataSettings:
+    try:
+        return DataSettings(**{name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        option = "PATH" if name == "path" else f"--{name.replace('_', '-')}"
+        raise InputError(f"{option} {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}") from error
+
+
+def _read_split(catalog: "Catalog", split: str, max_pixels: int, progress: Progress) -> dict[str, Any]:
+    from nighttrain.ingest.sources.survey import problems
+
+    rows = catalog.splits[split]
+    labels = rows["label"].to_pylist()
+    readable: Counter[int] = Counter()
+    unreadable: list[tuple[str, str]] = []
+    checked = progress.track(problems(catalog.source, rows, max_pixels), total=rows.num_rows, description=split)
+    for position, problem in enumerate(checked):
+        if problem is None:
+            readable[labels[position]] += 1
+        else:
+            unreadable.append((catalog.source.name(rows.slice(position, 1).to_pylist()[0]), problem))
+    return {
+        "rows": readable.total(),
+        "unreadable": [name for name, _ in unreadable],
+        "reasons": dict(unreadable),
+        "rows_by_class": {name: readable[label] for label, name in enumerate(catalog.classes)},
+    }
+
+
+def _print(summary: dict[str, Any]) -> None:
+    # Names are the user's: brackets and colons in them are neither markup nor emoji.
+    console = Console(markup=False, emoji=False, highlight=False)
+    classes, splits = summary["classes"], summary["splits"]
+    console.print(f"{summary['path']}: layout {summary['layout']}, {len(classes):,} classes", soft_wrap=True)
+
+    table = Table()
+    table.add_column("class", overflow="fold")
+    for split in splits:
+        table.add_column(split, justify="right")
+    for name in classes[:_SHOWN]:
+        table.add_row(name, *(f"{split['rows_by_class'][name]:,}" for split in splits.values()))
+    if len(classes) > _SHOWN:
+        table.add_row(f"and {len(classes) - _SHOWN:,} more (see --json)")
+    table.add_section()
+    table.add_row("readable rows", *(f"{split['rows']:,}" for split in splits.values()), style="bold")
+    table.add_row("unreadable", *(f"{len(split['unreadable']):,}" for split in splits.values()))
+    console.print(table)
+
+    for note in summary["notes"]:
+        console.print(note, soft_wrap=True)
+    for split, found in splits.items():
+        for name, reason in found["reasons"].items():
+            console.print(f"Unreadable in {split}: {name}: {reason}", soft_wrap=True)

@@ -1,0 +1,78 @@
+"""What the name of a file or folder says about it, and how such names are stored and shown."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+SPLITS = ("train", "val", "test")
+
+IMAGE_SUFFIXES = frozenset(
+    {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "gif", "bmp", "tif", "tiff", "avif", "jp2"}
+    | {"ppm", "pgm", "pbm", "pnm"}
+)
+PARQUET_SUFFIXES = frozenset({"parquet", "parq", "pq"})
+TEXT_TABLE_SUFFIXES = frozenset({"csv", "tsv", "jsonl"})
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "eval", "evaluation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_CLUTTER = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "#recycle", "system volume information", "lost+found"}
+    | {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "_success", "_temporary", "_delta_log"}
+)
+_RAW_BYTE = re.compile("[\udc80-\udcff]")
+_STORED_BYTE = re.compile("\0([0-9a-f]{2})")
+
+
+def suffix(name: str) -> str:
+    _, dot, ending = name.rpartition(".")
+    return ending.lower() if dot and "/" not in ending else ""
+
+
+def is_clutter(name: str) -> bool:
+    """Left by an operating system, an editor or a tool. Hidden names cover .DS_Store, ._* and .ipynb_checkpoints."""
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
+
+
+def split_named(name: str) -> str | None:
+    """The split that `name` is a usual name for."""
+    return _SPLIT_WORDS.get(name.strip().lower())
+
+
+def split_mentioned(name: str) -> str | None:
+    """The one split that a word of `name` stands for, as in train2017, seg_test or TrainingSet."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    splits = {split_named(word.lower().removesuffix("set")) for word in words} - {None}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def storable(path: str) -> str:
+    """Arrow holds only UTF-8, so any other byte becomes NUL, which no path contains, and two hex digits."""
+    return path if path.isascii() else _RAW_BYTE.sub(lambda byte: f"\0{ord(byte[0]) - 0xDC00:02x}", path)
+
+
+def openable(path: str) -> str:
+    """Undoes `storable`."""
+    return _STORED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), path) if "\0" in path else path
+
+
+def printable(path: str) -> str:
+    return storable(path).replace("\0", "\\x")
+
+
+def composed(name: str) -> str:
+    """One spelling for an accented letter, which macOS writes as two characters and others as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, for a message."""
+    shown = [printable(str(name)) for name in names]
+    more = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,63 @@
+"""Reads the bytes of the rows that an index names."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from nighttrain.ingest.sources.names import openable, printable
+from nighttrain.ingest.sources.threads import map_ahead
+from nighttrain.ingest.sources.unreadable import Unreadable, unreadable_or_outage
+from nighttrain.storage import Location
+
+_S3_THREADS = 16
+_EMPTY = Unreadable("the file is empty")
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that a worker needs, besides rows of the index, to fetch images. It holds no credentials."""
+
+    root: str
+    """The folder or prefix that names are shown relative to."""
+    endpoint: str | None = None
+    image_column: str | None = None
+    """The Parquet column that holds the images, as a dotted path; None if each image is a file."""
+
+    @property
+    def embedded(self) -> bool:
+        return self.image_column is not None
+
+    def read(self, rows: pa.Table) -> Iterator[bytes | Unreadable]:
+        """One item for each row, in the order given. Raises InfrastructureError if storage fails."""
+        paths: list[str] = rows["path"].to_pylist()
+        if any(path.startswith("s3://") for path in paths):
+            return map_ahead(self._read_object, paths, _S3_THREADS)
+        return map(_read_file, paths)
+
+    def name(self, row: dict[str, Any]) -> str:
+        """What to call a row in a message."""
+        name = printable(row["path"].removeprefix(self.root.rstrip("/") + "/"))
+        return name
+
+    def _read_object(self, url: str) -> bytes | Unreadable:
+        if not url.startswith("s3://"):  # a table may name both objects and files
+            return _read_file(url)
+        location = Location(uri=url, endpoint=self.endpoint)
+        try:
+            with location.filesystem.open_input_file(location.path) as file:
+                return bytes(file.read()) or _EMPTY
+        except pa.ArrowInvalid:
+            return Unreadable("it is not the URL of an object")
+        except OSError as error:
+            return unreadable_or_outage(error, url)
+
+
+def _read_file(path: str) -> bytes | Unreadable:
+    try:
+        with io.FileIO(openable(path)) as file:
+            return file.readall() or _EMPTY
+    except OSError as error:
+        return unreadable_or_outage(error, path)

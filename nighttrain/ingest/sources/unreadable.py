@@ -1,0 +1,33 @@
+"""Tells a row that cannot be read, which is skipped, from storage that is down, which is a failure."""
+
+import errno
+from dataclasses import dataclass
+
+from nighttrain.errors import InfrastructureError
+from nighttrain.ingest.sources.names import printable
+
+_REASONS = {
+    errno.ENOENT: "the file is missing",
+    errno.ENOTDIR: "the file is missing",
+    errno.ENAMETOOLONG: "the name is too long for a file",
+    errno.ELOOP: "the link leads in a circle",
+    errno.EISDIR: "it is a folder",
+    errno.EACCES: "permission denied",
+    errno.EPERM: "permission denied",
+}
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands in for the bytes of a row that has none."""
+
+    reason: str
+
+
+def unreadable_or_outage(error: OSError, path: str) -> Unreadable:
+    """Raises InfrastructureError unless the fault lies with this one file."""
+    if error.errno in _REASONS:
+        return Unreadable(_REASONS[error.errno])
+    if "ACCESS_DENIED" in str(error):  # pyarrow gives S3's errors no errno
+        return Unreadable(_REASONS[errno.EACCES])
+    raise InfrastructureError(f"could not read {printable(path)}: {error}") from error
