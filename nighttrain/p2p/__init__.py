@@ -1,0 +1,1 @@
+"""Point-to-point benchmarks, sendrecv and signal, over interchangeable transports. Needs neither Ray nor Prefect."""

@@ -1,0 +1,67 @@
+"""How ranks wait for each other through the store: asleep, with a deadline, and told of any rank's failure."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from torch.distributed import PrefixStore, Store
+
+from nighttrain.errors import CheckError, InfrastructureError, InputError, NighttrainError, UserCodeError
+
+LONGEST_SLEEP_S = 0.1
+HEARTBEAT_S = 0.25
+
+_ERRORS = {error.kind: error for error in (InputError, InfrastructureError, CheckError, UserCodeError)}
+
+
+class Meeting:
+    def __init__(self, store: Store, name: str, rank: int, timeout_s: float) -> None:
+        # Counting its own calls gives each rank the same fresh prefix when a store is used again.
+        call = store.add(f"p2p/{name}/calls/{rank}", 1)
+        self.store = PrefixStore(f"p2p/{name}/{call}", store)
+        self._rank = rank
+        self._timeout_s = timeout_s
+        self._last_beat = 0.0
+
+    def post(self, topic: str, text: str = "") -> None:
+        self.store.set(f"{topic}/{self._rank}", text)
+
+    def read(self, topic: str, ranks: Sequence[int]) -> list[bytes]:
+        return [self.store.get(f"{topic}/{rank}") for rank in ranks]
+
+    def wait_for(self, topic: str, ranks: Sequence[int], on_wake: Callable[[], None] = lambda: None) -> None:
+        """Sleeps until those ranks have posted. The deadline moves on for as long as some rank is at work."""
+        # Twice the transports' own patience, so that the rank nearest to a fault is the one to name it.
+        patience_s = 2 * self._timeout_s
+        beats, deadline, sleep_s = -1, 0.0, 0.001
+        while not self.store.check([f"{topic}/{rank}" for rank in ranks]):
+            if failure := self.first_failure():
+                raise failure
+            if (now_beats := self.store.add("beats", 0)) != beats:
+                beats, deadline = now_beats, time.monotonic() + patience_s
+            if time.monotonic() > deadline:
+                late = ", ".join(str(rank) for rank in ranks if not self.store.check([f"{topic}/{rank}"]))
+                raise InfrastructureError(f"no word from rank {late} in {patience_s:g} s, waiting for {topic}")
+            on_wake()
+            time.sleep(sleep_s)
+            sleep_s = min(sleep_s * 1.5, LONGEST_SLEEP_S)
+
+    def beat(self) -> None:
+        """Tells sleeping ranks that work goes on. Cheap enough to call between any two timed regions."""
+        if time.monotonic() - self._last_beat > HEARTBEAT_S:
+            self.store.add("beats", 1)
+            self._last_beat = time.monotonic()
+
+    def fail(self, error: NighttrainError) -> NighttrainError:
+        """Tells the others, and returns the first failure of any rank: later ones are only its effects."""
+        with suppress(RuntimeError):  # the store may be what failed
+            mine = f"{error.kind}:{error}"
+            if self.store.compare_set("failure", "", mine).decode() != mine:
+                return self.first_failure() or error
+        return error
+
+    def first_failure(self) -> NighttrainError | None:
+        if not self.store.check(["failure"]):
+            return None
+        kind, _, message = self.store.get("failure").decode().partition(":")
+        return next(error(message) for known, error in _ERRORS.items() if known == kind)

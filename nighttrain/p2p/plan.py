@@ -1,0 +1,97 @@
+"""Which pairs are measured, over which transports, and in what order. Every rank works out the same plan."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import combinations
+
+from nighttrain.p2p.availability import ranks_may_share_a_gpu, refusal
+from nighttrain.p2p.ranks import Link, Rank
+from nighttrain.p2p.settings import BUILT_IN_TRANSPORTS, P2PSettings
+
+CORES_PER_RANK = 2  # the measuring thread, and the one that Gloo or NCCL moves data on
+
+
+@dataclass
+class Plan:
+    ranks: list[Rank]
+    transports: dict[Link, list[str]] = field(default_factory=dict)
+    rounds: list[list[Link]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def make_plan(ranks: list[Rank], settings: P2PSettings) -> Plan:
+    """Raises InputError for a transport that was asked for and that no pair can run."""
+    plan = Plan(ranks)
+    every_link = [Link(*ends) for ends in combinations(ranks, 2)]
+    chosen = every_link if settings.pairs == "all" else _sample(every_link)
+    left_out: dict[str, list[str]] = {}
+    for transport in settings.transports or BUILT_IN_TRANSPORTS:
+        usable, reason = _usable_links(transport, every_link)
+        if transport in ("shm", "cuda") and usable:
+            # Nodes that share a host stand for separate machines, so memory is shared across them only on request.
+            if within_nodes := [link for link in usable if link.within_node]:
+                usable = within_nodes
+            elif settings.transports:
+                plan.notes.append(f"{transport} ran across nodes, which it can only because they share a host.")
+            else:
+                usable, reason = [], "no two ranks share a node"
+        if not usable and settings.transports:
+            raise refusal(transport, reason)
+        if not usable:
+            left_out.setdefault(reason, []).append(transport)
+        elif reason and transport == "shm":
+            plan.notes.append(f"shm was left out for some pairs: {reason}.")
+        for link in usable if settings.pairs == "all" else [link for link in chosen if link in usable] or usable[:1]:
+            plan.transports.setdefault(link, []).append(transport)
+    plan.notes += [f"Left out {' and '.join(names)}: {reason}." for reason, names in left_out.items()]
+    plan.rounds = schedule([link for link in every_link if link in plan.transports])
+    return plan
+
+
+def schedule(links: list[Link]) -> list[list[Link]]:
+    """Rounds in which no rank appears twice, and no host runs more pairs than it has cores for."""
+    rounds: list[list[Link]] = []
+    for link in links:
+        joinable = next((links_now for links_now in rounds if _fits(link, links_now)), None)
+        if joinable is None:
+            rounds.append([link])
+        else:
+            joinable.append(link)
+    return rounds
+
+
+def _fits(link: Link, running: list[Link]) -> bool:
+    busy = [rank for other in running for rank in other.ends]
+    before = Counter(rank.host for rank in busy)
+    after = before + Counter(rank.host for rank in link.ends)
+    return all(
+        rank not in busy and (not before[rank.host] or after[rank.host] * CORES_PER_RANK <= rank.cores)
+        for rank in link.ends
+    )
+
+
+def _sample(links: list[Link]) -> list[Link]:
+    within = [link for link in links if link.within_node]
+    across = [link for link in links if not link.within_node]
+    return within[:1] + across[:1]
+
+
+def _usable_links(transport: str, links: list[Link]) -> tuple[list[Link], str]:
+    """The links that can run it, and what stops it on all links, or on a node where it should have run."""
+    if transport in ("nccl", "cuda"):
+        may_share = transport == "cuda" and ranks_may_share_a_gpu()
+        links = [
+            link
+            for link in links
+            if link.first.gpu and link.second.gpu and (may_share or link.first.gpu != link.second.gpu)
+        ]
+        if not links:
+            return [], "no two ranks have a real GPU each"
+    if transport in ("shm", "cuda"):
+        links = [link for link in links if link.can_share_memory]
+        if not links:
+            return [], "no two ranks share a host"
+    if transport == "shm" and (blocked := [rank for link in links for rank in link.ends if rank.shm_obstacle]):
+        links = [link for link in links if not (link.first.shm_obstacle or link.second.shm_obstacle)]
+        return links, f"on {blocked[0].node}, {blocked[0].shm_obstacle}"
+    return links, ""

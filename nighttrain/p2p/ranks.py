@@ -1,0 +1,83 @@
+"""What each rank tells the others about itself, and the links between them."""
+
+import math
+import os
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel, ConfigDict
+
+
+class Rank(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    rank: int
+    node: str
+    host: str
+    """Ranks with the same host compete for its cores."""
+    cores: int
+    process_space: str = ""
+    """Ranks of one host can share memory if this is the same too. Separate containers cannot."""
+    gpu: str = ""
+    """The UUID of a real GPU."""
+    shm_obstacle: str = ""
+    index: int = 0
+    """Its place among the ranks of its node."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.node}/{self.index}"
+
+
+@dataclass(frozen=True)
+class Link:
+    first: Rank
+    second: Rank
+
+    @property
+    def ends(self) -> tuple[Rank, Rank]:
+        return self.first, self.second
+
+    @property
+    def name(self) -> str:
+        """The same from night to night, however ranks happen to be numbered."""
+        return f"{self.first.name}:{self.second.name}"
+
+    @property
+    def within_node(self) -> bool:
+        return self.first.node == self.second.node
+
+    @property
+    def can_share_memory(self) -> bool:
+        return (self.first.host, self.first.process_space) == (self.second.host, self.second.process_space)
+
+
+def describe_self(rank: int, node: str, device: torch.device, shm_obstacle: str) -> Rank:
+    host, process_space = socket.gethostname(), ""
+    with suppress(OSError):
+        host = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        process_space = f"{Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
+    gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else ""
+    return Rank(
+        rank=rank, node=node, host=host, cores=_cores(), process_space=process_space, gpu=gpu, shm_obstacle=shm_obstacle
+    )
+
+
+def number_within_nodes(ranks: list[Rank]) -> list[Rank]:
+    """Sorted by node, with `index` filled in."""
+    ordered = sorted(ranks, key=lambda rank: (len(rank.node), rank.node, rank.rank))  # train-2 before train-10
+    return [
+        rank.model_copy(update={"index": sum(earlier.node == rank.node for earlier in ordered[:position])})
+        for position, rank in enumerate(ordered)
+    ]
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no container quota, or "max"
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores

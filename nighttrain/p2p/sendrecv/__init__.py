@@ -1,0 +1,1 @@
+"""Latency and bandwidth of messages between two ranks."""

@@ -1,0 +1,96 @@
+"""Times one message size. The same method serves every transport, and the peers in benchmarks/.
+
+Messages go in short batches: written beforehand, timed one by one with nothing in between, and compared afterwards.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+
+import torch
+
+from nighttrain.p2p.sendrecv import payloads
+from nighttrain.p2p.settings import Direction, P2PSettings
+from nighttrain.p2p.sizes import KIB
+from nighttrain.p2p.timing import Timing
+from nighttrain.p2p.transports import Transport
+
+BATCH_BYTES = 256 * KIB
+LONGEST_BATCH = 20
+FEWEST_ITERATIONS = 5
+
+TransferLoop = Callable[[int, Direction, torch.Tensor, torch.Tensor], list[int]]
+"""(side, direction, outgoing rows, incoming rows) → the clock in ns before the first row and after each."""
+
+
+def points(settings: P2PSettings) -> list[tuple[Direction, int]]:
+    return [(direction, size) for direction in settings.directions for size in settings.sizes]
+
+
+def sweep(transport: Transport, side: int, settings: P2PSettings, beat: Callable[[], None]) -> Iterator[Timing]:
+    # Only the class that defines a compiled loop gets it: one that wraps or extends it has calls of its own to time.
+    loop = partial(vars(type(transport)).get("transfer_loop", python_loop), transport)
+    for direction, size in points(settings):
+        yield measure(loop, transport.device, side, direction, size, settings, beat)
+
+
+def measure(
+    loop: TransferLoop,
+    device: torch.device,
+    side: int,
+    direction: Direction,
+    size: int,
+    settings: P2PSettings,
+    beat: Callable[[], None] = lambda: None,
+) -> Timing:
+    """Buffers, warm-up and counts depend on the size alone, so it measures the same alone as in a sweep."""
+    warmup, timed = iteration_counts(size, settings)
+    rows = max(1, min(BATCH_BYTES // size, LONGEST_BATCH))
+    outgoing = torch.empty((rows, size), dtype=torch.uint8, device=device)
+    incoming = torch.empty_like(outgoing)
+    payloads.fill(incoming, 1 - side, -rows)  # maps its pages, and leaves no byte right by accident
+    nanoseconds: list[int] = []
+    fault = ""
+    for first in range(0, warmup + timed, rows):
+        count = min(rows, warmup + timed - first)
+        payloads.fill(outgoing[:count], side, first)
+        nanoseconds += [
+            end - start for start, end in pairwise(loop(side, direction, outgoing[:count], incoming[:count]))
+        ]
+        found = payloads.find_fault(incoming[:count], 1 - side, first)
+        fault = fault or found
+        beat()
+    if direction == "two-way":
+        microseconds = [each / 1000 for each in nanoseconds[warmup:]]
+    else:
+        microseconds = [round_trip / 2000 for round_trip in nanoseconds[warmup:]] if side == 0 else []
+    return Timing(mode=direction, amount=size, microseconds=microseconds, verified=warmup + timed, fault=fault)
+
+
+def iteration_counts(size: int, settings: P2PSettings) -> tuple[int, int]:
+    timed = min(settings.iterations, max(FEWEST_ITERATIONS, settings.bytes_per_size // size))
+    return -(-settings.warmup * timed // settings.iterations), timed
+
+
+def python_loop(
+    transport: Transport, side: int, direction: Direction, outgoing: torch.Tensor, incoming: torch.Tensor
+) -> list[int]:
+    rows = list(zip(outgoing.unbind(), incoming.unbind(), strict=True))
+    token, answer = torch.zeros((2, 1), dtype=torch.uint8, device=outgoing.device).unbind()
+    send, recv, exchange, clock = transport.send, transport.recv, transport.exchange, time.perf_counter_ns
+    for _ in range(2):  # the first wakes a peer that fell asleep; the second starts both together
+        exchange(token, answer)
+    stamps = [clock()]
+    for message, into in rows:
+        if direction == "two-way":
+            exchange(message, into)
+        elif side == 0:
+            send(message)
+            recv(into)  # the peer answers only once it has the data, so a send that returns early gains nothing
+        else:
+            recv(into)
+            send(message)
+        stamps.append(clock())
+    exchange(token, answer)  # neither rank starts to compare, and takes a shared core, while the other is timing
+    return stamps

@@ -1,0 +1,81 @@
+"""Turns sendrecv's measurements into metrics, checks and tables."""
+
+import statistics
+
+from nighttrain.p2p import report
+from nighttrain.p2p.outliers import far_from_peers
+from nighttrain.p2p.plan import Plan
+from nighttrain.p2p.report import figure
+from nighttrain.p2p.settings import P2PSettings
+from nighttrain.p2p.sizes import format_size
+from nighttrain.p2p.timing import Measurement
+from nighttrain.record import Metric, StageResult, Table
+
+
+def stage_result(measurements: list[Measurement], plan: Plan, settings: P2PSettings) -> StageResult:
+    direction, smallest, largest = min(settings.directions), settings.sizes[0], settings.sizes[-1]
+    tables = [
+        _table(f"sendrecv {mode}, {link}", [m for m in measured if m.mode == mode])
+        for link, measured in report.detailed_links(measurements).items()
+        for mode in settings.directions
+    ]
+    headlines = []
+    for transport in report.transports_of(measurements):
+        small = report.at_point(measurements, transport, direction, smallest)
+        large = report.at_point(measurements, transport, direction, largest)
+        latency, bandwidth = statistics.median(m.p50 for m in small), statistics.median(map(_gb_s, large))
+        headlines.append(f"{transport} {figure(latency)} µs, {figure(bandwidth)} GB/s")
+        if len(small) > 1:
+            title = f"Link matrix, {transport}, {direction}"
+            tables += [
+                report.matrix(f"{title}: µs at {format_size(smallest)}", plan.ranks, small, lambda m: m.p50),
+                report.matrix(f"{title}: GB/s at {format_size(largest)}", plan.ranks, large, _gb_s),
+            ]
+    where = f"{format_size(smallest)} and {format_size(largest)}, {report.count(len(plan.transports), 'link')}"
+    return StageResult(
+        name="sendrecv",
+        summary=f"{'; '.join(headlines)} ({where})",
+        metrics=[metric for m in measurements if not m.faults for metric in _metrics(m)],
+        checks=report.checks(measurements, "payloads", format_size),
+        notes=far_from_peers(measurements, settings.slow_factor, format_size) + plan.notes,
+        tables=tables,
+    )
+
+
+def gigabytes_per_second(size: int, direction: str, microseconds: float) -> float:
+    return size * (2 if direction == "two-way" else 1) / microseconds / 1000
+
+
+def _gb_s(m: Measurement) -> float:
+    return gigabytes_per_second(m.amount, m.mode, m.p50)
+
+
+def _metrics(m: Measurement) -> list[Metric]:
+    labels: dict[str, str | int] = {
+        "transport": m.transport,
+        "bytes": m.amount,
+        "direction": m.mode,
+        "link": m.link.name,
+    }
+    bandwidths = [gigabytes_per_second(m.amount, m.mode, sample) for sample in m.samples]
+    return [
+        report.metric("sendrecv.latency_us", m.p50, "µs", "lower", labels, m.samples),
+        report.metric("sendrecv.latency_p99_us", m.p99, "µs", "lower", labels, []),
+        report.metric("sendrecv.bandwidth_gb_s", _gb_s(m), "GB/s", "higher", labels, bandwidths),
+    ]
+
+
+def _table(title: str, measured: list[Measurement]) -> Table:
+    columns = ["size", "transport", "iters", "p50 (µs)", "p99 (µs)", "GB/s", *report.COMPARISON_COLUMNS, "check"]
+    rows = [
+        [
+            format_size(m.amount),
+            m.transport,
+            str(len(m.microseconds)),
+            *map(figure, (m.p50, m.p99, _gb_s(m))),
+            *report.comparison(m, measured),
+            "WRONG" if m.faults else "ok",
+        ]
+        for m in sorted(measured, key=lambda m: m.amount)
+    ]
+    return Table(title=title, columns=columns, rows=rows)

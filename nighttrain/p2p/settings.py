@@ -1,0 +1,141 @@
+"""The `p2p` section of the settings."""
+
+import difflib
+import re
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from nighttrain.p2p.sizes import KIB, MIB, doubling, format_size, parse_size
+from nighttrain.settings import Settings
+
+Benchmark = Literal["sendrecv", "signal"]
+Direction = Literal["one-way", "two-way"]
+Pattern = Literal["exchange", "ping-pong"]
+
+BUILT_IN_TRANSPORTS = ("gloo", "nccl", "shm", "cuda")
+MAX_CHANNELS = 32
+MAX_RING_BYTES = 1024 * MIB
+
+_FACTORY = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*")
+
+
+def _items(written: object) -> list[object]:
+    """A list, one value, or values between commas, without repeats."""
+    items: list[object] = []
+    for item in written if isinstance(written, list | tuple) else [written]:
+        parts = [part.strip() for part in item.split(",") if part.strip()] if isinstance(item, str) else [item]
+        for part in parts:
+            if part not in items:
+                items.append(part)
+    if not items:
+        raise ValueError("must not be empty")
+    return items
+
+
+def _sweep(written: object, parse: Callable[[object], int]) -> list[int]:
+    values: set[int] = set()
+    for item in _items(written):
+        low, is_range, high = str(item).partition("..")
+        values.update(doubling(parse(low), parse(high)) if is_range else [parse(item)])
+    return sorted(values)
+
+
+def _parse_channels(written: object) -> int:
+    text = str(written).strip()
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_CHANNELS:
+        raise ValueError(f"{written!r} is not a number of channels from 1 to {MAX_CHANNELS}")
+    return int(text)
+
+
+Size = Annotated[int, BeforeValidator(parse_size)]
+
+
+class P2PSettings(Settings):
+    transports: list[str] | None = None
+    """Any of gloo, nccl, shm and cuda, or your own `module:factory`. By default, what the hardware has."""
+
+    pairs: Literal["sample", "all"] = "sample"
+    """`sample` measures a pair within a node and a pair across nodes; `all` measures every pair of ranks."""
+
+    sizes: list[int] = [8, KIB, 64 * KIB, MIB, 16 * MIB]
+    """Message sizes, such as 4096, 64k or 1MiB. `4..1GiB` doubles from one end to the other."""
+
+    directions: Annotated[list[Direction], BeforeValidator(_items)] = ["one-way", "two-way"]
+    """`one-way` is half a round trip; in `two-way` both ranks send at once."""
+
+    iterations: int = Field(default=100, ge=1, le=1_000_000)
+    """Timed messages of each size."""
+
+    warmup: int = Field(default=20, ge=0, le=1_000_000)
+    """Untimed messages, or signal steps, before the timed ones."""
+
+    bytes_per_size: Size = 128 * MIB
+    """Large messages get fewer iterations, and fewer to warm up: as many as fit in this, but at least five."""
+
+    channels: list[int] = [1, 4, 32]
+    """How many signals, 1 to 32, each step raises and waits for. `1..32` doubles."""
+
+    patterns: Annotated[list[Pattern], BeforeValidator(_items)] = ["exchange", "ping-pong"]
+    """In an `exchange` both ranks add and then wait; in `ping-pong` they take turns to set and to wait."""
+
+    signals: int = Field(default=1000, ge=1, le=10_000_000)
+    """Timed signals for each pattern and channel count, so 1000 steps on one channel and 250 on four."""
+
+    staging_size: Size = 128 * KIB
+    """Bytes in each slot of the shm ring."""
+
+    depth: int = Field(default=8, ge=1, le=1024)
+    """Slots in each direction of the shm and cuda rings: how far a sender can run ahead."""
+
+    chunk_size: Size | None = None
+    """Bytes that shm copies into a slot before it tells the receiver. By default 16 KiB, or the slot if smaller."""
+
+    gpu_staging_size: Size = 16 * MIB
+    """Bytes in each slot of the cuda ring, which is copied and signalled as one chunk."""
+
+    slow_factor: float = Field(default=3.0, gt=1)
+    """A link or node is named when it takes this many times as long as its peers."""
+
+    timeout_s: float = Field(default=60.0, gt=0, le=86_400)
+    """How long a rank waits for a peer that makes no progress."""
+
+    @field_validator("transports", mode="before")
+    @classmethod
+    def _known_transports(cls, written: object) -> list[str] | None:
+        if written is None:
+            return None
+        names = [str(item) for item in _items(written)]
+        for name in names:
+            if name not in BUILT_IN_TRANSPORTS and not _FACTORY.fullmatch(name):
+                close = difflib.get_close_matches(name.lower(), BUILT_IN_TRANSPORTS, n=1)
+                hint = f" (did you mean {close[0]}?)" if close else ""
+                choices = ", ".join(BUILT_IN_TRANSPORTS)
+                raise ValueError(f"{name!r} is not a transport{hint}; choose from {choices}, or module:factory")
+        return names
+
+    @field_validator("sizes", mode="before")
+    @classmethod
+    def _expand_sizes(cls, written: object) -> list[int]:
+        return _sweep(written, parse_size)
+
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _expand_channels(cls, written: object) -> list[int]:
+        return _sweep(written, _parse_channels)
+
+    @model_validator(mode="after")
+    def _rings_can_be_built(self) -> Self:
+        if self.chunk_size is not None and self.chunk_size > self.staging_size:
+            raise ValueError(
+                f"chunk_size ({format_size(self.chunk_size)}) must not exceed "
+                f"staging_size ({format_size(self.staging_size)})"
+            )
+        if self.staging_size * self.depth > MAX_RING_BYTES:
+            raise ValueError(f"staging_size × depth must not exceed {format_size(MAX_RING_BYTES)}")
+        return self
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self.chunk_size or min(16 * KIB, self.staging_size)

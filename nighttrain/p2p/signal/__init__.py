@@ -1,0 +1,1 @@
+"""Latency of 64-bit signals between two ranks."""

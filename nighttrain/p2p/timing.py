@@ -1,0 +1,67 @@
+"""One point of a sweep as one rank timed it, and as both ranks of a link did."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from pydantic import BaseModel
+
+from nighttrain.p2p.ranks import Link
+
+SAMPLES_KEPT = 5
+
+
+class Timing(BaseModel):
+    mode: str
+    """A direction, or a signal pattern."""
+    amount: int
+    """Bytes, or channels."""
+    microseconds: list[float]
+    """One for each timed iteration. Empty on the rank that only answers."""
+    verified: int
+    """Messages or signals that this rank received and compared, warm-up included."""
+    fault: str = ""
+    """The first thing that arrived wrong."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    link: Link
+    transport: str
+    on_gpu: bool
+    timings: tuple[Timing, Timing]
+
+    @property
+    def mode(self) -> str:
+        return self.timings[0].mode
+
+    @property
+    def amount(self) -> int:
+        return self.timings[0].amount
+
+    @property
+    def faults(self) -> list[str]:
+        return [f"at {end.name}, {t.fault}" for end, t in zip(self.link.ends, self.timings, strict=True) if t.fault]
+
+    @cached_property
+    def microseconds(self) -> list[float]:
+        return slower_side(*self.timings)
+
+    @cached_property
+    def p50(self) -> float:
+        return float(np.median(self.microseconds))
+
+    @cached_property
+    def p99(self) -> float:
+        return float(np.percentile(self.microseconds, 99))
+
+    @property
+    def samples(self) -> list[float]:
+        """Medians of successive parts of the run: enough to show its spread, and small enough to keep nightly."""
+        parts = np.array_split(np.array(self.microseconds), min(SAMPLES_KEPT, len(self.microseconds)))
+        return [float(np.median(part)) for part in parts]
+
+
+def slower_side(*timings: Timing) -> list[float]:
+    """When both ranks receive at once, the work is done when the slower of them has its data."""
+    return max((timing.microseconds for timing in timings if timing.microseconds), key=np.median)
