@@ -1,5 +1,9 @@
 """What every package's settings have in common."""
 
+import contextlib
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated
 
@@ -12,18 +16,38 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
 
 
-def _absolute(value: str) -> str:
+_base_folder: ContextVar[Path] = ContextVar("base folder")
+
+
+@contextlib.contextmanager
+def paths_relative_to(folder: Path) -> Iterator[None]:
+    """Settings built inside resolve their relative paths from `folder`, not from the working directory."""
+    token = _base_folder.set(folder)
+    try:
+        yield
+    finally:
+        _base_folder.reset(token)
+
+
+def local_path(value: str) -> str:
     if not value.strip():
         raise ValueError("must not be empty")
-    if "://" in value:
-        scheme, rest = value.split("://", 1)
-        if scheme.lower() == "file":
-            return str(Path(rest))
-        if scheme.lower() != "s3" or not rest.split("/")[0]:
-            raise ValueError("must be a local path or s3://bucket/prefix")
-        return f"s3://{rest.rstrip('/')}"
-    return str(Path(value).expanduser().resolve())
+    return os.path.abspath(_base_folder.get(Path()) / Path(value).expanduser())  # noqa: PTH100 (keeps symlinks)
 
 
-PathOrS3 = Annotated[str, AfterValidator(_absolute)]
+def path_or_s3(value: str) -> str:
+    scheme, separator, rest = value.partition("://")
+    if not separator:
+        return local_path(value)
+    if scheme.lower() == "file":
+        return local_path(rest)
+    if scheme.lower() != "s3" or not rest.split("/")[0]:
+        raise ValueError("must be a local path or s3://bucket/prefix")
+    return f"s3://{rest.rstrip('/')}"
+
+
+PathOrS3 = Annotated[str, AfterValidator(path_or_s3)]
 """An absolute local path, or `s3://bucket/prefix`."""
+
+FUNCTION_NAME = r"[^\W\d][\w.]*:[^\W\d][\w.]*"
+"""The form `module:function`."""

@@ -1,0 +1,1 @@
+"""Clusters: their shape, who provides them, and how a stage runs on one."""

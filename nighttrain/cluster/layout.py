@@ -1,0 +1,47 @@
+"""Decides where work runs on a cluster, and refuses a shape on which it would wait for ever."""
+
+from nighttrain.cluster.model import GROUP_LABEL, SUBCLUSTER_LABEL, ClusterShape, NodeGroup, Placement
+from nighttrain.errors import InputError
+
+
+def choose_placement(shape: ClusterShape, asked: Placement | None, file: str) -> Placement:
+    has_data_nodes = any(group.cpus_per_node for group in shape.with_role("data"))
+    if asked == "data-nodes" and not has_data_nodes:
+        raise InputError(
+            f"ingest.placement is data-nodes, but {file} has no data group with CPUs. "
+            "Add a group without GPUs, or set ingest.placement=anywhere."
+        )
+    if not has_data_nodes and not train_group(shape, file).cpus_per_node:
+        raise InputError(f"{file} leaves Ray Data without a CPU. Give its train group CPUs, or add a data group.")
+    return asked or ("data-nodes" if has_data_nodes else "anywhere")
+
+
+def train_group(shape: ClusterShape, file: str) -> NodeGroup:
+    groups = shape.with_role("train")
+    if not groups:
+        raise InputError(f"{file} has no worker group to train on. Add one with GPUs and max_nodes of 1 or more.")
+    return groups[0]
+
+
+def refuse_too_many_trainers(shape: ClusterShape, trainers: int | None, file: str) -> None:
+    group = train_group(shape, file)
+    if trainers and group.gpus_per_node and trainers > group.max_gpus:
+        raise InputError(
+            f"train.workers is {trainers}, but the group {group.name} in {file} has at most {group.max_gpus} GPUs, "
+            f"and each trainer needs one. Set train.workers to {group.max_gpus} or fewer, or add nodes."
+        )
+
+
+def labelled(groups: list[NodeGroup], placement: Placement) -> list[NodeGroup]:
+    """The groups of a cluster that we launch, with the labels that their nodes get."""
+    subclusters = {"train": "data" if placement == "anywhere" else "train", "data": "data", "validate": "validation"}
+    result = []
+    for index, group in enumerate(groups):
+        selector = {GROUP_LABEL: f"{group.role}-{index}"}  # a group's own name may not be a legal label
+        labels = {**group.labels, **selector, SUBCLUSTER_LABEL: subclusters[group.role]}
+        result.append(group.model_copy(update={"labels": labels, "selector": selector}))
+    return result
+
+
+DATA_SELECTOR = {SUBCLUSTER_LABEL: "data"}
+VALIDATION_SELECTOR = {SUBCLUSTER_LABEL: "validation"}

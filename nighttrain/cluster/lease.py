@@ -1,0 +1,104 @@
+"""A cluster is recorded before it is launched, and torn down from that record."""
+
+import logging
+import os
+import uuid
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from nighttrain.errors import NighttrainError
+from nighttrain.home import home
+from nighttrain.processes import ProcessId
+from nighttrain.storage import Location
+
+LEASE_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+class Lease(BaseModel):
+    version: int = LEASE_VERSION
+    installation: str
+    run_id: str
+    cluster_id: str
+    provider: str
+    owner: ProcessId
+    expires_at: datetime
+    storage: Location
+
+    @classmethod
+    def take(cls, run_id: str, provider: str, storage: Location, lifetime_s: float) -> Self:
+        lease = cls(
+            installation=installation_id(),
+            run_id=run_id,
+            cluster_id=uuid.uuid4().hex[:12],
+            provider=provider,
+            owner=ProcessId.of(os.getpid()),
+            expires_at=datetime.now(UTC) + timedelta(seconds=lifetime_s),
+            storage=storage,
+        )
+        for copy in lease._copies():
+            copy.write_bytes(lease.model_dump_json(indent=2).encode())
+        return lease
+
+    def release(self) -> None:
+        local, stored = self._copies()
+        local.delete_file()
+        try:
+            stored.delete_file()
+        except NighttrainError as error:
+            log.warning("The cluster is gone, but its lease remains until the next run: %s", error)
+
+    def is_orphaned(self) -> bool:
+        return datetime.now(UTC) > self.expires_at or (self.owner.is_here and not self.owner.is_alive())
+
+    def _copies(self) -> list[Location]:
+        return [folder / f"{self.cluster_id}.json" for folder in _folders(self.storage)]
+
+
+def _folders(storage: Location | None) -> list[Location]:
+    return [Location(uri=str(home())) / "leases", *([storage / "leases"] if storage else [])]
+
+
+def our_leases(storage: Location | None = None) -> list[Lease]:
+    """This installation's leases, from either copy. One that cannot be read is named and left alone."""
+    leases: dict[str, Lease] = {}
+    for folder in _folders(storage):
+        try:
+            for file in folder.children():
+                if (lease := _read(file)) and lease.installation == installation_id():
+                    leases.setdefault(lease.cluster_id, lease)
+        except NighttrainError as error:
+            log.warning("Leases were not read: %s", error)
+    return list(leases.values())
+
+
+def _read(file: Location) -> Lease | None:
+    try:
+        lease = Lease.model_validate_json(file.read_bytes())
+    except FileNotFoundError:  # released meanwhile
+        return None
+    except ValidationError:
+        log.warning("%s is not a lease that this version can read", file)
+        return None
+    if lease.version > LEASE_VERSION:
+        log.warning("%s was written by a newer nighttrain", file)
+        return None
+    return lease
+
+
+def installation_id() -> str:
+    file = home() / "installation"
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_name(f".{uuid.uuid4().hex}")
+        draft.write_text(uuid.uuid4().hex[:12])
+        try:
+            file.hardlink_to(draft)  # fails, and so agrees with the winner, if another run got there first
+        except FileExistsError:
+            pass
+        finally:
+            draft.unlink()
+    return file.read_text().strip()

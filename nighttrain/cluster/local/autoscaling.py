@@ -1,0 +1,64 @@
+"""The configuration that Ray's autoscaler gets for a local cluster."""
+
+from typing import Any
+
+from nighttrain.cluster.local.state import HEAD
+from nighttrain.cluster.model import GROUP_LABEL, Layout, NodeGroup
+
+MIB = 1 << 20
+NODE_MEMORY = 2048 * MIB  # logical: Ray schedules by it, and nothing is set aside
+HEAD_OBJECT_STORE = 100 * MIB
+OBJECT_STORE_PER_SLOT = 200 * MIB
+
+
+def node_types(layout: Layout) -> dict[str, dict[str, Any]]:
+    head = {"CPU": 0, "memory": NODE_MEMORY, "object_store_memory": HEAD_OBJECT_STORE}
+    return {
+        HEAD: {"node_config": {}, "resources": head, "labels": {}, "max_workers": 0},
+        **{group.selector[GROUP_LABEL]: _node_type(group) for group in layout.groups},
+    }
+
+
+def _node_type(group: NodeGroup) -> dict[str, Any]:
+    cpus, gpus = group.cpus_per_node or 0, group.gpus_per_node or 0
+    resources = {"CPU": cpus, "memory": NODE_MEMORY, "object_store_memory": (1 + cpus + gpus) * OBJECT_STORE_PER_SLOT}
+    labels = dict(group.labels)
+    if gpus:
+        resources["GPU"] = gpus
+    if gpus and group.accelerator:
+        resources[f"accelerator_type:{group.accelerator}"] = 1
+        labels["ray.io/accelerator-type"] = group.accelerator
+    return {
+        "node_config": {},
+        "resources": resources,
+        "labels": labels,
+        "min_workers": group.min_nodes,
+        "max_workers": group.max_nodes,
+    }
+
+
+def autoscaling_config(cluster_id: str, layout: Layout) -> dict[str, Any]:
+    return {
+        "cluster_name": cluster_id,
+        "max_workers": sum(group.max_nodes for group in layout.groups),
+        "idle_timeout_minutes": layout.idle_timeout_s / 60,
+        "upscaling_speed": 1.0,
+        "provider": {
+            "type": "external",
+            "module": "nighttrain.cluster.local.node_provider.ProcessNodeProvider",
+            "disable_node_updaters": True,
+            "disable_launch_config_check": True,
+            "use_node_id_as_ip": True,
+        },
+        "available_node_types": node_types(layout),
+        "head_node_type": HEAD,
+        "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        "initialization_commands": [],
+        "setup_commands": [],
+        "head_setup_commands": [],
+        "worker_setup_commands": [],
+        "head_start_ray_commands": [],
+        "worker_start_ray_commands": [],
+    }

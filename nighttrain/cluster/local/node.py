@@ -1,0 +1,88 @@
+"""One node of a local cluster, as a process: `python -m nighttrain.cluster.local.node CLUSTER NODE TYPE`.
+
+This is our only use of Ray's private Node class. `ray start` refuses to join a cluster in loopback mode.
+"""
+
+import os
+import sys
+import time
+from datetime import UTC, datetime
+from typing import Any
+from unittest import mock
+
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+from ray._private.utils import write_ray_address
+
+from nighttrain.cluster.local.autoscaling import node_types
+from nighttrain.cluster.local.state import HEAD, Blueprint, LocalCluster
+from nighttrain.processes import kill_marked
+from nighttrain.quiet import LOOPBACK
+
+# A dead node is noticed in seconds; a node that is only starved of CPU is not taken for dead.
+HEALTH_CHECKS = {"health_check_period_ms": 1000, "health_check_failure_threshold": 4, "health_check_timeout_ms": 10_000}
+
+
+class _Head(Node):
+    def start_api_server(self, **options: Any) -> None:
+        # Only the dashboard gets the cluster's folder as HOME. Jobs need the real one, for ~/.aws and caches.
+        with mock.patch.dict(os.environ, HOME=os.path.dirname(self._ray_params.autoscaling_config)):  # noqa: PTH120
+            super().start_api_server(**options)
+
+
+def start(cluster: LocalCluster, blueprint: Blueprint, name: str, node_type: str) -> Node:
+    description = node_types(blueprint.layout)[node_type]
+    resources = dict(description["resources"])
+    parameters = RayParams(
+        node_ip_address=LOOPBACK,
+        node_name=name,
+        num_cpus=resources.pop("CPU"),
+        num_gpus=resources.pop("GPU", 0),
+        memory=resources.pop("memory"),
+        object_store_memory=resources.pop("object_store_memory"),
+        resources=resources,
+        labels=description["labels"],
+        temp_dir=str(blueprint.ray_folder),
+        # Nodes that start together would pick the same default names.
+        raylet_socket_name=str(blueprint.ray_folder / f"{name}.raylet"),
+        plasma_store_socket_name=str(blueprint.ray_folder / f"{name}.plasma"),
+        min_worker_port=0,
+        max_worker_port=0,
+        dashboard_agent_listen_port=0,
+        include_log_monitor=name == HEAD,  # all nodes log to one folder
+    )
+    if name != HEAD:
+        parameters.update(gcs_address=f"{LOOPBACK}:{blueprint.gcs_port}")
+        return Node(parameters, head=False)
+    parameters.update(
+        gcs_server_port=blueprint.gcs_port,
+        include_dashboard=True,
+        dashboard_host=LOOPBACK,
+        dashboard_port=blueprint.dashboard_port,
+        autoscaling_config=str(cluster.autoscaling_file),
+        _system_config=HEALTH_CHECKS,
+    )
+    node = _Head(parameters, head=True)
+    # Without this file a job joins whichever Ray it finds on the machine, which may be the user's own.
+    write_ray_address(node.address, str(blueprint.ray_folder))
+    return node
+
+
+def main(cluster_id: str, name: str, node_type: str) -> None:
+    cluster = LocalCluster(cluster_id)
+    blueprint = cluster.blueprint()
+    node = start(cluster, blueprint, name, node_type)
+    while not (dead := node.dead_processes()):
+        if not blueprint.owner.is_alive() or datetime.now(UTC) > blueprint.expires_at:
+            # Every node watches, so that the cluster ends even if its head has gone.
+            time.sleep(0 if name == HEAD else 5)
+            cluster.destroy()
+            os._exit(0)
+        time.sleep(1)
+    print(f"node {name} ends, because its {dead[0][0]} process did", flush=True)
+    kill_marked(cluster.marker(None if name == HEAD else name))
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,110 @@
+"""Launches, finds and ends local clusters."""
+
+import os
+import secrets
+import sys
+import threading
+import time
+
+import yaml
+
+from nighttrain.cluster.jobs_api import JobsApi
+from nighttrain.cluster.lease import Lease
+from nighttrain.cluster.local import machine
+from nighttrain.cluster.local.autoscaling import autoscaling_config
+from nighttrain.cluster.local.state import HEAD, Blueprint, LocalCluster
+from nighttrain.cluster.model import Layout
+from nighttrain.cluster.readiness import missing_nodes
+from nighttrain.errors import InfrastructureError
+from nighttrain.home import home
+from nighttrain.processes import MARKER, marked_processes
+from nighttrain.quiet import LOOPBACK, free_ports, loopback_interface, proxy_exemption
+
+# The user's values for these would point our nodes at their cluster, or their Prefect server.
+NOT_INHERITED = ("RAY_ADDRESS", "RAY_API_SERVER", "RAY_AUTH", "RAY_REDIS", "RAY_JOB", "PREFECT_", "CUDA_VISIBLE")
+
+TUNING = {
+    "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+    "RAY_DATA_MIN_GAP_BETWEEN_AUTOSCALING_REQUESTS": "2",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    # Nothing scrapes or shows these here, and each costs a share of the few cores that all nodes run on.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
+
+
+class LocalProvider:
+    def launch(self, lease: Lease, layout: Layout, timeout_s: float) -> JobsApi:
+        cluster = LocalCluster(lease.cluster_id)
+        gcs_port, dashboard_port, *metric_ports = free_ports(4)
+        blueprint = Blueprint(
+            layout=layout,
+            owner=lease.owner,
+            expires_at=lease.expires_at,
+            gcs_port=gcs_port,
+            dashboard_port=dashboard_port,
+            gpu_ids=[] if layout.emulated else machine.gpu_ids(),
+            ray_folder=cluster.new_ray_folder(),
+        )
+        cluster.create(blueprint)
+        cluster.token_file.touch(mode=0o600)
+        cluster.token_file.write_text(secrets.token_hex(32))
+        cluster.autoscaling_file.write_text(yaml.safe_dump(autoscaling_config(cluster.id, layout)))
+        head = cluster.start_node(HEAD, HEAD, _environment(cluster, *metric_ports))
+        threading.Thread(target=head.wait, name="head reaper", daemon=True).start()
+
+        api, deadline = _api(cluster), time.monotonic() + timeout_s
+        while missing := missing_nodes(api, layout):
+            if head.returncode is not None:
+                output = cluster.log_file(HEAD).read_text(errors="replace").strip()[-1500:]
+                raise InfrastructureError(f"the Ray head ended as it started:\n{output}")
+            if time.monotonic() > deadline:
+                raise InfrastructureError(f"the cluster was not up within {timeout_s:g} s: {missing}")
+            time.sleep(0.3)
+        return api
+
+    def status(self, lease: Lease) -> JobsApi | None:
+        try:
+            api = _api(LocalCluster(lease.cluster_id))
+            return api if api.live_nodes() else None
+        except (InfrastructureError, FileNotFoundError):
+            return None
+
+    def terminate(self, lease: Lease) -> None:
+        if survivors := LocalCluster(lease.cluster_id).destroy():
+            pids = " ".join(map(str, survivors))
+            raise InfrastructureError(f"processes {pids} outlived their cluster. Run: nighttrain cluster reap")
+
+    def list(self, lease: Lease) -> list[str]:
+        processes = marked_processes(LocalCluster(lease.cluster_id).marker())
+        markers = {(process.as_dict(["environ"])["environ"] or {}).get(MARKER) for process in processes}
+        return sorted(marker.split("/")[1] for marker in markers if marker)
+
+
+def _api(cluster: LocalCluster) -> JobsApi:
+    headers = {"Authorization": f"Bearer {cluster.token_file.read_text()}"}
+    return JobsApi(f"http://{LOOPBACK}:{cluster.blueprint().dashboard_port}", headers, python=sys.executable)
+
+
+def _environment(cluster: LocalCluster, autoscaler_port: int, dashboard_port: int) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(NOT_INHERITED)}
+    return {
+        **TUNING,
+        **inherited,
+        **proxy_exemption(),
+        "NIGHTTRAIN_HOME": str(home()),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(cluster.token_file),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # whatever its name says, this makes Ray bind to loopback
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_enable_autoscaler_v2": "1",
+        "AUTOSCALER_METRIC_PORT": str(autoscaler_port),
+        "DASHBOARD_METRIC_PORT": str(dashboard_port),
+        "GLOO_SOCKET_IFNAME": loopback_interface(),
+        "NCCL_SOCKET_IFNAME": loopback_interface(),
+        "SPT_NOENV": "1",  # or Ray's process titles would overwrite the marker
+    }

@@ -1,0 +1,65 @@
+"""Scales a cluster down to one machine, keeping its groups, their roles and whether they autoscale."""
+
+import math
+
+from nighttrain.cluster.layout import DATA_SELECTOR, VALIDATION_SELECTOR, labelled
+from nighttrain.cluster.model import ClusterShape, Layout, NodeGroup, Placement
+from nighttrain.errors import InputError
+
+DEFAULT_TRAINERS = 2
+DEFAULT_VALIDATORS = 1
+MAX_DATA_NODES = 2
+NODE_START_S = 30
+IDLE_TIMEOUT_S = 10
+
+
+def rehearse(
+    shape: ClusterShape, placement: Placement, trainers: int | None, validators: int | None, *, cores: int, gpus: int
+) -> Layout:
+    train = shape.with_role("train")[0]
+    validation = shape.with_role("validate")[:1]
+    validators = sum(min(validators or DEFAULT_VALIDATORS, group.max_gpus or 1) for group in validation)
+    # With enough real GPUs for two trainers, all that the validators leave over train.
+    trainers = trainers or min(max(DEFAULT_TRAINERS, gpus - validators), train.max_gpus or DEFAULT_TRAINERS)
+    if trainers > (most := max(4, cores, gpus)):
+        raise InputError(
+            f"train.workers is {trainers}, but a rehearsal on this machine's {cores} cores has at most {most} "
+            f"logical GPUs. Set train.workers to {most} or fewer."
+        )
+
+    data = [_with_nodes(group, MAX_DATA_NODES) for group in shape.with_role("data")]
+    groups = [_with_gpus(train, trainers), *data, *(_with_gpus(group, validators) for group in validation)]
+
+    def loads(group: NodeGroup) -> bool:
+        return group.role == "data" or (group.role == "train" and placement == "anywhere")
+
+    # One task slot more than there are cores keeps every core busy while Ray hands out the next task.
+    slots_per_node = math.ceil((cores + 1) / sum(group.max_nodes for group in groups if loads(group)))
+    for group in groups:
+        wanted = slots_per_node if loads(group) else max(2, cores // 2) if group.role == "validate" else 1
+        group.cpus_per_node = min(wanted, group.cpus_per_node or 0)
+
+    return Layout(
+        head=shape.head,
+        groups=labelled(groups, placement),
+        trainers=trainers,
+        placement=placement,
+        emulated=not train.gpus_per_node or gpus < sum(group.max_gpus for group in groups),
+        data_selector=DATA_SELECTOR,
+        validation_selector=VALIDATION_SELECTOR,
+        node_start_s=NODE_START_S,
+        idle_timeout_s=IDLE_TIMEOUT_S,
+    )
+
+
+def _with_nodes(group: NodeGroup, most: int) -> NodeGroup:
+    max_nodes = min(group.max_nodes, most)
+    min_nodes = min(group.min_nodes, max_nodes - 1 if group.autoscales and max_nodes > 1 else max_nodes)
+    return group.model_copy(update={"min_nodes": min_nodes, "max_nodes": max_nodes})
+
+
+def _with_gpus(group: NodeGroup, gpus: int) -> NodeGroup:
+    if not group.gpus_per_node:
+        return _with_nodes(group, 1)
+    nodes = math.ceil(gpus / group.gpus_per_node)
+    return _with_nodes(group, nodes).model_copy(update={"gpus_per_node": math.ceil(gpus / nodes)})

@@ -1,0 +1,81 @@
+"""A cluster's shape, and where on it each kind of work runs."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+Role = Literal["train", "data", "validate"]
+Placement = Literal["data-nodes", "anywhere"]
+
+SUBCLUSTER_LABEL = "ray-subcluster"  # Ray Data budgets from the nodes that share one value of this
+GROUP_LABEL = "nighttrain/group"
+
+
+class NodeGroup(BaseModel):
+    name: str
+    instance_type: str | None
+    min_nodes: int
+    max_nodes: int
+    cpus_per_node: int | None
+    gpus_per_node: int | None
+    """None where the instance type is unknown."""
+    accelerator: str | None
+    role: Role
+    labels: dict[str, str] = {}
+    selector: dict[str, str] = {}
+    """The labels that find this group's nodes."""
+
+    @property
+    def max_gpus(self) -> int:
+        return self.max_nodes * (self.gpus_per_node or 0)
+
+    @property
+    def autoscales(self) -> bool:
+        return self.max_nodes > self.min_nodes
+
+    def describe(self) -> str:
+        nodes = f"{self.min_nodes}–{self.max_nodes}" if self.autoscales else str(self.max_nodes)
+        gpus = f", {self.gpus_per_node} {self.accelerator or 'GPU'}" if self.gpus_per_node else ""
+        return f"{nodes} × ({self.cpus_per_node} CPU{gpus})"
+
+
+class Head(BaseModel):
+    instance_type: str | None
+
+
+class ClusterShape(BaseModel):
+    head: Head
+    groups: list[NodeGroup]
+
+    def with_role(self, role: Role) -> list[NodeGroup]:
+        return [group for group in self.groups if group.role == role and group.max_nodes]
+
+
+class Layout(ClusterShape):
+    """The cluster as it will run: all that a stage needs to place its work, and to check where it ran."""
+
+    trainers: int
+    placement: Placement
+    emulated: bool
+    """Its GPUs are logical: Ray reserves them, and the work runs on CPUs."""
+    data_selector: dict[str, str]
+    validation_selector: dict[str, str]
+    node_start_s: float
+    """How long a new node may take to join."""
+    idle_timeout_s: float
+
+    @property
+    def train_group(self) -> NodeGroup:
+        return self.with_role("train")[0]
+
+    @property
+    def validation_group(self) -> NodeGroup | None:
+        return next(iter(self.with_role("validate")), None)
+
+    @property
+    def loading_groups(self) -> list[NodeGroup]:
+        """Where Ray Data may load training data."""
+        return [*self.with_role("data"), *([self.train_group] if self.placement == "anywhere" else [])]
+
+    def group_of(self, node_labels: dict[str, str]) -> NodeGroup | None:
+        return next((group for group in self.groups if group.selector.items() <= node_labels.items()), None)

@@ -1,0 +1,42 @@
+"""What a task hands to a stage."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from nighttrain.cluster.model import Layout
+from nighttrain.storage import Location
+
+SPEC_VERSION = 1
+
+
+class StageContext(BaseModel):
+    """The first argument of every stage function."""
+
+    run_folder: Location
+    """Shared by all attempts of the run."""
+    attempt: int
+    job_id: str
+    layout: Layout
+
+    @property
+    def data_folder(self) -> Location:
+        """The index of the run's data, as its check found it."""
+        return self.attempt_folder / "data"
+
+    @property
+    def attempt_folder(self) -> Location:
+        return self.run_folder / "attempts" / str(self.attempt)
+
+    @property
+    def job_folder(self) -> Location:
+        return self.attempt_folder / "jobs" / self.job_id
+
+
+class JobSpec(BaseModel):
+    version: int = SPEC_VERSION
+    stage: str
+    function: str
+    """`module:function`, called as `function(context, **arguments)`; its annotations parse the arguments."""
+    context: StageContext
+    arguments: dict[str, Any]
