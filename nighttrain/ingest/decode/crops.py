@@ -1,9 +1,12 @@
-"""Which part of an image a transform shows. Geometry only: no pixels."""
+"""Which part of an image a transform shows."""
 
 import math
 from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 AREA_SHARE = (0.05, 1.0)
 ASPECT_RATIO = (0.75, 1.33)
@@ -19,6 +22,18 @@ class Crop(NamedTuple):
     right: float
     bottom: float
     mirror: bool = False
+
+
+class StoredCrop(NamedTuple):
+    """A box in the pixels as stored, and what makes it upright after resizing: the flips, then the transposition."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+    flip_x: bool
+    flip_y: bool
+    transpose: bool
 
 
 ChooseCrop = Callable[[int, int], Crop]
@@ -61,7 +76,7 @@ def random_resized(width: int, height: int, seed: int) -> Crop:
     return Crop(left, top, left + crop_width, top + crop_height, mirror)
 
 
-def as_stored(choose: ChooseCrop, width: int, height: int, orientation: int) -> "StoredCrop":
+def as_stored(choose: ChooseCrop, width: int, height: int, orientation: int) -> StoredCrop:
     """Chooses a crop of the upright image, and finds it in the file's own rows and columns."""
     transpose = orientation >= 5
     if transpose:
@@ -77,13 +92,7 @@ def as_stored(choose: ChooseCrop, width: int, height: int, orientation: int) -> 
     return StoredCrop(left, top, right, bottom, flip_x != mirror, flip_y, transpose)
 
 
-class StoredCrop(NamedTuple):
-    """A box in the pixels as stored, and what makes it upright after resizing: the flips, then the transposition."""
-
-    left: float
-    top: float
-    right: float
-    bottom: float
-    flip_x: bool
-    flip_y: bool
-    transpose: bool
+def upright(pixels: NDArray[np.uint8], crop: StoredCrop) -> NDArray[np.uint8]:
+    """Finishes a resized crop that has had its `flip_x`: the decoders do that far quicker than numpy."""
+    flipped = pixels[::-1] if crop.flip_y else pixels
+    return flipped.swapaxes(0, 1) if crop.transpose else flipped
