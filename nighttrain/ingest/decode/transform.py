@@ -8,10 +8,12 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from nighttrain.ingest.decode import crops, pillow
+from nighttrain.ingest.decode import compiled, crops, pillow
+from nighttrain.native import NativeUnavailable
 
 Augmentation = Literal["imagenet", "light", "none", "whole"]
 LIGHT_SHIFT_SHARE = 1 / 14
+CHECK_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ class Transform:
             choose = partial(crops.random_resized, seed=int(seed))
         elif self.augmentation == "none":
             choose = partial(crops.centre, size=self.size)
-        pillow.crop_into(out, data, choose, self.max_pixels)
+        data = bytes(data)  # free for bytes, and lets an Arrow buffer through
+        if not compiled.crop_into(out, data, choose, self.max_pixels):
+            pillow.crop_into(out, data, choose, self.max_pixels)
         if self.augmentation == "light":
             _shift_and_flip(out, Random(int(seed)))
 
@@ -59,11 +63,15 @@ def decode_image(data: bytes, size: int = 224) -> NDArray[np.uint8]:
 
 def check_image(data: bytes, max_pixels: int) -> None:
     """Decodes all of the image, and raises UnreadableImage if a transform would."""
-    Transform(8, "whole", max_pixels).into(np.empty((8, 8, 3), np.uint8), data, seed=0)
+    Transform(CHECK_SIZE, "whole", max_pixels).into(np.empty((CHECK_SIZE, CHECK_SIZE, 3), np.uint8), data, seed=0)
 
 
 def decoder_name() -> str:
-    return "Pillow"
+    """What decodes common JPEGs on this machine. The first call builds the C decoder."""
+    library = compiled.library()
+    if isinstance(library, NativeUnavailable):
+        return f"Pillow (fallback: {library})"
+    return f"C crop decoder ({'AVX2' if library.uses_avx2() else 'portable'})"
 
 
 def _shift_and_flip(pixels: NDArray[np.uint8], random: Random) -> None:

@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    DC_INDEX_BITS = 7,
+    DC_INDEX_BITS = 8,
     AC_INDEX_BITS = 10,
     MAX_CODE_BITS = 16,
     LAST_COEFFICIENT = 63,
@@ -15,19 +15,17 @@ enum {
     MAX_BLOCK_BYTES = 64 * 32 / 8,    /* a code and its value are under 32 bits */
 };
 
+/* One symbol, or two. Lengths count from where the look-up began. */
 typedef struct {
-    uint8_t code_end, value_end; /* in bits from where the look-up began; 0 if the code is longer than the index */
-    uint8_t value_bits;
-    uint8_t advance;             /* in coefficients from where the look-up began */
-} Symbol;
-
-typedef struct {
-    Symbol first, last; /* the same symbol, if only one fits */
+    uint8_t bits, advance;             /* to the end of the last symbol's value; 0 if its code outruns the index */
+    uint8_t first_bits, first_advance; /* the same, if there is only one symbol */
+    int16_t first_value;               /* of two symbols: the first one's value lies within the index */
+    uint16_t value_mask;               /* the last one's need not */
 } Entry;
 
 typedef struct {
     Entry entries[1 << AC_INDEX_BITS];
-    Symbol symbols[256];
+    Entry symbols[256];
     uint32_t code_limit[MAX_CODE_BITS + 1]; /* by length: one past the largest code */
     int symbol_offset[MAX_CODE_BITS + 1];   /* by length: a code plus this is its place in `symbols` */
 } Huffman;
@@ -39,14 +37,24 @@ static const uint8_t BLOCK_POSITION[3 * 64] = {
     51, 44, 37, 30, 23, 31, 38, 45, 52, 59, 60, 53, 46, 39, 47, 54, 61, 62, 55, 63,
 };
 
+/* The last symbol's value. One that starts with a 0 bit is negative, and stored as its ones' complement. */
+static inline int value_of(const Entry *entry, uint64_t bits) {
+    int mask = entry->value_mask, value = bits >> (-(unsigned)entry->bits & 63) & mask;
+    return 2 * value > mask ? value : value - mask;
+}
+
 static void pair_symbols(Huffman *table) {
-    for (int index = 0; index < 1 << AC_INDEX_BITS; index++) {
-        Symbol first = table->entries[index].first;
-        if (first.value_end >= AC_INDEX_BITS || first.advance == END_OF_BLOCK) continue;
-        Symbol next = table->entries[(index << first.value_end) % (1 << AC_INDEX_BITS)].first;
-        if (!next.code_end || first.value_end + next.code_end > AC_INDEX_BITS) continue;
-        table->entries[index].last = (Symbol){first.value_end + next.code_end, first.value_end + next.value_end,
-                                              next.value_bits, first.advance + next.advance};
+    Entry singles[1 << AC_INDEX_BITS];
+    memcpy(singles, table->entries, sizeof singles);
+    for (uint64_t index = 0; index < 1 << AC_INDEX_BITS; index++) {
+        const Entry *first = &singles[index];
+        if (!first->bits || first->bits >= AC_INDEX_BITS || first->advance == END_OF_BLOCK) continue;
+        const Entry *next = &singles[(index << first->bits) % (1 << AC_INDEX_BITS)];
+        int next_code_bits = next->bits - __builtin_ctz(next->value_mask + 1);
+        if (!next->bits || first->bits + next_code_bits > AC_INDEX_BITS) continue;
+        table->entries[index] = (Entry){first->bits + next->bits, first->advance + next->advance, first->bits,
+                                        first->advance, value_of(first, index << (64 - AC_INDEX_BITS)),
+                                        next->value_mask};
     }
 }
 
@@ -61,11 +69,11 @@ static bool build_huffman(Huffman *table, const uint8_t *definition, bool is_ac)
             if (count == 256 || code + 1 >= 1u << length) return false;
             int zeros = definition[MAX_CODE_BITS + count] >> 4, value_bits = definition[MAX_CODE_BITS + count] & 15;
             if (!is_ac && zeros) return false;
-            int advance = value_bits || zeros == 15 ? zeros + 1 : END_OF_BLOCK;
-            Symbol symbol = table->symbols[count] = (Symbol){length, length + value_bits, value_bits, advance};
+            int bits = length + value_bits, advance = value_bits || zeros == 15 ? zeros + 1 : END_OF_BLOCK;
+            Entry symbol = table->symbols[count] = (Entry){bits, advance, bits, advance, 0, (1 << value_bits) - 1};
             int spare_bits = index_bits - length;
             for (int rest = 0; spare_bits >= 0 && rest < 1 << spare_bits; rest++)
-                table->entries[code << spare_bits | rest] = (Entry){symbol, symbol};
+                table->entries[code << spare_bits | rest] = symbol;
         }
         table->code_limit[length] = code;
     }
@@ -80,50 +88,37 @@ static inline uint64_t peek(const uint8_t *data, size_t position) {
     return __builtin_bswap64(word) << position % 8;
 }
 
-static inline const Entry *look_up(const Huffman *table, uint64_t bits, int index_bits, Entry *spare) {
+static inline const Entry *look_up(const Huffman *table, uint64_t bits, int index_bits) {
+    static const Entry DAMAGE = {MAX_CODE_BITS, END_OF_BLOCK, MAX_CODE_BITS, END_OF_BLOCK, 0, 0};
     const Entry *entry = &table->entries[bits >> (64 - index_bits)];
-    if (__builtin_expect(entry->last.value_end, 1)) return entry;
-    Symbol symbol = {MAX_CODE_BITS, MAX_CODE_BITS, 0, END_OF_BLOCK}; /* damage ends the block, as in libjpeg */
+    if (__builtin_expect(entry->bits, 1)) return entry;
     for (int length = index_bits + 1; length <= MAX_CODE_BITS; length++) {
         uint32_t code = bits >> (64 - length);
-        if (code < table->code_limit[length]) {
-            symbol = table->symbols[(int)code + table->symbol_offset[length]];
-            break;
-        }
+        if (code < table->code_limit[length]) return &table->symbols[(int)code + table->symbol_offset[length]];
     }
-    *spare = (Entry){symbol, symbol};
-    return spare;
-}
-
-/* A value that starts with a 0 bit is negative, and stored as its ones' complement. */
-static inline int value_of(const Symbol *symbol, uint64_t bits) {
-    uint32_t mask = (1u << symbol->value_bits) - 1;
-    uint32_t value = bits >> (64 - symbol->value_end) & mask;
-    return value > mask / 2 ? value : value - mask;
+    return &DAMAGE;
 }
 
 /* Reads one block into `block`, which holds zeros, or passes over it if that is NULL. Returns the next position. */
 static inline size_t read_block(const uint8_t *data, size_t position, const Huffman *dc_table,
                                 const Huffman *ac_table, int16_t *dc, int32_t *restrict block) {
-    Entry spare;
     uint64_t bits = peek(data, position);
-    const Entry *entry = look_up(dc_table, bits, DC_INDEX_BITS, &spare);
-    *dc += value_of(&entry->first, bits);
-    for (size_t coefficient = 0;;) {
+    const Entry *entry = look_up(dc_table, bits, DC_INDEX_BITS);
+    *dc += value_of(entry, bits);
+    size_t coefficient = 0, first;
+    do {
         /* Shifting the bits in hand is quicker than waiting for the next peek, and leaves enough for any code. */
-        position += entry->last.value_end;
-        entry = look_up(ac_table, bits << entry->last.value_end, AC_INDEX_BITS, &spare);
+        position += entry->bits;
+        entry = look_up(ac_table, bits << entry->bits, AC_INDEX_BITS);
         bits = peek(data, position);
-        size_t first = coefficient + entry->first.advance;
-        coefficient += entry->last.advance;
+        first = coefficient + entry->first_advance;
+        coefficient += entry->advance;
         if (block) {
-            block[BLOCK_POSITION[first]] = value_of(&entry->first, bits);
-            block[BLOCK_POSITION[coefficient]] = value_of(&entry->last, bits);
+            block[BLOCK_POSITION[first]] = entry->first_value;
+            block[BLOCK_POSITION[coefficient]] = value_of(entry, bits);
         }
-        if (coefficient >= LAST_COEFFICIENT) {
-            if (block) block[0] = *dc;
-            /* A full block has no end-of-block code, so a symbol paired with its last one is not ours. */
-            return position + (first >= LAST_COEFFICIENT ? entry->first.value_end : entry->last.value_end);
-        }
-    }
+    } while (coefficient < LAST_COEFFICIENT);
+    if (block) block[0] = *dc;
+    /* A full block has no end-of-block code, so a symbol paired with its last one belongs to the next block. */
+    return position + entry->bits - (first >= LAST_COEFFICIENT) * (entry->bits - entry->first_bits);
 }

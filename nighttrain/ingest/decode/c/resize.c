@@ -24,11 +24,12 @@ static bool build_filter(Filter *filter, double from, double to, int size, bool 
     double step = (to - from) / size, radius = step > 1 ? step : 1;
     int low = filter->low = floor(from), high = filter->high = ceil(to);
     int taps = filter->taps = min(ceil(2 * radius), high - low);
-    filter->starts = malloc(size * sizeof(int));
-    filter->weights = malloc((size_t)size * taps * sizeof(float));
+    int padded_size = size + 7; /* vectors run past the last pixel */
+    filter->starts = malloc(padded_size * sizeof(int));
+    filter->weights = malloc((size_t)padded_size * taps * sizeof(float));
     if (!filter->starts || !filter->weights) return false;
-    for (int pixel = 0; pixel < size; pixel++) {
-        double centre = from + ((reverse ? size - 1 - pixel : pixel) + 0.5) * step;
+    for (int pixel = 0; pixel < padded_size; pixel++) {
+        double centre = from + ((reverse ? max(size - 1 - pixel, 0) : min(pixel, size - 1)) + 0.5) * step;
         int start = filter->starts[pixel] = min(max(centre - radius + 0.5, low), high - taps);
         float *weights = filter->weights + (size_t)pixel * taps, offset = start + 0.5 - centre, total = 0;
         for (int tap = 0; tap < taps; tap++) {
@@ -74,21 +75,23 @@ static inline void resize_down(const Plane *plane, int y) {
     }
 }
 
-/* Output columns `x` to `x` + 7 of a transposed strip. */
-static inline void resize_across(const Plane *plane, int x, int size, Floats out[8]) {
-    int taps = plane->across.taps;
-    const Floats *columns[8];
-    const float *weights[8];
-    Floats sums[8];
-    for (int i = 0; i < 8; i++) {
-        size_t pixel = min(x + i, size - 1);
-        columns[i] = plane->strip + (plane->across.starts[pixel] - plane->left);
-        weights[i] = plane->across.weights + pixel * taps;
-        sums[i] = columns[i][0] * weights[i][0];
+static inline void sum_columns(const Plane *plane, int x, int taps, Floats *restrict out) {
+    for (size_t i = 0; i < 8; i++) {
+        const Floats *columns = plane->strip + (plane->across.starts[x + i] - plane->left);
+        const float *weights = plane->across.weights + (x + i) * taps;
+        Floats sum = columns[0] * weights[0];
+        for (int tap = 1; tap < taps; tap++) sum += columns[tap] * weights[tap];
+        out[i] = sum;
     }
-    for (int tap = 1; tap < taps; tap++)
-        for (int i = 0; i < 8; i++) sums[i] += columns[i][tap] * weights[i][tap];
-    for (int i = 0; i < 8; i++) out[i] = sums[i];
+}
+
+/* Output columns `x` to `x` + 7 of a transposed strip. The usual numbers of taps get unrolled copies. */
+static inline void resize_across(const Plane *plane, int x, Floats out[8]) {
+    int taps = plane->across.taps;
+    if (taps == 2) sum_columns(plane, x, 2, out);
+    else if (taps == 3) sum_columns(plane, x, 3, out);
+    else if (taps == 4) sum_columns(plane, x, 4, out);
+    else sum_columns(plane, x, taps, out);
 }
 
 /* From columns of Y, Cb and Cr to rows of one pixel per lane, whose bytes are R, G, B and 0. */
@@ -111,7 +114,7 @@ static inline void write_strip(const Plane *planes, int plane_count, int rows, i
         for (size_t x = 0; x < planes[p].vectors; x++) transpose(planes[p].strip + 8 * x);
     Floats tiles[3][8] = {0}, pixels[8];
     for (int x = 0; x < size; x += 8) {
-        for (int p = 0; p < plane_count; p++) resize_across(&planes[p], x, size, tiles[p]);
+        for (int p = 0; p < plane_count; p++) resize_across(&planes[p], x, tiles[p]);
         to_rgb(tiles, pixels);
         for (int y = 0; y < rows; y++) {
             Bytes padded = (Bytes)pixels[y];
