@@ -1,0 +1,164 @@
+"""Anyscale compute configs, in the current schema (`worker_nodes`) and the legacy one (`worker_node_types`)."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nighttrain.cluster.files.instance_types import InstanceType, accelerator_name, cloud_of
+from nighttrain.cluster.files.model import ClusterFile, FileGroup, Format
+from nighttrain.cluster.files.nodes import Node, apply_limit, new_node, node_range, override_resources
+from nighttrain.cluster.files.roles import assign_roles
+from nighttrain.cluster.files.section import Section
+
+DEFAULT_MAX_NODES = 10
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The keys that the two schemas spell differently."""
+
+    format: Format
+    head: str
+    workers: str
+    min_nodes: str
+    max_nodes: str
+    zones: str
+    market: str
+
+
+CURRENT = Schema("anyscale", "head_node", "worker_nodes", "min_nodes", "max_nodes", "zones", "market_type")
+LEGACY = Schema(
+    "anyscale-legacy", "head_node_type", "worker_node_types", "min_workers", "max_workers", "allowed_azs", "use_spot"
+)
+
+_ADVANCED = (
+    "advanced_instance_config advanced_configurations_json aws_advanced_configurations_json "
+    "gcp_advanced_configurations_json aws_advanced_configurations gcp_advanced_configurations aws gcp"
+)
+_NODE_KEYS = f"instance_type resources required_resources labels required_labels {_ADVANCED}"
+_MARKETS = {"ON_DEMAND": (False, False), "SPOT": (True, False), "PREFER_SPOT": (True, True)}
+_ACCELERATOR_LABEL = "ray.io/accelerator-type"
+
+
+def read_anyscale(top: Section, schema: Schema, own_types: Mapping[str, InstanceType]) -> ClusterFile:
+    top.expect(
+        f"{schema.head} {schema.workers} {schema.zones} region max_workers max_resources auto_select_worker_config "
+        + _ADVANCED,
+        ignored="min_resources min_workers cloud_resource",
+        renamed=_renamed(schema, "head", "workers", "zones"),
+    )
+    shared_config = _advanced_config(top)
+    head_section = top.section(schema.head)
+    head_section.expect(_NODE_KEYS)
+    head = _node(head_section, shared_config, own_types).as_head()
+
+    sections = top.sections(schema.workers)
+    max_workers = top.count("max_workers")
+    default_max = max_workers if schema is LEGACY and max_workers is not None else DEFAULT_MAX_NODES
+    nodes = [_worker(section, schema, shared_config, own_types) for section in sections]
+    read = [
+        node.as_group(name, *node_range(node.section, schema.min_nodes, schema.max_nodes, default_max))
+        for node, name in zip(nodes, _names(nodes), strict=True)
+    ]
+    groups = [group for group, _ in read]
+    _apply_limits(groups, top)
+    if top.flag("auto_select_worker_config") or (schema is CURRENT and not top.has(schema.workers)):
+        top.note(f"Anyscale would choose workers by itself; nighttrain uses only those listed in {schema.workers}.")
+    top.reading.notes += assign_roles(groups, [role for _, role in read])
+
+    placement = top.resolved("region", schema.zones)
+    zones = [zone for zone in placement.names(schema.zones) if zone != "any"]
+    types = [head.instance_type, *(group.instance_type for group in groups)]
+    return ClusterFile(
+        format=schema.format,
+        head=head,
+        groups=groups,
+        cloud=next(filter(None, map(cloud_of, filter(None, types))), None),
+        region=placement.text("region") or _region_of(zones),
+        zones=zones,
+        max_workers=max_workers,
+    )
+
+
+def _renamed(schema: Schema, *fields: str) -> dict[str, str]:
+    other = LEGACY if schema is CURRENT else CURRENT
+    return {getattr(other, field): getattr(schema, field) for field in fields}
+
+
+def _worker(
+    section: Section, schema: Schema, shared_config: dict[str, Any], own_types: Mapping[str, InstanceType]
+) -> Node:
+    fallback = "fallback_to_ondemand" if schema is LEGACY else ""
+    section.expect(
+        f"name role {schema.min_nodes} {schema.max_nodes} {schema.market} {fallback} {_NODE_KEYS}",
+        renamed=_renamed(schema, "min_nodes", "max_nodes", "market"),
+    )
+    node = _node(section, shared_config, own_types)
+    if node.instance_type is None and node.cpus is None:
+        raise section.error("instance_type", "", "Name one, such as g5.4xlarge, or give required_resources with CPU")
+    if schema is LEGACY:
+        market = section.flag(schema.market), section.flag(fallback)
+    else:
+        market = section.choice(schema.market, _MARKETS) or _MARKETS["ON_DEMAND"]
+    node.launch.spot, node.launch.fall_back_to_on_demand = market
+    return node
+
+
+def _node(section: Section, shared_config: dict[str, Any], own_types: Mapping[str, InstanceType]) -> Node:
+    instance_type = section.text("instance_type")
+    node = new_node(section, None if instance_type == "custom" else instance_type, own_types)
+    node.launch.node_config = _advanced_config(section) or shared_config
+
+    required, required_labels = section.section("required_resources"), section.section("required_labels")
+    required.expect("CPU GPU cpu gpu accelerator")
+    required_labels.expect(_ACCELERATOR_LABEL, ignored=" ".join(required_labels.content))
+    counts = {key: value for key, value in required.content.items() if key.upper() in ("CPU", "GPU")}
+    override_resources(node, Section(counts, required.place, required.reading))
+    if name := (
+        required.text("accelerator") or required_labels.text(_ACCELERATOR_LABEL) or node.labels.get(_ACCELERATOR_LABEL)
+    ):
+        node.accelerator = accelerator_name(name)
+    override_resources(node, section.section("resources"))
+    return node
+
+
+def _advanced_config(section: Section) -> dict[str, Any]:
+    config: dict[str, Any] = {}
+    for key in _ADVANCED.split():
+        if not (section.record_unresolved(key) and isinstance(section.content[key], str)):
+            config |= section.section(key).content
+    return config
+
+
+def _names(nodes: list[Node]) -> list[str]:
+    """A group without a name takes its instance type's, as in Anyscale, with a number if that is taken."""
+    stated = [node.section.text("name") for node in nodes]
+    taken: set[str] = set()
+    for node, name in zip(nodes, stated, strict=True):
+        if name in taken:
+            raise node.section.error("name", ", as is an earlier group's", "Give each group a name of its own")
+        if name:
+            taken.add(name)
+    names = []
+    for node, name in zip(nodes, stated, strict=True):
+        base = node.instance_type or "workers"
+        candidates = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
+        names.append(name or next(candidate for candidate in candidates if candidate not in taken))
+        taken.add(names[-1])
+    return names
+
+
+def _apply_limits(groups: list[FileGroup], top: Section) -> None:
+    apply_limit(groups, [1] * len(groups), top, "max_workers")
+    limits = top.section("max_resources")
+    limits.expect("CPU GPU")
+    apply_limit(groups, [group.gpus_per_node or 0 for group in groups], limits, "GPU")
+    apply_limit(groups, [group.cpus_per_node or 0 for group in groups], limits, "CPU")
+
+
+def _region_of(zones: list[str]) -> str | None:
+    """us-west-2a lies in us-west-2, and us-west1-b in us-west1."""
+    match = re.fullmatch(r"([a-z-]+\d+)-?[a-z]", zones[0]) if zones else None
+    return match[1] if match else None

@@ -1,0 +1,137 @@
+"""Ray cluster launcher files: those that `ray up` takes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nighttrain.cluster.files.instance_types import InstanceType, accelerator_name
+from nighttrain.cluster.files.model import ClusterFile
+from nighttrain.cluster.files.nodes import Node, apply_limit, idle_timeout_s, new_node, node_range, override_resources
+from nighttrain.cluster.files.roles import assign_roles
+from nighttrain.cluster.files.section import Section
+from nighttrain.cluster.files.templates import Unresolved
+
+DEFAULT_MAX_WORKERS = 2
+# What Ray launches for a file that names no node types: the head's name, the workers', and their instance type.
+_DEFAULT_TYPES = {
+    "aws": ("ray.head.default", "ray.worker.default", "InstanceType", "m5.large"),
+    "gcp": ("ray_head_default", "ray_worker_small", "machineType", "n1-standard-2"),
+}
+_TYPE_KEYS = ["InstanceType", "machineType"]
+
+
+def read_launcher(top: Section, own_types: Mapping[str, InstanceType]) -> ClusterFile:
+    single_type = "" if top.has("available_node_types") else "head_node worker_nodes min_workers"
+    top.expect(
+        f"provider available_node_types head_node_type max_workers idle_timeout_minutes {single_type}",
+        ignored="head_node worker_nodes min_workers initial_workers worker_default_node_type",
+    )
+    provider = top.section("provider")
+    provider.expect("type region availability_zone")
+    cloud = provider.resolved("type").text("type")
+    max_workers = top.count("max_workers")
+    head_name, types = _node_types(top) if top.has("available_node_types") else _default_node_types(top, cloud)
+
+    nodes = {name: _node(section, own_types) for name, section in types.items()}
+    read = []
+    for name, node in nodes.items():
+        # The head's type makes workers too, but only where the file asks for some.
+        least = node.section.count("min_workers") or 0
+        default_max = 0 if name == head_name else max(least, DEFAULT_MAX_WORKERS)
+        if name != head_name and max_workers is not None:
+            default_max = max_workers
+        least, most = node_range(node.section, "min_workers", "max_workers", default_max)
+        if name != head_name or most:
+            read.append(node.as_group(name, least, most))
+    groups = [group for group, _ in read]
+    apply_limit(groups, [1] * len(groups), top, "max_workers")
+    if max_workers is None and sum(group.max_nodes for group in groups) > DEFAULT_MAX_WORKERS:
+        top.note(f"With no max_workers at the top, `ray up` would stop at {DEFAULT_MAX_WORKERS}; nighttrain does not.")
+    top.reading.notes += assign_roles(groups, [role for _, role in read])
+
+    provider = provider.resolved("region", "availability_zone")
+    return ClusterFile(
+        format="ray-launcher",
+        head=nodes[head_name].as_head(),
+        groups=groups,
+        cloud=cloud,
+        region=provider.text("region"),
+        zones=provider.names("availability_zone"),
+        idle_timeout_s=idle_timeout_s(top, "idle_timeout_minutes"),
+        max_workers=max_workers,
+    )
+
+
+def _node_types(top: Section) -> tuple[str, dict[str, Section]]:
+    types = top.section("available_node_types")
+    if not types.content:
+        raise top.error("available_node_types", "", "Add a node type for the head, and one for each group of workers")
+    for name in types.content:
+        if isinstance(name, Unresolved):
+            raise top.error("available_node_types", f", and in {name} {name.reason}", "Set it, or write the name out")
+    head_name = top.text("head_node_type")
+    if head_name is None or head_name not in types.content:
+        raise top.error("head_node_type", "", f"Name one of available_node_types: {', '.join(types.content)}")
+    return head_name, {name: types.section(name) for name in types.content}
+
+
+def _default_node_types(top: Section, cloud: str | None) -> tuple[str, dict[str, Section]]:
+    """For a minimal file, and for one from before Ray 2, whose `head_node` and `worker_nodes` are node configs."""
+    if cloud not in _DEFAULT_TYPES:
+        raise top.error(
+            "available_node_types",
+            ", and only the providers aws and gcp have defaults",
+            "List the node types, each with its resources",
+        )
+    head_name, worker_name, type_key, instance_type = _DEFAULT_TYPES[cloud]
+
+    def node_type(key: str, **counts: Any) -> Section:
+        config = top.section(key).content
+        if not config:
+            top.note(f"The file names no node types, so its {key} is Ray's default, {instance_type}.")
+        return Section({"node_config": config or {type_key: instance_type}, **counts}, "", top.reading)
+
+    workers = node_type("worker_nodes", min_workers=top.content.get("min_workers"))
+    return head_name, {head_name: node_type("head_node"), worker_name: workers}
+
+
+def _node(section: Section, own_types: Mapping[str, InstanceType]) -> Node:
+    section.expect(
+        "node_config resources labels role min_workers max_workers",
+        renamed={"min_nodes": "min_workers", "max_nodes": "max_workers"},
+    )
+    config = section.section("node_config")
+    node = new_node(section, _instance_type(config), own_types)
+    if attached := config.sections("guestAccelerators"):
+        for entry in attached:
+            entry.expect("acceleratorType acceleratorCount")
+        node.gpus = sum(entry.count("acceleratorCount") or 0 for entry in attached)
+        node.accelerator = accelerator_name(attached[0].text("acceleratorType") or "") or None
+    override_resources(node, section.section("resources"))
+    if node.instance_type is None and node.cpus is None and not config.has("LaunchTemplate"):
+        raise config.error("InstanceType", "", "Name one (machineType on GCP), or give resources with CPU")
+    section.record_unresolved("node_config")
+    node.launch.node_config = config.content
+    node.launch.spot = _is_spot(config)
+    return node
+
+
+def _instance_type(config: Section) -> str | None:
+    for key in config.content:
+        if key not in (*_TYPE_KEYS, "guestAccelerators", "acceleratorType"):
+            config.refuse_near_miss(key, [*_TYPE_KEYS, "guestAccelerators"])
+    name = (
+        config.text("InstanceType")
+        or config.text("machineType")
+        or config.section("azure_arm_parameters").text("vmSize")
+    )
+    return name and name.rpartition("/")[2]  # GCP also takes zones/…/machineTypes/NAME
+
+
+def _is_spot(config: Section) -> bool:
+    config = config.resolved("InstanceMarketOptions", "scheduling")
+    if (config.section("InstanceMarketOptions").text("MarketType") or "").lower() == "spot":
+        return True
+    # Ray's own examples write GCP's mapping as a list.
+    is_list = isinstance(config.content.get("scheduling"), list)
+    options = config.sections("scheduling") if is_list else [config.section("scheduling")]
+    return any(option.flag("preemptible") or option.text("provisioningModel") == "SPOT" for option in options)

@@ -1,0 +1,139 @@
+"""What every format says of a kind of node in much the same way: resources, labels and how many."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from nighttrain.cluster.files.instance_types import InstanceType, look_up
+from nighttrain.cluster.files.model import FileGroup, FileHead, Launch
+from nighttrain.cluster.files.roles import ROLE_LABEL, ROLES
+from nighttrain.cluster.files.section import Section
+from nighttrain.cluster.model import SUBCLUSTER_LABEL, Role
+
+_ACCELERATOR_RESOURCE = "accelerator_type:"
+
+
+@dataclass
+class Node:
+    """A kind of node while it is read: each part of the file may override what the one before said."""
+
+    section: Section
+    instance_type: str | None
+    cpus: int | None = None
+    gpus: int | None = None
+    accelerator: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    launch: Launch = field(default_factory=Launch)
+
+    def as_head(self) -> FileHead:
+        return FileHead(
+            instance_type=self.instance_type,
+            cpus=self.cpus,
+            gpus=self.gpus,
+            accelerator=None if self.gpus == 0 else self.accelerator,
+            labels=self.labels,
+            **dict(self.launch),
+        )
+
+    def as_group(self, name: str, min_nodes: int, max_nodes: int) -> tuple[FileGroup, Role | None]:
+        """The group, whose role is yet to be assigned, and the role that the file states for it."""
+        group = FileGroup(
+            name=name,
+            instance_type=self.instance_type,
+            min_nodes=min_nodes,
+            max_nodes=max_nodes,
+            cpus_per_node=self.cpus,
+            gpus_per_node=self.gpus,
+            accelerator=None if self.gpus == 0 else self.accelerator,
+            role="data",
+            labels=self.labels,
+            selector=dict(self.labels),
+            **dict(self.launch),
+        )
+        return group, _stated_role(self.section)
+
+
+def new_node(section: Section, instance_type: str | None, own_types: Mapping[str, InstanceType]) -> Node:
+    node = Node(section, instance_type, labels=_labels(section.section("labels")))
+    if instance_type and (known := own_types.get(instance_type) or look_up(instance_type)):
+        node.cpus, node.gpus, node.accelerator = known.cpus, known.gpus, known.accelerator
+    return node
+
+
+def override_resources(node: Node, resources: Section) -> None:
+    """Ray's `{CPU: 0, MOCK_GPU: 4}`, or legacy Anyscale's `{cpu: 0, custom_resources: {MOCK_GPU: 4}}`."""
+    for key in filter(resources.has, resources.content):
+        if key == "custom_resources":
+            override_resources(node, resources.section(key))
+        elif key.upper() == "CPU":
+            node.cpus = _whole(resources, key)
+        elif key.upper() == "GPU":
+            node.gpus = _whole(resources, key)
+        elif slip := re.fullmatch(r"(?:num[-_])?([CG]PU)s?", key, re.IGNORECASE):
+            raise resources.error(key, ", but Ray has no such resource", f"Rename it to {slip[1].upper()}")
+        elif key.lower().startswith(_ACCELERATOR_RESOURCE):
+            node.accelerator = key[len(_ACCELERATOR_RESOURCE) :]
+        elif key in ("memory", "object_store_memory"):
+            resources.reading.ignored_keys.append(resources.dotted(key))
+        else:
+            node.launch.custom_resources[key] = resources.amount(key) or 0
+    if node.instance_type is None and node.cpus is not None:
+        node.gpus = node.gpus or 0  # with no instance type, the file has said all there is
+
+
+def node_range(section: Section, min_key: str, max_key: str, default_max: int) -> tuple[int, int]:
+    least, most = section.count(min_key) or 0, section.count(max_key)
+    limit = default_max if most is None else most
+    if least > limit:
+        source = "by default " if most is None else ""
+        raise section.error(
+            min_key, f", above {max_key} ({source}{limit})", f"Lower it, or set {max_key} to {least} or more"
+        )
+    return least, limit
+
+
+def apply_limit(groups: list[FileGroup], shares: list[int], section: Section, key: str) -> None:
+    """Holds each group within the cluster-wide limit under `key`, of which each of its nodes uses its share."""
+    if (limit := section.amount(key)) is None:
+        return
+    least = sum(group.min_nodes * share for group, share in zip(groups, shares, strict=True))
+    if least > limit:
+        raise section.error(
+            key, f", but the groups' minimums add up to {least}", f"Raise it to {least} or more, or lower those"
+        )
+    for group, share in zip(groups, shares, strict=True):
+        if share and group.max_nodes > (most := int(limit // share)):
+            section.note(f"{section.dotted(key)} holds {group.name} to {most} of its {group.max_nodes} nodes.")
+            group.max_nodes = most
+    if sum(group.max_nodes * share for group, share in zip(groups, shares, strict=True)) > limit:
+        section.note(f"{section.dotted(key)} is {limit:g}, so not every group can be at its maximum at once.")
+
+
+def idle_timeout_s(section: Section, key: str) -> float | None:
+    minutes = section.resolved(key).amount(key)
+    return None if minutes is None else minutes * 60
+
+
+def _whole(resources: Section, key: str) -> int:
+    amount = resources.amount(key) or 0
+    if amount != int(amount):
+        resources.note(f"{resources.dotted(key)} is {amount:g}, which counts as {int(amount)}.")
+    return int(amount)
+
+
+def _labels(labels: Section) -> dict[str, str]:
+    for key in labels.content:
+        if key not in (ROLE_LABEL, SUBCLUSTER_LABEL) and key.lower().startswith(("ray", "nighttrain")):
+            labels.refuse_near_miss(key, [ROLE_LABEL, SUBCLUSTER_LABEL])
+    labels = labels.resolved(*(key for key in labels.content if key not in (ROLE_LABEL, SUBCLUSTER_LABEL)))
+    return {
+        key: str(value).lower() if isinstance(value, bool) or value == "" else labels.text(key) or ""
+        for key, value in labels.content.items()
+    }
+
+
+def _stated_role(section: Section) -> Role | None:
+    by_key, by_label = section.choice("role", ROLES), section.section("labels").choice(ROLE_LABEL, ROLES)
+    if by_key and by_label and by_key != by_label:
+        raise section.error("role", f", but the label {ROLE_LABEL} says {by_label}", "Keep one of them")
+    return by_key or by_label
