@@ -51,6 +51,11 @@ def build_index(
     classes = [*dict.fromkeys(declared), *_in_natural_order(set().union(*present.values()) - set(declared))]
     if untrained := [name for name in classes if name not in present["train"]]:
         notes.append(f"These classes have no rows in the train split: {some(untrained)}.")
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[name.strip().casefold()].append(name)
+    if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
+        notes.append(f"These classes differ only in case or spacing, and are kept apart: {some(alike)}.")
     if len(classes) == 1:
         notes.append(f"All rows are of one class, {classes[0]}: enough to measure ingest, but not to learn from.")
     return classes, {split: _numbered(table, classes) for split, table in named.items()}

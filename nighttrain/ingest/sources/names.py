@@ -13,6 +13,25 @@ IMAGE_SUFFIXES = frozenset(
 PARQUET_SUFFIXES = frozenset({"parquet", "parq", "pq"})
 TEXT_TABLE_SUFFIXES = frozenset({"csv", "tsv", "jsonl"})
 
+IMAGE_COLUMNS = frozenset(
+    f"{thing}{gap}{part}".strip("_")
+    for thing in ("", "image", "img", "file", "photo", "picture", "s3", "relative", "image_file")
+    for gap in ("", "_")
+    for part in ("", "path", "paths", "url", "uri", "bytes", "data")
+) - {""} | {
+    "images",
+    "files",
+    "filename",
+    "file_name",
+    "fname",
+    "image_name",
+    "image_id",
+    "img_name",
+    "jpg",
+    "jpeg",
+    "png",
+}
+
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev", "eval", "evaluation"], "val"),
@@ -29,6 +48,10 @@ _STORED_BYTE = re.compile("\0([0-9a-f]{2})")
 def suffix(name: str) -> str:
     _, dot, ending = name.rpartition(".")
     return ending.lower() if dot and "/" not in ending else ""
+
+
+def is_image(name: str) -> bool:
+    return suffix(name) in IMAGE_SUFFIXES
 
 
 def is_clutter(name: str) -> bool:
@@ -48,6 +71,19 @@ def split_mentioned(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
+def split_in_name(name: str) -> str | None:
+    """The split of a table, going by its path within the data set."""
+    *folders, file = name.split("/")
+    folders = [folder for folder in folders if "=" not in folder]  # a partition is a column, and may be a label
+    guesses = (*map(split_named, reversed(folders)), split_mentioned(file), *map(split_mentioned, reversed(folders)))
+    return next(filter(None, guesses), None)
+
+
+def column_key(name: str) -> str:
+    """One spelling for "File Name", "file-name" and "fileName"."""
+    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()).strip("_")
+
+
 def storable(path: str) -> str:
     """Arrow holds only UTF-8, so any other byte becomes NUL, which no path contains, and two hex digits."""
     return path if path.isascii() else _RAW_BYTE.sub(lambda byte: f"\0{ord(byte[0]) - 0xDC00:02x}", path)
@@ -65,6 +101,10 @@ def printable(path: str) -> str:
 def composed(name: str) -> str:
     """One spelling for an accented letter, which macOS writes as two characters and others as one."""
     return unicodedata.normalize("NFC", name)
+
+
+def decomposed(name: str) -> str:
+    return unicodedata.normalize("NFD", name)
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from nighttrain.ingest.sources.embedded import first_rows, read_embedded
 from nighttrain.ingest.sources.names import openable, printable
 from nighttrain.ingest.sources.threads import map_ahead
 from nighttrain.ingest.sources.unreadable import Unreadable, unreadable_or_outage
@@ -32,15 +33,23 @@ class Source:
 
     def read(self, rows: pa.Table) -> Iterator[bytes | Unreadable]:
         """One item for each row, in the order given. Raises InfrastructureError if storage fails."""
+        if self.image_column is not None:
+            return read_embedded(rows, self.image_column, self.endpoint)
         paths: list[str] = rows["path"].to_pylist()
         if any(path.startswith("s3://") for path in paths):
             return map_ahead(self._read_object, paths, _S3_THREADS)
         return map(_read_file, paths)
 
     def name(self, row: dict[str, Any]) -> str:
-        """What to call a row in a message."""
+        """What to call a row in a message. Rows of a Parquet file count from 0."""
         name = printable(row["path"].removeprefix(self.root.rstrip("/") + "/"))
-        return name
+        if self.image_column is None:
+            return name
+        try:
+            start = first_rows(row["path"], self.endpoint)[row["row_group"]]
+        except (OSError, pa.ArrowInvalid, IndexError):  # the file's footer may be the very thing that is lost
+            return f"{name} row {row['offset']} of row group {row['row_group']}"
+        return f"{name} row {start + row['offset']}"
 
     def _read_object(self, url: str) -> bytes | Unreadable:
         if not url.startswith("s3://"):  # a table may name both objects and files

@@ -24,10 +24,17 @@ class Unreadable:
     reason: str
 
 
+def is_storage_error(error: OSError) -> bool:
+    """Arrow raises OSError for a damaged Parquet file too."""
+    return error.errno is not None or "AWS Error" in str(error)
+
+
 def unreadable_or_outage(error: OSError, path: str) -> Unreadable:
     """Raises InfrastructureError unless the fault lies with this one file."""
     if error.errno in _REASONS:
         return Unreadable(_REASONS[error.errno])
     if "ACCESS_DENIED" in str(error):  # pyarrow gives S3's errors no errno
         return Unreadable(_REASONS[errno.EACCES])
+    if "is a directory" in str(error):
+        return Unreadable(_REASONS[errno.EISDIR])
     raise InfrastructureError(f"could not read {printable(path)}: {error}") from error
