@@ -1,0 +1,95 @@
+import pytest
+
+from nighttrain.errors import InputError
+from nighttrain.yaml_file import MAX_BYTES, MAX_DEPTH, parse_yaml, read_text
+
+TEXT = "# Équipe\nname: café\nnodes:\n  - 2\n"
+VALUE = {"name": "café", "nodes": [2]}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(data):
+        (tmp_path / "file.yaml").write_bytes(data)
+        return parse_yaml(read_text(tmp_path / "file.yaml", "settings file"), "file.yaml")
+
+    return write_and_read
+
+
+def bomb(level):
+    lines = ["a0: &a0 {x: 1}"]
+    lines += [f"a{n}: &a{n} " + level % ", ".join([f"*a{n - 1}"] * 10) for n in range(1, 10)]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_encodings_and_line_ends(read, encoding, line_end):
+    assert read(TEXT.replace("\n", line_end).encode(encoding)) == VALUE
+
+
+@pytest.mark.parametrize("text", [f"```yaml\n{TEXT}```\n", TEXT.replace(" ", "\xa0"), f"---\n{TEXT}---\n"])
+def test_text_as_it_is_pasted(text):
+    assert parse_yaml(text, "file") == VALUE
+
+
+def test_a_no_break_space_inside_a_value_is_kept():
+    assert parse_yaml("path: my\xa0data", "file") == {"path": "my\xa0data"}
+
+
+def test_scalars_mean_what_they_look_like():
+    values = parse_yaml("[1e-3, 010, 2:30, 2026-01-02, 1_000, -2.5]", "file")
+    assert values == [0.001, "010", "2:30", "2026-01-02", 1000, -2.5]
+
+
+def test_a_merged_key_may_be_overridden():
+    assert parse_yaml("a: &a {x: 1, y: 1}\nb: {<<: *a, x: 2}", "file")["b"] == {"x": 2, "y": 1}
+
+
+def test_the_size_limit(read):
+    assert read(b"\xef\xbb\xbf") is None
+    with pytest.raises(InputError, match="larger than the limit of 1 MiB"):
+        read(b"#" * (MAX_BYTES + 1))
+
+
+def test_the_depth_limit():
+    assert parse_yaml("[" * MAX_DEPTH + "]" * MAX_DEPTH, "file")
+    for text in ["[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1), "- " * 2000, "&a [*a]"]:
+        with pytest.raises(InputError, match="deeper than the limit of 50"):
+            parse_yaml(text, "file")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [bomb("[%s]"), bomb("{<<: [%s]}"), "? {" + bomb("{<<: [%s]}").replace("\n", ", ") + "}\n: 1"],
+    ids=["lists", "merges", "inside a key"],
+)
+def test_alias_bombs(text):
+    with pytest.raises(InputError, match="more than the limit of 100,000 values"):
+        parse_yaml(text, "file")
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (b"a: 1\nb: 2\na: 3", "line 3: a was already given on line 1"),
+        (b"a:\n\tb: 1", "line 2.*spaces, not tabs"),
+        (b"a: 1\n---\na: 2", "holds 2 YAML documents"),
+        (b"a: *nowhere", "undefined alias"),
+        (b"a: !!python/name:os.getcwd ''", "not valid YAML"),
+        (b"a: !!bool maybe", "does not suit its !! tag"),
+        (b"a: !!timestamp soon", "does not suit its !! tag"),
+        (b'a: "\\UFFFFFFFF"', "not valid YAML"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is not text"),
+    ],
+)
+def test_refusals(read, data, expected):
+    with pytest.raises(InputError, match=rf"file\.yaml.*{expected}"):
+        read(data)
+
+
+def test_a_missing_file_and_a_folder(tmp_path):
+    with pytest.raises(InputError, match=r"cluster file .*gone does not exist"):
+        read_text(tmp_path / "gone", "cluster file")
+    with pytest.raises(InputError, match="cannot be read"):
+        read_text(tmp_path, "cluster file")
