@@ -64,6 +64,9 @@ def read_anyscale(top: Section, schema: Schema, own_types: Mapping[str, Instance
     ]
     groups = [group for group, _ in read]
     _apply_limits(groups, top)
+    for node, group in zip(nodes, groups, strict=True):
+        if not node.section.has(schema.max_nodes):
+            top.note(f"{group.name} gives no {schema.max_nodes}, so it may grow to {group.max_nodes} nodes.")
     if top.flag("auto_select_worker_config") or (schema is CURRENT and not top.has(schema.workers)):
         top.note(f"Anyscale would choose workers by itself; nighttrain uses only those listed in {schema.workers}.")
     top.reading.notes += assign_roles(groups, [role for _, role in read])

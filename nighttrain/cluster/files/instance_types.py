@@ -30,7 +30,7 @@ def cloud_of(name: str) -> str | None:
 
 def accelerator_name(name: str) -> str:
     """Ray's name for a GPU that GCP or Anyscale names: nvidia-tesla-t4 is T4."""
-    short = re.sub(r"^(nvidia-)?(tesla-)?|(-mega)?(-\d+gb?)?(-vws)?$", "", name.rpartition("/")[2].lower())
+    short = re.sub(r"^(nvidia-)?(tesla-)?|(-mega)?(-\d+gb?)?(-vws)?$", "", name)
     return short.upper() if name.islower() else name
 
 

@@ -16,6 +16,7 @@ _DEFAULT_TYPES = {
     "aws": ("ray.head.default", "ray.worker.default", "InstanceType", "m5.large"),
     "gcp": ("ray_head_default", "ray_worker_small", "machineType", "n1-standard-2"),
 }
+_PROVIDERS = ("aws", "gcp", "azure", "aliyun", "vsphere", "kuberay", "spark", "local", "external", "fake_multinode")
 _TYPE_KEYS = ["InstanceType", "machineType"]
 
 
@@ -27,7 +28,7 @@ def read_launcher(top: Section, own_types: Mapping[str, InstanceType]) -> Cluste
     )
     provider = top.section("provider")
     provider.expect("type region availability_zone")
-    cloud = provider.resolved("type").text("type")
+    cloud = provider.resolved("type").choice("type", {name: name for name in _PROVIDERS})
     max_workers = top.count("max_workers")
     head_name, types = _node_types(top) if top.has("available_node_types") else _default_node_types(top, cloud)
 
@@ -105,7 +106,7 @@ def _node(section: Section, own_types: Mapping[str, InstanceType]) -> Node:
         for entry in attached:
             entry.expect("acceleratorType acceleratorCount")
         node.gpus = sum(entry.count("acceleratorCount") or 0 for entry in attached)
-        node.accelerator = accelerator_name(attached[0].text("acceleratorType") or "") or None
+        node.accelerator = accelerator_name(_gcp_name(attached[0], "acceleratorType") or "") or None
     override_resources(node, section.section("resources"))
     if node.instance_type is None and node.cpus is None and not config.has("LaunchTemplate"):
         raise config.error("InstanceType", "", "Name one (machineType on GCP), or give resources with CPU")
@@ -119,12 +120,18 @@ def _instance_type(config: Section) -> str | None:
     for key in config.content:
         if key not in (*_TYPE_KEYS, "guestAccelerators", "acceleratorType"):
             config.refuse_near_miss(key, [*_TYPE_KEYS, "guestAccelerators"])
-    name = (
+    return (
         config.text("InstanceType")
-        or config.text("machineType")
+        or _gcp_name(config, "machineType")
         or config.section("azure_arm_parameters").text("vmSize")
     )
-    return name and name.rpartition("/")[2]  # GCP also takes zones/…/machineTypes/NAME
+
+
+def _gcp_name(section: Section, key: str) -> str | None:
+    """GCP takes a name or a path to it. A template for the path's project or zone need not have a value."""
+    value = section.content.get(key)
+    name = value.rpartition("/")[2] if isinstance(value, str) else ""
+    return name if name and "}}" not in name else section.text(key)
 
 
 def _is_spot(config: Section) -> bool:

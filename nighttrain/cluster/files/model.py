@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nighttrain.cluster.model import ClusterShape, Head, NodeGroup
 
@@ -37,13 +37,13 @@ class ClusterFile(ClusterShape):
     cloud: str | None = None
     """`aws`, `gcp`, or another of the launcher's provider types. Never the name of an Anyscale cloud."""
     region: str | None = None
-    zones: list[str] = []
+    zones: list[str] = Field(default_factory=list)
     idle_timeout_s: float | None = None
     """How long a worker may idle before it is removed."""
     max_workers: int | None = None
     """The most worker nodes at once, over all groups."""
-    ignored_keys: list[str] = []
-    notes: list[str] = []
+    ignored_keys: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
     """What the file's author might not expect of how it was read."""
-    unresolved: dict[str, str] = {}
+    unresolved: dict[str, str] = Field(default_factory=dict)
     """Keys that only a launch needs, and why their templates have no value. A launch must refuse these."""

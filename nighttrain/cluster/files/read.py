@@ -29,11 +29,9 @@ def read_cluster_file(path: Path, instance_types: Mapping[str, InstanceType] = {
     reading = Reading(path)
     file = _read(_unwrap(Section(content, "", reading)), instance_types)
     file.ignored_keys, file.unresolved = reading.ignored_keys, reading.unresolved
-    file.notes = [
-        *reading.notes,
-        *([f"The head's {file.head.gpus} GPU(s) get no work: only worker groups do."] if file.head.gpus else []),
-        *(f"{key} has no value, because {reason}." for key, reason in reading.unresolved.items()),
-    ]
+    file.notes = reading.notes + [f"{key} has no value, because {why}." for key, why in reading.unresolved.items()]
+    if file.head.gpus:
+        file.notes.append("The head has a GPU, which gets no work: only worker groups do.")
     return file
 
 
