@@ -59,10 +59,10 @@ class P2PSettings(Settings):
     pairs: Literal["sample", "all"] = "sample"
     """`sample` measures a pair within a node and a pair across nodes; `all` measures every pair of ranks."""
 
-    sizes: list[int] = [8, KIB, 64 * KIB, MIB, 16 * MIB]
+    sizes: list[int] = Field(default=[8, KIB, 64 * KIB, MIB, 16 * MIB])
     """Message sizes, such as 4096, 64k or 1MiB. `4..1GiB` doubles from one end to the other."""
 
-    directions: Annotated[list[Direction], BeforeValidator(_items)] = ["one-way", "two-way"]
+    directions: Annotated[list[Direction], BeforeValidator(_items)] = Field(default=["one-way", "two-way"])
     """`one-way` is half a round trip; in `two-way` both ranks send at once."""
 
     iterations: int = Field(default=100, ge=1, le=1_000_000)
@@ -74,10 +74,10 @@ class P2PSettings(Settings):
     bytes_per_size: Size = 128 * MIB
     """Large messages get fewer iterations, and fewer to warm up: as many as fit in this, but at least five."""
 
-    channels: list[int] = [1, 4, 32]
+    channels: list[int] = Field(default=[1, 4, 32])
     """How many signals, 1 to 32, each step raises and waits for. `1..32` doubles."""
 
-    patterns: Annotated[list[Pattern], BeforeValidator(_items)] = ["exchange", "ping-pong"]
+    patterns: Annotated[list[Pattern], BeforeValidator(_items)] = Field(default=["exchange", "ping-pong"])
     """In an `exchange` both ranks add and then wait; in `ping-pong` they take turns to set and to wait."""
 
     signals: int = Field(default=1000, ge=1, le=10_000_000)
@@ -86,7 +86,7 @@ class P2PSettings(Settings):
     staging_size: Size = 128 * KIB
     """Bytes in each slot of the shm ring."""
 
-    depth: int = Field(default=8, ge=1, le=1024)
+    depth: int = Field(default=8, ge=1, le=128)
     """Slots in each direction of the shm and cuda rings: how far a sender can run ahead."""
 
     chunk_size: Size | None = None

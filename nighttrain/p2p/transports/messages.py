@@ -10,7 +10,7 @@ from torch.distributed import Work
 from nighttrain.p2p.settings import MAX_CHANNELS
 from nighttrain.p2p.transports import Compare, Op
 
-# A send is finished off this many sends later. By then the peer has read it, so finishing it never waits.
+# How far a sender can run ahead of a peer that is not waiting. The benchmark's ranks are never two full steps apart.
 IN_FLIGHT = 4 * MAX_CHANNELS
 
 

@@ -11,13 +11,19 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
 
 #define LINE 128 /* a cache line on some Arm cores, and the pair of lines that x86 prefetches together */
 #define PAGE 4096
 #define CHANNELS 32
 #define INLINE_BYTES 56
-#define SPIN_NS 100000   /* then let others have the core */
-#define YIELD_NS 5000000 /* then sleep, and check on the peer */
+#define BEYOND_CACHE (8 << 20) /* a message this long would only evict the ring on its way to memory */
+#define TIMED_COPY 8192        /* the shortest copy that is worth reading the clock for */
+#define TRIAL_EVERY 8          /* slots */
+#define SPIN_NS 100000         /* then let others have the core */
+#define YIELD_NS 5000000       /* then sleep, and check on the peer */
 
 enum { OK, TIMED_OUT, PEER_GONE };
 enum { SET, ADD };
@@ -46,7 +52,8 @@ typedef struct {
     uint8_t *my_slots, *their_slots;
     uint64_t slot_size, depth, chunk_size, timeout_ns;
     uint64_t sent, known_consumed, received, meetings;
-    int fd, side;
+    uint64_t staging_cost[2]; /* recent ns per MiB: through the cache, and around it */
+    int around_cache, fd, side;
 } Ring;
 
 /* A message on its way: `in_slot` of its `done` bytes belong to the current slot. */
@@ -108,14 +115,15 @@ static int shares_core(Ring *ring) {
     return core == acquire(&ring->theirs->core.value);
 }
 
-/* The scheduler likes to wake a process on its waker's core, and can take longer to undo that than a measurement lasts. */
+/* The scheduler likes to wake a process on its waker's core, and a measurement can end before it undoes that. */
 static void leave_core(void) {
     cpu_set_t allowed, others;
     int core = sched_getcpu();
     if (core < 0 || sched_getaffinity(0, sizeof allowed, &allowed)) return;
     others = allowed;
     CPU_CLR(core, &others);
-    if (CPU_COUNT(&others) && !sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+    if (CPU_COUNT(&others) && !sched_setaffinity(0, sizeof others, &others))
+        sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 /* Called after each poll that found nothing. A caller polls once more after a failure, because the peer may have
@@ -175,6 +183,55 @@ static int line_up(Ring *ring) {
     return status ? status : meet(ring);
 }
 
+/* ---- Copying ---- */
+
+#if defined(__x86_64__)
+/* Unlike memcpy, this can write around the cache at any length, and it reads ahead across pages. */
+__attribute__((target("avx2")))
+static void copy_avx2(uint8_t *to, const uint8_t *from, uint64_t size, int around_cache) {
+    uint64_t at = -(uintptr_t)to % 64;
+    memcpy(to, from, at);
+    for (; at + 64 <= size; at += 64) {
+        __builtin_prefetch(from + at + 1024);
+        __m256i low = _mm256_loadu_si256((const __m256i *)(from + at));
+        __m256i high = _mm256_loadu_si256((const __m256i *)(from + at + 32));
+        if (around_cache) {
+            _mm256_stream_si256((__m256i *)(to + at), low);
+            _mm256_stream_si256((__m256i *)(to + at + 32), high);
+        } else {
+            _mm256_store_si256((__m256i *)(to + at), low);
+            _mm256_store_si256((__m256i *)(to + at + 32), high);
+        }
+    }
+    memcpy(to + at, from + at, size - at);
+    if (around_cache) _mm_sfence(); /* a release store does not order these stores */
+}
+#endif
+
+static void copy(uint8_t *to, const uint8_t *from, uint64_t size, int around_cache) {
+#if defined(__x86_64__)
+    if (size >= 1024 && __builtin_cpu_supports("avx2")) {
+        copy_avx2(to, from, size, around_cache);
+        return;
+    }
+#endif
+    (void)around_cache;
+    memcpy(to, from, size);
+}
+
+/* Between cores that share a cache, staging through it is fastest. Between cores that do not (two sockets, or two
+ * chiplets), every line must first be won back from the peer, and writing around the cache is faster. Which it is can
+ * change whenever a process moves, so each slot's first chunk is timed, and now and then it goes the other way. */
+static void copy_and_learn(Ring *ring, uint8_t *to, const uint8_t *from, uint64_t size) {
+    int around_cache = ring->around_cache ^ (ring->sent % TRIAL_EVERY == 0);
+    uint64_t started = now_ns();
+    copy(to, from, size, around_cache);
+    uint64_t cost = ((now_ns() - started) << 20) / size, *recent = &ring->staging_cost[around_cache];
+    *recent = *recent ? (*recent + min(cost, 2 * *recent)) / 2 : cost; /* an interrupt moves it only a little */
+    /* Going around the cache has to win clearly, because it also makes the peer read from memory. */
+    ring->around_cache = ring->staging_cost[1] && 2 * ring->staging_cost[1] < ring->staging_cost[0];
+}
+
 /* ---- Messages ---- */
 
 static uint8_t *staging(Ring *ring, Outbox *outbox, uint8_t *slots, uint64_t slot, uint64_t message_size) {
@@ -190,7 +247,10 @@ static int push(Ring *ring, Transfer *out) {
     }
     uint64_t slot = ring->sent % ring->depth;
     uint64_t bytes = min(ring->chunk_size, min(ring->slot_size - out->in_slot, out->size - out->done));
-    memcpy(staging(ring, ring->mine, ring->my_slots, slot, out->size) + out->in_slot, out->data + out->done, bytes);
+    uint8_t *to = staging(ring, ring->mine, ring->my_slots, slot, out->size) + out->in_slot;
+    if (bytes < TIMED_COPY) copy(to, out->data + out->done, bytes, 0);
+    else if (out->in_slot) copy(to, out->data + out->done, bytes, ring->around_cache);
+    else copy_and_learn(ring, to, out->data + out->done, bytes);
     out->done += bytes;
     out->in_slot += bytes;
     release(&ring->mine->headers[slot].filled, ring->sent * ring->slot_size + out->in_slot);
@@ -208,7 +268,8 @@ static int pull(Ring *ring, Transfer *in) {
     uint64_t filled = acquire(&ring->theirs->headers[slot].filled);
     if (filled <= taken) return 0;
     uint64_t bytes = min(filled - taken, in->size - in->done);
-    memcpy(in->data + in->done, staging(ring, ring->theirs, ring->their_slots, slot, in->size) + in->in_slot, bytes);
+    uint8_t *from = staging(ring, ring->theirs, ring->their_slots, slot, in->size) + in->in_slot;
+    copy(in->data + in->done, from, bytes, in->size >= BEYOND_CACHE);
     in->done += bytes;
     in->in_slot += bytes;
     if (in->in_slot == ring->slot_size || in->done == in->size) {
@@ -251,14 +312,17 @@ int ring_wait(Ring *ring, int channel, int compare, uint64_t value, uint64_t *se
 
 /* ---- The timed loops: python_loop of each benchmark, step for step ---- */
 
+static int send_all(Ring *ring, uint8_t *message, uint64_t size) { return ring_transfer(ring, message, size, NULL, 0); }
+static int receive_all(Ring *ring, uint8_t *into, uint64_t size) { return ring_transfer(ring, NULL, 0, into, size); }
+
 int ring_transfer_loop(Ring *ring, int two_way, uint8_t *outgoing, uint8_t *incoming, uint64_t size, uint64_t count,
                        uint64_t *stamps) {
     int status = line_up(ring);
     *stamps++ = now_ns();
     for (uint64_t row = 0; row < count && !status; row++, outgoing += size, incoming += size) {
         if (two_way) status = ring_transfer(ring, outgoing, size, incoming, size);
-        else if (ring->side == 0) status = ring_transfer(ring, outgoing, size, NULL, 0) ?: ring_transfer(ring, NULL, 0, incoming, size);
-        else status = ring_transfer(ring, NULL, 0, incoming, size) ?: ring_transfer(ring, outgoing, size, NULL, 0);
+        else if (ring->side == 0) status = send_all(ring, outgoing, size) ?: receive_all(ring, incoming, size);
+        else status = receive_all(ring, incoming, size) ?: send_all(ring, outgoing, size);
         *stamps++ = now_ns();
     }
     return status ? status : meet(ring);

@@ -1,0 +1,32 @@
+"""Which nodes of a cluster the ranks sit on. Known before the cluster exists."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nighttrain.cluster.model import Layout, NodeGroup
+
+
+@dataclass(frozen=True)
+class Seat:
+    group: NodeGroup
+    node: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.group.name}-{self.node}"
+
+
+def choose_seats(layout: Layout, pairs: Literal["sample", "all"]) -> list[Seat]:
+    """One rank per trainer's GPU. Where those all share a node, other nodes add the ranks for links across nodes."""
+    train = layout.train_group
+    per_node = train.gpus_per_node or max(2, layout.trainers)
+    nodes = min(train.max_nodes, max(train.min_nodes, 2))
+    seats = [Seat(train, node) for node in range(nodes) for _ in range(per_node)]
+    if nodes == 1:
+        # Real GPU ranks need a GPU each; a rehearsal's ranks run on any node.
+        others = [*layout.with_role("validate"), *(layout.with_role("data") if layout.emulated else [])]
+        seats += [Seat(group, node) for group in others for node in range(group.min_nodes)]
+    if pairs == "all":
+        return seats
+    within = [seat for seat in seats if seat == seats[0]][:2]
+    return within + [seat for seat in seats if seat != seats[0]][:1]

@@ -1,0 +1,34 @@
+import time
+
+import pytest
+from torch.distributed import HashStore
+
+from nighttrain.errors import InfrastructureError
+from nighttrain.p2p.meeting import Meeting
+
+
+def test_a_rank_that_never_comes_is_named_by_the_deadline():
+    meeting = Meeting(HashStore(), "test", 0, timeout_s=0.01)
+    meeting.post("start")
+    with pytest.raises(InfrastructureError, match="no word from rank 1, 2 "):
+        meeting.wait_for("start", range(3))
+
+
+def test_the_deadline_moves_on_while_another_rank_works():
+    store = HashStore()
+    waiting, working = (Meeting(store, "test", rank, timeout_s=0.05) for rank in (0, 1))
+    finish = time.monotonic() + 0.4
+
+    def work():
+        working.store.add("beats", 1)
+        if time.monotonic() > finish:
+            working.post("round", "done")
+
+    waiting.wait_for("round", [1], on_wake=work)
+    assert waiting.read("round", [1]) == [b"done"]
+
+
+def test_a_store_can_be_used_again_after_a_failure():
+    store = HashStore()
+    Meeting(store, "test", 0, timeout_s=1).fail(InfrastructureError("lost"))
+    assert Meeting(store, "test", 0, timeout_s=1).first_failure() is None

@@ -1,0 +1,105 @@
+from itertools import combinations
+
+import pytest
+
+from nighttrain.errors import InputError
+from nighttrain.p2p.outliers import far_from_peers
+from nighttrain.p2p.plan import make_plan
+from nighttrain.p2p.ranks import Link, Rank, number_within_nodes
+from nighttrain.p2p.settings import P2PSettings
+from nighttrain.p2p.timing import Measurement, Timing
+
+
+def ranks(nodes, one_host=False, gpus=False, cores=48, **rest):
+    return number_within_nodes(
+        [
+            Rank(rank=n, node=node, host="h" if one_host else node, cores=cores, gpu=f"gpu{n}" if gpus else "", **rest)
+            for n, node in enumerate(nodes)
+        ]
+    )
+
+
+def planned(described, **settings):
+    plan = make_plan(described, P2PSettings(**settings))
+    return {link.name: transports for link, transports in plan.transports.items()}, " ".join(plan.notes)
+
+
+@pytest.mark.parametrize("nodes", ["aabb", "baba"])
+def test_a_sample_is_one_pair_of_each_kind_however_ranks_are_numbered(nodes):
+    links, notes = planned(ranks(nodes, one_host=True))
+    assert links == {"a/0:a/1": ["gloo", "shm"], "a/0:b/0": ["gloo"]}
+    assert "Left out nccl and cuda" in notes
+
+
+def test_gpus_add_their_transports():
+    assert planned(ranks("aabb", gpus=True)) == (
+        {"a/0:a/1": ["gloo", "nccl", "shm", "cuda"], "a/0:b/0": ["gloo", "nccl"]},
+        "",
+    )
+
+
+def test_shm_crosses_nodes_of_one_host_only_on_request():
+    links, notes = planned(ranks("ab", one_host=True))
+    assert links == {"a/0:b/0": ["gloo"]}
+    assert "Left out shm: no two ranks share a node" in notes
+    links, notes = planned(ranks("ab", one_host=True), transports="shm")
+    assert links == {"a/0:b/0": ["shm"]}
+    assert "across nodes" in notes
+
+
+def test_without_a_compiler_shm_is_left_out_by_default_and_refused_on_request():
+    described = ranks("aa", shm_obstacle="no cc")
+    assert "Left out shm: on a, no cc" in planned(described)[1]
+    with pytest.raises(InputError, match="shm cannot run: on a, no cc"):
+        planned(described, transports="gloo,shm")
+
+
+@pytest.mark.parametrize("transport", ["shm", "nccl", "cuda"])
+def test_nothing_falls_back(transport):
+    with pytest.raises(InputError, match=f"{transport} cannot run"):
+        planned(ranks("ab"), transports=transport)
+
+
+def test_all_pairs_run_once_in_rounds_that_share_no_rank():
+    rounds = make_plan(ranks("aaaabbbbccccdddd"), P2PSettings(pairs="all")).rounds
+    assert sorted((link.first.rank, link.second.rank) for links in rounds for link in links) == list(
+        combinations(range(16), 2)
+    )
+    assert all(len({end for link in links for end in link.ends}) == 2 * len(links) for links in rounds)
+    assert len(rounds) == 15
+
+
+@pytest.mark.parametrize(("cores", "at_once"), [(1, 1), (4, 1), (8, 2), (64, 4)])
+def test_a_host_runs_no_more_pairs_than_it_has_cores_for(cores, at_once):
+    rounds = make_plan(ranks("aabbccdd", one_host=True, cores=cores), P2PSettings(pairs="all")).rounds
+    assert max(map(len, rounds)) == at_once
+
+
+def suspects(nodes, slowdown):
+    measurements = []
+    for number, ends in enumerate(combinations(ranks(nodes), 2)):
+        link = Link(*ends)
+        for mode in ("one-way", "two-way"):
+            for size in (8, 4096):
+                usual = (1 if link.within_node else 20) * (1 + number % 3 / 4)
+                timing = Timing(mode=mode, amount=size, microseconds=[usual * slowdown(link, mode, size)], verified=1)
+                measurements.append(Measurement(link, "gloo", False, (timing, timing)))
+    return [note.partition(" is slow")[0] for note in far_from_peers(measurements, 3, str)]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "is_slow", "named"),
+    [
+        ("aabbcc", lambda link, mode, size: False, []),
+        ("aabbcc", lambda link, mode, size: link.name == "a/1:c/0", ["Link a/1:c/0"]),
+        ("aabbcc", lambda link, mode, size: link.name == "b/0:b/1", ["Link b/0:b/1"]),
+        ("aabbcc", lambda link, mode, size: link.name == "a/1:c/0" and size > 8, ["Link a/1:c/0"]),
+        ("aabbcc", lambda link, mode, size: link.name == "a/1:c/0" and mode == "two-way", []),
+        ("aabbcc", lambda link, mode, size: "b/1" in link.name, ["Rank b/1"]),
+        ("aabbcc", lambda link, mode, size: "b/" in link.name and not link.within_node, ["Node b"]),
+        ("abcde", lambda link, mode, size: "b/" in link.name or link.name == "d/0:e/0", ["Node b", "Link d/0:e/0"]),
+        ("ab", lambda link, mode, size: True, []),
+    ],
+)
+def test_the_widest_cause_is_named(nodes, is_slow, named):
+    assert suspects(nodes, lambda *point: 8 if is_slow(*point) else 1) == named
