@@ -3,7 +3,7 @@
     python benchmarks/ingest_peers.py NAME FOLDER --rows 4000
 
 prints one line of JSON with the steady-state rows/s. Every peer reads JPEG files afresh and ends with a normalised
-float tensor. Peers are lent our Normalizer, since it is quicker than their own on a CPU.
+float tensor. The peers that make uint8 batches are lent our Normalizer, which is quicker than torchvision's.
 `spdl` and `dali` need the `peers` extra.
 """
 
@@ -28,7 +28,7 @@ from torchvision.transforms import v2
 
 from nighttrain.ingest.decode import Transform, decoder_name
 from nighttrain.ingest.decode.crops import AREA_SHARE, ASPECT_RATIO, ATTEMPTS
-from nighttrain.ingest.decode.tensors import Normalizer
+from nighttrain.ingest.decode.tensors import MEAN, STD, Normalizer
 
 SIZE = 224
 BATCH = 32
@@ -50,22 +50,23 @@ def dataloader_v2(files: list[Path], batches: int, cores: int) -> float:
 
 
 def spdl(files: list[Path], batches: int, cores: int) -> float:
+    """A batch per task with torchvision's decoder, which beats both an image per task and spdl.io's FFmpeg."""
     from spdl.pipeline import PipelineBuilder
 
     pipeline = (
         PipelineBuilder()
         .add_source(cycle(files))
-        .pipe(_load_with_torchvision, concurrency=cores)
         .aggregate(BATCH)
-        .pipe(torch.stack)
+        .pipe(lambda batch: torch.stack([_load_with_torchvision(file) for file in batch]), concurrency=cores)
         .add_sink(PREFETCH_BATCHES)
         .build(num_threads=cores)
     )
     with pipeline.auto_stop():
-        return _steady_rate(pipeline.get_iterator(timeout=60), batches)
+        return _steady_rate(_normalised(pipeline.get_iterator(timeout=60)), batches)
 
 
 def dali(files: list[Path], batches: int, cores: int) -> float:
+    """The pipeline of DALI's ResNet-50 example: a decoder fused with the crop, and a flip fused with normalising."""
     from nvidia.dali import Pipeline, fn, types
 
     with Pipeline(BATCH, num_threads=cores, device_id=None, prefetch_queue_depth=PREFETCH_BATCHES) as pipeline:
@@ -74,8 +75,9 @@ def dali(files: list[Path], batches: int, cores: int) -> float:
             jpegs, device="cpu", random_area=AREA_SHARE, random_aspect_ratio=ASPECT_RATIO, num_attempts=ATTEMPTS
         )
         images = fn.resize(images, size=(SIZE, SIZE), interp_type=types.INTERP_LINEAR, antialias=True)
-        pipeline.set_outputs(fn.flip(images, horizontal=fn.random.coin_flip()))
-    return _steady_rate((pipeline.run()[0].as_array() for _ in count()), batches)
+        mean, std = ([255 * value for value in values] for values in (MEAN, STD))
+        pipeline.set_outputs(fn.crop_mirror_normalize(images, mirror=fn.random.coin_flip(), mean=mean, std=std))
+    return _steady_rate((torch.from_dlpack(pipeline.run()[0].as_tensor()) for _ in count()), batches)
 
 
 def limit(files: list[Path], batches: int, cores: int) -> float:
@@ -123,7 +125,10 @@ class _Images(Dataset[torch.Tensor]):
 
 def _dataloader(files: list[Path], load: Callable[[Path], torch.Tensor], cores: int) -> Iterator[torch.Tensor]:
     """One endless epoch, so that a small folder is not charged for restarting the workers."""
-    return iter(DataLoader(_Images(files, load), BATCH, sampler=count(), num_workers=cores, prefetch_factor=2))
+    loader = DataLoader(
+        _Images(files, load), BATCH, sampler=count(), num_workers=cores, prefetch_factor=PREFETCH_BATCHES
+    )
+    return _normalised(loader)
 
 
 def _transform_batches(images: list[bytes], batches: int, next_batch: Any, together: Barrier) -> None:
@@ -150,13 +155,15 @@ def _transform_batches(images: list[bytes], batches: int, next_batch: Any, toget
     together.wait()
 
 
-def _steady_rate(source: Iterable[Any], batches: int) -> float:
-    """`source` yields N × H × W × 3 uint8 for ever."""
+def _normalised(batches: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     normalize = Normalizer()
-    tensors = (normalize(np.asarray(batch)) for batch in source)
+    return (normalize(batch.numpy()) for batch in batches)
+
+
+def _steady_rate(tensors: Iterator[torch.Tensor], batches: int) -> float:
     for tensor in islice(tensors, WARM_UP_BATCHES):
-        if tensor.shape != (BATCH, 3, SIZE, SIZE):
-            raise ValueError(f"a batch has the shape {tuple(tensor.shape)}")
+        if tensor.shape != (BATCH, 3, SIZE, SIZE) or tensor.dtype != torch.float32 or tensor.abs().max() > 3:
+            raise ValueError(f"not a normalised batch: {tuple(tensor.shape)} {tensor.dtype}")
     start = time.perf_counter()
     rows = sum(len(tensor) for tensor in islice(tensors, batches))
     return rows / (time.perf_counter() - start)
