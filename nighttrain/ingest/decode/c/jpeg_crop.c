@@ -167,7 +167,8 @@ static inline void decode_and_resize(Decoder *decoder, const Request *request) {
     for (int y = 0; y < size; y++) {
         for (int c = 0; c < request->component_count; c++) {
             const Plane *plane = &decoder->planes[c];
-            while (decoder->next_row * 8 * request->components[c].blocks_down < plane->down.starts[y] + plane->down.taps)
+            int rows_needed = plane->down.starts[y] + plane->down.taps;
+            while (decoder->next_row * 8 * request->components[c].blocks_down < rows_needed)
                 decode_mcu_row(decoder, request);
             resize_down(plane, y);
         }
