@@ -102,7 +102,8 @@ def _print(summary: dict[str, Any]) -> None:
     # Names are the user's: brackets and colons in them are neither markup nor emoji.
     console = Console(markup=False, emoji=False, highlight=False)
     classes, splits = summary["classes"], summary["splits"]
-    console.print(f"{summary['path']}: layout {summary['layout']}, {len(classes):,} classes", soft_wrap=True)
+    count = "1 class" if len(classes) == 1 else f"{len(classes):,} classes"
+    console.print(f"{summary['path']}: layout {summary['layout']}, {count}", soft_wrap=True)
 
     table = Table()
     table.add_column("class", overflow="fold")

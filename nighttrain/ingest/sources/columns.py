@@ -42,6 +42,8 @@ def image_column(sheet: Sheet, chosen: str | None, embedded: bool | None) -> str
     what = {True: "images", False: "image paths", None: "images or their paths"}[embedded]
     if chosen:
         raise NoColumn(f"data.image_column: the column {chosen!r} of {sheet} does not hold {what}. {_listed(sheet)}")
+    if not sheet.types:
+        raise NoColumn(f"{sheet} is empty. It needs a row for each image, with its path and its label.")
     raise NoColumn(f"{sheet} has no column of {what}. {_listed(sheet)} Name one with data.image_column.")
 
 
@@ -89,7 +91,7 @@ def split_column(sheet: Sheet, chosen: str | None, taken: Sequence[str | None], 
             continue
         if is_text(kind) and _holds_splits(sheet, name):
             found.append(name)
-        elif _key(name) == "split":
+        elif _key(name) == "split" and sheet.head(name):
             notes.append(f"The column {name} is not used, because its values are not train, val or test.")
     exact = [name for name in found if _key(name) == "split"]
     return _only(sheet, exact or found, "splits", "split_column") if found else None
@@ -138,7 +140,7 @@ def _is_image_name(name: str) -> bool:
 def _holds_images(sheet: Sheet, name: str, trusted: bool) -> bool:
     if name.endswith(".bytes"):  # Hugging Face's struct has only a path if the images were not embedded
         path = f"{name.removesuffix('bytes')}path"
-        return path not in sheet.types or bool(sheet.head(name)) or not sheet.head(path)
+        return name in sheet.bulky or path not in sheet.types or bool(sheet.head(name)) or not sheet.head(path)
     return trusted or _is_image_name(name) or any(map(_is_an_image, sheet.head(name)))
 
 

@@ -115,7 +115,7 @@ def _notes_on_levels(paths: Collection[Folder], level: int, class_depth: int | N
     deep = [path for path in paths if len(path) > level]
     if level:
         notes.append(f"The class folders are those inside {some(['/'.join(deep[0][:level])])}.")
-    subfolders = defaultdict(set)
+    subfolders: dict[str, set[str]] = defaultdict(set)
     for path in deep:
         subfolders[path[level]].update(path[level + 1 : level + 2])
     nested = [path for path in deep if len(path) > level + 1 and len(subfolders[path[level]]) > 1]

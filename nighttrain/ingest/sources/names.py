@@ -66,7 +66,7 @@ def split_named(name: str) -> str | None:
 
 def split_mentioned(name: str) -> str | None:
     """The one split that a word of `name` stands for, as in train2017, seg_test or TrainingSet."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", unicodedata.normalize("NFKC", name))
     splits = {split_named(word.lower().removesuffix("set")) for word in words} - {None}
     return splits.pop() if len(splits) == 1 else None
 

@@ -1,14 +1,15 @@
 """Lists an S3 prefix as many ranges of keys at once: a million keys are a thousand pages, one after another."""
 
 import contextlib
+import html
 import os
+import re
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote_plus
-from xml.etree import ElementTree
 
 import boto3
 from botocore.config import Config
@@ -94,7 +95,7 @@ class Bucket:
         while page.token and not page.keys:  # S3 may spend a whole page on deleted keys
             page = self._request(Prefix=self._prefix, MaxKeys=_PAGE_KEYS, ContinuationToken=page.token)
         keys = [key for whole in page.keys if (key := whole.removeprefix(self._prefix)) <= until]
-        return keys, page.token is not None and len(keys) == len(page.keys)
+        return keys, page.token is not None and 0 < len(keys) == len(page.keys)
 
     def _request(self, **arguments: Any) -> _Page:
         with self._naming_failures():
@@ -125,7 +126,7 @@ class Bucket:
                     "Use credentials that allow s3:ListBucket and s3:GetObject on it."
                 ) from error
             raise InfrastructureError(f"could not list {root}{server}: {error}") from error
-        except (BotoCoreError, OSError, ElementTree.ParseError) as error:
+        except (BotoCoreError, OSError) as error:
             if isinstance(error, OSError) and "not found" in str(error):  # from the look-up of the bucket's region
                 raise InputError(no_bucket) from error
             raise InfrastructureError(f"could not list {root}{server}: {error}") from error
@@ -143,18 +144,19 @@ def _cuts_after(keys: list[str], until: str) -> list[str]:
 
 
 def _parse_quickly(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
-    """Takes only the names from a page. botocore's own parser would spend minutes on a million timestamps."""
+    """Takes only the names from a page. botocore would spend minutes on a million keys' timestamps and XML nodes."""
     if response_dict["status_code"] != 200:
         return
-    document = ElementTree.fromstring(response_dict["body"])
-    space = document.tag.removesuffix("ListBucketResult")
-    encoded = document.findtext(f"{space}EncodingType") == "url"
+    document = response_dict["body"].decode(errors="replace")
+    if "</ListBucketResult>" not in document:
+        raise OSError("the answer is not an S3 listing")
 
-    def names(parent: str, child: str) -> list[str]:
-        texts = (element.findtext(space + child, "") for element in document.findall(space + parent))
-        return [unquote_plus(text) if encoded else text for text in texts]
+    def texts(opening: str) -> list[str]:
+        return [html.unescape(text) for text in re.findall(f"{opening}([^<]*)<", document)]
 
-    truncated = document.findtext(f"{space}IsTruncated") == "true"
-    token = document.findtext(f"{space}NextContinuationToken") if truncated else None
-    customized_response_dict["Page"] = _Page(names("Contents", "Key"), names("CommonPrefixes", "Prefix"), token)
+    keys, prefixes = texts("<Key>"), texts(r"<CommonPrefixes>\s*<Prefix>")
+    if texts("<EncodingType>") == ["url"]:
+        keys, prefixes = list(map(unquote_plus, keys)), list(map(unquote_plus, prefixes))
+    token = "".join(texts("<NextContinuationToken>")) if texts("<IsTruncated>") == ["true"] else None
+    customized_response_dict["Page"] = _Page(keys, prefixes, token)
     response_dict["body"] = b"<ListBucketResult/>"

@@ -17,6 +17,7 @@ from nighttrain.ingest.sources.text_tables import parse_text_table
 from nighttrain.ingest.sources.unreadable import is_storage_error, unreadable_or_outage
 from nighttrain.storage import Location
 
+_BULKY_BYTES = 1 << 16
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -35,6 +36,8 @@ class Sheet:
     """How many rows each has."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """By column, the names that Hugging Face gave its numbers."""
+    bulky: frozenset[str] = frozenset()
+    """Columns that are too large to be all null. A look at one of them costs a whole page."""
     notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -89,7 +92,7 @@ def _parquet_sheet(file: Location, name: str, parquet: pq.ParquetFile) -> Sheet:
 
     sizes = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]
     types = stored | dict.fromkeys(partitions, pa.string())
-    return Sheet(file, name, types, read, head, sizes, _class_names(parquet.schema_arrow))
+    return Sheet(file, name, types, read, head, sizes, _class_names(parquet.schema_arrow), _bulky(parquet.metadata))
 
 
 def is_binary(kind: pa.DataType) -> bool:
@@ -107,6 +110,13 @@ def _head(column: pa.Array) -> list[object]:
 def _hive_partitions(name: str) -> dict[str, str | None]:
     pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder)
     return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
+
+
+def _bulky(footer: pq.FileMetaData) -> frozenset[str]:
+    if not footer.num_row_groups:
+        return frozenset()
+    chunks = map(footer.row_group(0).column, range(footer.num_columns))
+    return frozenset(chunk.path_in_schema for chunk in chunks if chunk.total_uncompressed_size > _BULKY_BYTES)
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:

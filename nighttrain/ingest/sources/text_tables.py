@@ -27,7 +27,7 @@ _MARKS = (
 
 def parse_text_table(data: bytes, where: str, notes: list[str]) -> dict[str, pa.Array]:
     """Columns by name, with null for an empty cell. Without a header, the names are 1, 2, 3 and so on."""
-    text = _decode(data, where, notes).rstrip("\x1a\0")
+    text = _decode(data, where, notes).replace("\0", "").rstrip("\x1a")  # padding, and DOS's end-of-file mark
     if text.lstrip().startswith("{"):
         return _json_lines(text, where)
     lines, rows = _rows(text, where)

@@ -13,6 +13,7 @@ SAVED_AS = {
     "plain": PLAIN.encode(),
     "BOM and CRLF": PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
     "CR": PLAIN.replace("\n", "\r").encode(),
+    "NUL padding": PLAIN.replace("NA", "NA\0\0").encode(),
     "semicolons": SEMICOLONS.encode(),
     "sep line": f"sep=;\n{SEMICOLONS}".encode(),
     "UTF-16 with tabs": SEMICOLONS.replace(";", "\t").encode("utf-16"),
@@ -152,7 +153,7 @@ def test_rival_tables_need_a_choice(tmp_path):
         ("path,label\n1.jpg,a\n1.jpg,red, dark\n", {}, "line 3: 3 cells under 2 columns"),
         ('path,label\n1.jpg,"a\n1.jpg,b\n', {}, "after line 1"),
         ("path,label\n", {}, "no row with both an image and a label"),
-        ("", {}, "It is empty"),
+        ("", {}, "is empty"),
     ],
 )
 def test_bad_tables_name_the_cause(tmp_path, table, settings, message):
