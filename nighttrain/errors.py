@@ -1,5 +1,6 @@
 """The four kinds of failure. Only an infrastructure failure is worth a retry."""
 
+import re
 from typing import ClassVar, Literal
 
 FailureKind = Literal["input", "infrastructure", "check", "user code"]
@@ -33,3 +34,10 @@ class UserCodeError(NighttrainError):
     """The user's own model or function failed."""
 
     kind = "user code"
+
+
+def is_lost_peer(error: BaseException) -> bool:
+    """Whether this is what torch.distributed raises on the ranks that outlive a dead one."""
+    if any(cls.__name__ == "DistError" for cls in type(error).__mro__):
+        return True
+    return type(error) is RuntimeError and bool(re.search(r"gloo/|NCCL|Connection (closed|reset) by", str(error)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from nighttrain.errors import FailureKind, NighttrainError
 
@@ -101,7 +101,9 @@ class RunRecord(BaseModel):
     cluster: dict[str, Any] = {}
     data: dict[str, Any] = {}
     stages: list[StageResult] = []
-    failure: Failure | None = Field(default=None, description="A failure outside the stages: provisioning, teardown.")
+    failure: Failure | None = None
+    """A failure outside the stages: of provisioning, or of the teardown."""
+    warnings: list[str] = []
 
     def stage(self, name: str) -> StageResult:
         return {stage.name: stage for stage in self.stages}[name]

@@ -15,6 +15,6 @@ worker_nodes:
     labels: {ray-subcluster: data}
   - name: validators
     instance_type: g5.4xlarge
-    min_nodes: 1
-    max_nodes: 1
+    min_nodes: 2
+    max_nodes: 2
     labels: {ray-subcluster: validation}

@@ -1,14 +1,9 @@
 """Finds the root cause among the errors that Ray passes up, and whose fault it was."""
 
-import re
-
 from ray.exceptions import RayError, RayTaskError
 
-from nighttrain.errors import FailureKind
+from nighttrain.errors import FailureKind, is_lost_peer
 from nighttrain.record import Failure
-
-# What Gloo and NCCL raise, as plain RuntimeErrors, on the ranks that outlive a dead one.
-_LOST_PEER = re.compile(r"gloo|nccl|connection (closed|reset)|broken pipe", re.IGNORECASE)
 
 
 class Failed(Exception):
@@ -20,11 +15,6 @@ class Failed(Exception):
 
     def __str__(self) -> str:
         return self.failure.message
-
-
-def is_lost_peer(error: BaseException) -> bool:
-    is_torch_distributed = any(cls.__name__ == "DistError" for cls in type(error).__mro__)
-    return is_torch_distributed or (type(error) is RuntimeError and bool(_LOST_PEER.search(str(error))))
 
 
 def failure_of(error: BaseException, otherwise: FailureKind = "check") -> Failure:

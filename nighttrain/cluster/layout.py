@@ -32,6 +32,20 @@ def refuse_too_many_trainers(shape: ClusterShape, trainers: int | None, file: st
         )
 
 
+def refuse_no_room_to_validate(shape: ClusterShape, validators: int | None, file: str) -> None:
+    group = next(iter(shape.with_role("validate")), None)
+    if group is None or not group.cpus_per_node:
+        raise InputError(
+            f"{file} has no validation group with CPUs, and checkpoints are validated on other nodes than train. "
+            "Add a group with the label `ray-subcluster: validation`, or set validation.fn=inline."
+        )
+    if validators and group.gpus_per_node and validators > group.max_gpus:
+        raise InputError(
+            f"validation.workers is {validators}, but the group {group.name} in {file} has at most "
+            f"{group.max_gpus} GPUs. Set validation.workers to {group.max_gpus} or fewer, or add nodes."
+        )
+
+
 def labelled(groups: list[NodeGroup], placement: Placement) -> list[NodeGroup]:
     """The groups of a cluster that we launch, with the labels that their nodes get."""
     subclusters = {"train": "data" if placement == "anywhere" else "train", "data": "data", "validate": "validation"}

@@ -1,6 +1,6 @@
 """A cluster's shape, and where on it each kind of work runs."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -30,11 +30,21 @@ class NodeGroup(BaseModel):
         return self.max_nodes * (self.gpus_per_node or 0)
 
     @property
+    def max_cpus(self) -> int:
+        return self.max_nodes * (self.cpus_per_node or 0)
+
+    @property
     def autoscales(self) -> bool:
         return self.max_nodes > self.min_nodes
 
+    def facts(self) -> dict[str, Any]:
+        """What may be shown and stored. A file's other keys can hold values from the environment."""
+        return self.model_dump(include=NodeGroup.model_fields.keys() - {"labels", "selector"})
+
     def describe(self) -> str:
         nodes = f"{self.min_nodes}–{self.max_nodes}" if self.autoscales else str(self.max_nodes)
+        if self.cpus_per_node is None:
+            return f"{nodes} × (resources unknown)"
         gpus = f", {self.gpus_per_node} {self.accelerator or 'GPU'}" if self.gpus_per_node else ""
         return f"{nodes} × ({self.cpus_per_node} CPU{gpus})"
 
@@ -55,6 +65,7 @@ class Layout(ClusterShape):
     """The cluster as it will run: all that a stage needs to place its work, and to check where it ran."""
 
     trainers: int
+    validators: int
     placement: Placement
     emulated: bool
     """Its GPUs are logical: Ray reserves them, and the work runs on CPUs."""
@@ -76,6 +87,10 @@ class Layout(ClusterShape):
     def loading_groups(self) -> list[NodeGroup]:
         """Where Ray Data may load training data."""
         return [*self.with_role("data"), *([self.train_group] if self.placement == "anywhere" else [])]
+
+    @property
+    def loading_cpus(self) -> int:
+        return sum(group.max_cpus for group in self.loading_groups)
 
     def group_of(self, node_labels: dict[str, str]) -> NodeGroup | None:
         return next((group for group in self.groups if group.selector.items() <= node_labels.items()), None)

@@ -36,13 +36,14 @@ def rehearse(
     # One task slot more than there are cores keeps every core busy while Ray hands out the next task.
     slots_per_node = math.ceil((cores + 1) / sum(group.max_nodes for group in groups if loads(group)))
     for group in groups:
-        wanted = slots_per_node if loads(group) else max(2, cores // 2) if group.role == "validate" else 1
+        wanted = slots_per_node if loads(group) else max(1, cores // 2)
         group.cpus_per_node = min(wanted, group.cpus_per_node or 0)
 
     return Layout(
         head=shape.head,
         groups=labelled(groups, placement),
         trainers=trainers,
+        validators=validators,
         placement=placement,
         emulated=not train.gpus_per_node or gpus < sum(group.max_gpus for group in groups),
         data_selector=DATA_SELECTOR,

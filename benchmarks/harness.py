@@ -1,0 +1,99 @@
+"""Runs stages on a local cluster without Prefect, through the same jobs as a flow. Benchmarks and tests share it."""
+
+import contextlib
+import itertools
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from nighttrain.cluster.lifecycle import ensure_cluster, tear_down
+from nighttrain.cluster.spec import JobSpec, StageContext
+from nighttrain.cluster.submit import run_job
+from nighttrain.configs.loader import Request
+from nighttrain.configs.plan import Plan, make_plan
+from nighttrain.home import home
+from nighttrain.progress import Progress
+from nighttrain.record import StageResult
+from nighttrain.results.attempts import run_folder
+
+LIFETIME_S = 7200
+STAGE_TIMEOUT_S = 1800
+
+
+class Cluster:
+    def __init__(self, deployment: str, overrides: dict[str, Any]) -> None:
+        self.id, self._deployment, self._overrides = uuid.uuid4().hex, deployment, overrides
+        self.plan = self._plan({}, Path.cwd())
+        storage = self.plan.settings.storage.location
+        self.api = ensure_cluster(self.id, "local", self.plan.layout, storage, timeout_s=180, lifetime_s=LIFETIME_S)
+
+    def new_run(self, overrides: dict[str, Any] | None = None, project: Path | None = None) -> "Run":
+        """The overrides must leave the cluster's shape as it is."""
+        return Run(self, self._plan(overrides or {}, project or Path.cwd()))
+
+    def _plan(self, overrides: dict[str, Any], project: Path) -> Plan:
+        return make_plan(Request(self._deployment, project, overrides=self._overrides | overrides))
+
+
+@contextlib.contextmanager
+def local_cluster(deployment: str, overrides: dict[str, Any] | None = None) -> Iterator[Cluster]:
+    cluster = Cluster(deployment, overrides or {})
+    try:
+        yield cluster
+    finally:
+        tear_down(cluster.id, cluster.plan.settings.storage.location)
+
+
+class Run:
+    def __init__(self, cluster: Cluster, plan: Plan) -> None:
+        self.cluster, self.plan, self.settings, self.id = cluster, plan, plan.settings, uuid.uuid4().hex[:8]
+        self.folder = run_folder(plan.settings.storage.location, self.id)
+        self.progress: list[Progress] = []
+        self.on_progress: Callable[[Progress], None] = lambda progress: None
+        self._jobs = itertools.count(1)
+        if plan.catalog:
+            plan.catalog.save(self.context("").data_folder)
+
+    def context(self, job_id: str) -> StageContext:
+        return StageContext(run_folder=self.folder, attempt=1, job_id=job_id, layout=self.plan.layout)
+
+    def ingest(self) -> StageResult:
+        settings = self.settings
+        arguments = {"settings": settings.ingest, "data": settings.data, "train": settings.train}
+        return self.stage("ingest", "nighttrain.ingest.stage:ingest", **arguments)
+
+    def train(self) -> StageResult:
+        settings = self.settings
+        arguments = {"data": settings.data, "checkpoint": settings.checkpoint, "validation": settings.validation}
+        return self.stage("train", "nighttrain.train.stage:train", settings=settings.train, **arguments)
+
+    def validate(self, trained: StageResult) -> StageResult:
+        settings, function = self.settings, "nighttrain.train.validation.stage:validate"
+        arguments = {"data": settings.data, "train": settings.train, "checkpoint": settings.checkpoint}
+        return self.stage(
+            "validate", function, settings=settings.validation, trained_by=trained.details["job_id"], **arguments
+        )
+
+    def stage(
+        self, name: str, function: str, runtime_env: dict[str, Any] | None = None, **arguments: Any
+    ) -> StageResult:
+        context, api = self.context(f"{name}-{self.id}-{next(self._jobs)}"), self.cluster.api
+        self.log_file = home() / "logs" / f"{context.job_id}.log"
+        if self.plan.project:
+            runtime_env = {"working_dir": api.upload(self.plan.project.archive())}
+        return run_job(
+            api,
+            JobSpec(stage=name, function=function, context=context, arguments=to_jsonable_python(arguments)),
+            log_file=self.log_file,
+            timeout_s=STAGE_TIMEOUT_S,
+            stall_s=self.settings.deadlines.stall_s,
+            on_progress=self._note,
+            runtime_env=runtime_env,
+        )
+
+    def _note(self, progress: Progress) -> None:
+        self.progress.append(progress)
+        self.on_progress(progress)

@@ -1,0 +1,169 @@
+"""Layers the settings, and says where a wrong one came from.
+
+Lowest priority first: defaults, the top level of the file, the preset, the deployment's own section, overrides.
+"""
+
+import contextlib
+import difflib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from nighttrain.configs.model import SECTIONS, RunSettings
+from nighttrain.configs.preset import SHORT_NAMES, find_preset
+from nighttrain.errors import InputError
+from nighttrain.settings import paths_relative_to
+from nighttrain.yaml_file import parse_yaml, read_text
+
+SETTINGS_FILE = "nighttrain.yaml"
+KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
+
+
+@dataclass(frozen=True)
+class Request:
+    """A run as it is asked for, on the command line or by a deployment."""
+
+    name: str
+    project: Path
+    """Where the user works: their code is here, and relative paths in overrides start here."""
+    config: Path | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    overrides_origin: str = "overrides"
+
+    @property
+    def settings_file(self) -> Path | None:
+        if self.config:
+            return self.project / self.config.expanduser()
+        return self.project / SETTINGS_FILE if (self.project / SETTINGS_FILE).exists() else None
+
+
+class _Given(NamedTuple):
+    value: Any
+    origin: str
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not key or not text:
+            raise InputError(f"--set {assignment}: write KEY=VALUE, such as train.epochs=5, or KEY=null for none")
+        try:
+            # In YAML a # would start a comment, and so silently shorten a path.
+            overrides[key] = text if " #" in text and text[0] not in "'\"" else parse_yaml(text, f"--set {key}")
+        except InputError:
+            if text[0] in "[{'\"":
+                raise
+            overrides[key] = text  # such as `*/5 * * * *`
+    return overrides
+
+
+def load_settings(request: Request) -> RunSettings:
+    if not request.project.is_dir():
+        raise InputError(f"the project folder {request.project} does not exist")
+    preset, file = find_preset(request.name), request.settings_file
+    top, sections = _read_file(file) if file else ({}, {})
+    layers = [
+        top,
+        _layer(preset.settings, f"the preset of {preset.name}", request.project),
+        sections.pop(preset.name, {}),
+        _layer(request.overrides, request.overrides_origin, request.project),
+    ]
+    settings = _build({key: given for layer in layers for key, given in layer.items()})
+    for section in sections.values():  # a mistake for another deployment is better found now than at night
+        _build(top | section)
+    return settings.with_data(settings.data)
+
+
+def _read_file(file: Path) -> tuple[dict[str, _Given], dict[str, dict[str, _Given]]]:
+    content = _mapping(parse_yaml(read_text(file, "settings file"), str(file)), str(file))
+    sections = {}
+    for key in [key for key in content if "/" in key or key in SHORT_NAMES]:
+        origin = f"{file}, section {key}"
+        try:
+            name = find_preset(key).name
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+        if name in sections:
+            raise InputError(f"{file}: {name} has two sections; keep one")
+        sections[name] = _layer(_mapping(content.pop(key), origin), origin, file.parent)
+    return _layer(content, str(file), file.parent), sections
+
+
+def _mapping(content: Any, origin: str) -> dict[str, Any]:
+    if content is not None and not isinstance(content, Mapping):
+        raise InputError(f"{origin}: expected `key: value` lines, and found {content!r:.80}")
+    return {str(key): value for key, value in (content or {}).items()}
+
+
+def _layer(content: Mapping[str, Any], origin: str, folder: Path) -> dict[str, _Given]:
+    layer: dict[str, _Given] = {}
+    for key, value in _flattened(content, origin):
+        if key not in KEYS:
+            raise InputError(f"{origin}: unknown key {key} (set to {value!r:.60}). {_hint(key)}")
+        if key in layer:
+            raise InputError(f"{origin}: {key} is given twice; keep one")
+        layer[key] = _Given(_anchored(key, value, folder), origin)
+    return layer
+
+
+def _flattened(content: Mapping[str, Any], origin: str) -> Iterator[tuple[str, Any]]:
+    for key, value in content.items():
+        if key in SECTIONS or (isinstance(value, Mapping) and value and "." not in key):
+            yield from ((f"{key}.{name}", item) for name, item in _mapping(value, f"{origin}: {key}").items())
+        else:
+            yield key, value
+
+
+def _hint(key: str) -> str:
+    section, _, name = key.lower().rpartition(".")
+    elsewhere = [known for known in KEYS if known.endswith(f".{name}")]
+    close = difflib.get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8) or elsewhere
+    if close:
+        return f"Did you mean {' or '.join(close)}?"
+    if section in SECTIONS:
+        return f"The keys of {section} are {', '.join(SECTIONS[section].model_fields)}."
+    return f"The sections are {', '.join(SECTIONS)}."
+
+
+def _anchored(key: str, value: Any, folder: Path) -> Any:
+    """A path is made absolute while it is still known which folder it was written in."""
+    section, name = key.split(".")
+    annotation = str(SECTIONS[section].model_fields[name].annotation)
+    if type(value) is int and "str" in annotation and "int" not in annotation and "list" not in annotation:
+        value = str(value)  # a folder may be called 2024
+    if isinstance(value, str):
+        with paths_relative_to(folder), contextlib.suppress(ValidationError):  # `_build` reports it
+            checked = getattr(SECTIONS[section].model_validate({name: value}), name)
+            return checked if isinstance(checked, str) else value
+    return value
+
+
+def _build(given: dict[str, _Given]) -> RunSettings:
+    nested: dict[str, dict[str, Any]] = {}
+    for key, (value, origin) in given.items():
+        section, name = key.split(".")
+        if isinstance(value, bool) and SECTIONS[section].model_fields[name].annotation is not bool:
+            raise InputError(
+                f"{origin}: {key} is {str(value).lower()} (so YAML reads yes, no, on, off): it is no switch"
+            )
+        nested.setdefault(section, {})[name] = value
+    try:
+        return RunSettings.model_validate(nested)
+    except ValidationError as error:
+        raise InputError(_explain(error.errors()[0], given)) from None
+
+
+def _explain(problem: ErrorDetails, given: dict[str, _Given]) -> str:
+    place = [str(part) for part in problem["loc"]]
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    key = ".".join(place[:2])
+    if key not in given:  # several keys of the section disagree
+        origins = dict.fromkeys(one.origin for name, one in given.items() if name.startswith(f"{place[0]}."))
+        return f"{' and '.join(origins)}: {place[0]}: {reason}"
+    inside = f" at {'.'.join(place[2:])}" if place[2:] else ""
+    return f"{given[key].origin}: {key} is {given[key].value!r:.200}{inside}: {reason}"

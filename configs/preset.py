@@ -1,0 +1,43 @@
+"""What ships with nighttrain: its cluster files, and a preset for each deployment, such as `ingest-fixed.yaml`."""
+
+import difflib
+import functools
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from nighttrain.cluster.settings import SHIPPED_CLUSTERS
+from nighttrain.errors import InputError
+from nighttrain.yaml_file import parse_yaml
+
+NIGHTLY = "nightly/full"
+SHORT_NAMES = {"nightly": NIGHTLY}
+
+
+class Preset(BaseModel):
+    name: str
+    description: str
+    stages: list[str]
+    settings: dict[str, Any] = {}
+    """The few keys that make this deployment what it is."""
+
+
+@functools.cache
+def presets() -> dict[str, Preset]:
+    files = {
+        file.stem.replace("-", "/", 1): file for file in sorted((Path(__file__).parent / "presets").glob("*.yaml"))
+    }
+    return {name: Preset(name=name, **parse_yaml(file.read_text(), str(file))) for name, file in files.items()}
+
+
+def find_preset(name: str) -> Preset:
+    if (preset := presets().get(SHORT_NAMES.get(name, name))) is None:
+        close = difflib.get_close_matches(name, [*presets(), *SHORT_NAMES], n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise InputError(f"There is no deployment {name}.{hint} The deployments are {', '.join(presets())}.")
+    return preset
+
+
+def cluster_path(file: str) -> Path:
+    return Path(__file__).parent / "clusters" / f"{file}.yaml" if file in SHIPPED_CLUSTERS else Path(file)

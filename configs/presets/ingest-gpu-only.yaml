@@ -1,0 +1,5 @@
+description: Ingest, on the trainers' own nodes.
+stages: [ingest]
+settings:
+  cluster.file: gpu-only
+  ingest.placement: anywhere

@@ -1,0 +1,2 @@
+description: Every stage, on one cluster.
+stages: [ingest, train, validate, sendrecv, signal]

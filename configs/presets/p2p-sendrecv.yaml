@@ -1,0 +1,2 @@
+description: Latency and bandwidth between pairs of ranks.
+stages: [sendrecv]

@@ -1,0 +1,2 @@
+description: Latency of signals between pairs of ranks.
+stages: [signal]

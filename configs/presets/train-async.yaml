@@ -1,0 +1,4 @@
+description: Training, with checkpoints uploaded and validated while it goes on.
+stages: [train, validate]
+settings:
+  checkpoint.mode: async

@@ -1,0 +1,2 @@
+description: The cost of checkpoints, synchronous against asynchronous.
+stages: [train, validate]

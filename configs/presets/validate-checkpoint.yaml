@@ -1,0 +1,2 @@
+description: Scores the checkpoint that validation.checkpoint names, without training.
+stages: [validate]

@@ -1,0 +1,129 @@
+"""Finds or starts a Prefect server. Enter `prefect_server` before importing Prefect, which reads its settings once."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from nighttrain.errors import InfrastructureError, InputError
+from nighttrain.home import home
+from nighttrain.processes import ProcessId
+from nighttrain.quiet import LOOPBACK, proxy_exemption
+
+START_TIMEOUT_S = 180
+NO_TELEMETRY = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}
+OWN_SERVER = {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false", "PREFECT_SERVER_LOGGING_LEVEL": "WARNING"}
+
+
+class _Served(BaseModel):
+    url: str
+    process: ProcessId
+
+
+@contextlib.contextmanager
+def prefect_server(serve_on: int | None = None) -> Iterator[str]:
+    """Yields the API's URL: PREFECT_API_URL's, that of a running `nighttrain serve`, or a new server's.
+
+    With `serve_on`, a port, the new server has its UI and runs schedules.
+    """
+    os.environ.update(NO_TELEMETRY | proxy_exemption())
+    if url := os.environ.get("PREFECT_API_URL"):
+        _require_answer(url)
+        yield url
+        return
+
+    folder = home() / "prefect"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The user's own profile, and the server or cloud account that it names, stay out of it.
+    for name in [
+        name for name in os.environ if name.startswith(("PREFECT_PROFILE", "PREFECT_API_", "PREFECT_SERVER_DATABASE"))
+    ]:
+        del os.environ[name]
+    os.environ.update(OWN_SERVER, PREFECT_HOME=str(folder), PREFECT_PROFILES_PATH=str(folder / "profiles.toml"))
+    if served := _served(folder):
+        if serve_on is not None:
+            raise InputError(f"nighttrain serve is already running for {home()}, at {served.url.removesuffix('/api')}")
+        os.environ["PREFECT_API_URL"] = served.url
+        yield served.url
+        return
+    with _own_server(folder, serve_on) as url:
+        yield url
+
+
+def _require_answer(url: str) -> None:
+    try:
+        httpx.get(f"{url.rstrip('/')}/health", timeout=10)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise InputError(f"PREFECT_API_URL is {url}, which does not answer ({error}). Start it, or unset it.") from None
+
+
+def _served(folder: Path) -> _Served | None:
+    with contextlib.suppress(FileNotFoundError, ValidationError):
+        served = _Served.model_validate_json((folder / "served.json").read_bytes())
+        if served.process.is_here and served.process.is_alive():
+            return served
+    return None
+
+
+@contextlib.contextmanager
+def _own_server(folder: Path, serve_on: int | None) -> Iterator[str]:
+    try:
+        listener = socket.create_server((LOOPBACK, serve_on or 0))
+    except OSError as error:
+        raise InputError(
+            f"port {serve_on} cannot be used ({os.strerror(error.errno or 0)}). Choose another with --port."
+        ) from None
+    url = os.environ["PREFECT_API_URL"] = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
+    purpose, log_file = "run" if serve_on is None else "serve", folder / "server.log"
+    with listener, log_file.open("a") as log, (folder / "start.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two servers must not migrate the database at once
+        process = subprocess.Popen(
+            [sys.executable, "-m", "nighttrain.deployments.server_process", purpose, str(listener.fileno())],
+            pass_fds=[listener.fileno()],
+            env=os.environ | {"PREFECT_UI_API_URL": url},
+            cwd=folder,
+            stdin=subprocess.PIPE,  # it ends when this closes, which even SIGKILL brings about
+            stdout=log,
+            stderr=log,
+            start_new_session=True,  # it outlives a Ctrl-C for long enough to hear how the run ended
+        )
+        try:
+            import prefect.main  # noqa: F401 (seconds of imports, spent while the server starts)
+
+            _wait_until_healthy(url, process, log_file)
+        except BaseException:
+            _stop(process)
+            raise
+    try:
+        if serve_on is not None:
+            (folder / "served.json").write_text(_Served(url=url, process=ProcessId.of(process.pid)).model_dump_json())
+        yield url
+    finally:
+        _stop(process)
+
+
+def _wait_until_healthy(url: str, process: subprocess.Popen[bytes], log_file: Path) -> None:
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(httpx.TransportError):
+            if httpx.get(f"{url}/health", timeout=2, trust_env=False).is_success:
+                return
+        time.sleep(0.1)
+    raise InfrastructureError(f"the Prefect server did not start; see {log_file}")
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(10)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()

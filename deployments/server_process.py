@@ -1,0 +1,26 @@
+"""Our Prefect server: `python -m nighttrain.deployments.server_process run|serve SOCKET`."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+
+import uvicorn
+from prefect.server.api.server import create_app
+
+
+def _end_with_stdin() -> None:
+    sys.stdin.buffer.raw.read()  # type: ignore[attr-defined]
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main(purpose: str, listener: str) -> None:
+    threading.Thread(target=_end_with_stdin, daemon=True).start()
+    app = create_app(ephemeral=purpose == "run", final=True)  # an ephemeral server has no UI and no scheduler
+    config = uvicorn.Config(app, log_level="warning", lifespan="on", timeout_graceful_shutdown=3)
+    uvicorn.Server(config).run([socket.socket(fileno=int(listener))])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

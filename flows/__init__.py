@@ -1,0 +1,1 @@
+"""Prefect flows: each deployment's graph, on one screen."""

@@ -1,0 +1,30 @@
+"""The command line. Each verb imports what it needs when it runs, so that help and refusals come at once."""
+
+import io
+import sys
+
+import typer
+
+from nighttrain.cli import check, cluster, data, init, run, serve
+from nighttrain.errors import InputError, NighttrainError
+
+app = typer.Typer(
+    help="The nightly run of your training stack: does it still work, and how fast?",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for verb in (run.run, check.check, serve.serve, init.init):
+    app.command()(verb)
+app.add_typer(cluster.app, name="cluster")
+app.add_typer(data.app, name="data")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # not every terminal can show every file name
+    try:
+        app(prog_name="nighttrain")
+    except NighttrainError as error:
+        typer.echo(f"nighttrain: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,12 @@
+import typer
+
+from nighttrain.cli.options import Assignments, Config, Name, request_of
+
+
+def check(name: Name, config: Config = None, assignments: Assignments = None) -> None:
+    """Make every check that needs no cluster, and print the plan."""
+    from nighttrain.configs.describe import describe_changes, describe_plan
+    from nighttrain.configs.plan import make_plan
+
+    plan = make_plan(request_of(name, config, assignments))
+    typer.echo("\n".join([*describe_plan(plan), *describe_changes(plan), "Ready to run."]))

@@ -1,0 +1,75 @@
+"""`nighttrain cluster`: cluster files, and the clusters that runs have launched."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nighttrain.cli.options import AsJson, Config, request_of
+
+if TYPE_CHECKING:
+    from nighttrain.configs.model import RunSettings
+
+app = typer.Typer(help="Read a cluster file; list our clusters; remove orphans.", no_args_is_help=True)
+
+
+def _settings(config: Path | None) -> "RunSettings":
+    from nighttrain.configs.loader import load_settings
+
+    return load_settings(request_of("nightly", config))
+
+
+@app.command()
+def show(
+    file: Annotated[str, typer.Argument(help="A cluster file, or the name of a shipped one.", show_default=False)],
+    as_json: AsJson = False,
+    config: Config = None,
+) -> None:
+    """Show a cluster file's groups and their roles."""
+    from nighttrain.cluster.files import read_cluster_file
+    from nighttrain.configs.preset import cluster_path
+
+    cluster = read_cluster_file(cluster_path(file), _settings(config).cluster.instance_types)
+    if as_json:
+        shown = {
+            "format": cluster.format,
+            "head": {"instance_type": cluster.head.instance_type},
+            "groups": [group.facts() for group in cluster.groups],
+            "ignored_keys": cluster.ignored_keys,
+            "notes": cluster.notes,
+        }
+        typer.echo(json.dumps(shown, indent=2))
+        return
+    lines = [f"{group.name} ({group.role}): {group.instance_type}, {group.describe()}" for group in cluster.groups]
+    ignored = [f"Ignored: {', '.join(cluster.ignored_keys)}"] if cluster.ignored_keys else []
+    typer.echo("\n".join([f"head: {cluster.head.instance_type}", *lines, *cluster.notes, *ignored]))
+
+
+@app.command("list")
+def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
+    """List this installation's live clusters."""
+    from nighttrain.cluster.lease import our_leases
+    from nighttrain.cluster.lifecycle import PROVIDERS
+
+    clusters = [
+        lease.model_dump(mode="json", include={"cluster_id", "run_id", "provider", "expires_at"})
+        | {"nodes": nodes, "orphaned": lease.is_orphaned()}
+        for lease in our_leases(_settings(config).storage.location)
+        if (nodes := PROVIDERS[lease.provider].list(lease))
+    ]
+    lines = [
+        f"{one['cluster_id']}: {len(one['nodes'])} {one['provider']} nodes of run {one['run_id']}, "
+        + ("orphaned" if one["orphaned"] else f"until {one['expires_at']}")
+        for one in clusters
+    ]
+    typer.echo(json.dumps(clusters, indent=2) if as_json else "\n".join(lines) or "No clusters.")
+
+
+@app.command()
+def reap(config: Config = None) -> None:
+    """Remove the clusters whose run has died, or whose lease has expired."""
+    from nighttrain.cluster import lifecycle
+
+    removed = lifecycle.reap(_settings(config).storage.location)
+    typer.echo("\n".join(f"Removed {lease.cluster_id} of run {lease.run_id}." for lease in removed) or "No orphans.")

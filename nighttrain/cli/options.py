@@ -1,0 +1,22 @@
+"""The arguments that several verbs take."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from nighttrain.configs.loader import Request
+
+Name = Annotated[str, typer.Argument(help="A deployment, such as nightly or ingest/fixed.", show_default=False)]
+Config = Annotated[Path | None, typer.Option(help="The settings file. Default: nighttrain.yaml, if it is here.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as train.epochs=5. Repeatable.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
+
+
+def request_of(name: str, config: Path | None, assignments: list[str] | None = None) -> "Request":
+    from nighttrain.configs.loader import Request, parse_assignments
+
+    return Request(name, Path.cwd(), config, parse_assignments(assignments or []), overrides_origin="--set")

@@ -1,0 +1,60 @@
+"""The cluster's nodes, as seen from inside a job."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+import ray
+from ray.autoscaler.sdk import request_resources
+
+from nighttrain.cluster.model import Layout, NodeGroup
+from nighttrain.errors import InfrastructureError
+from nighttrain.record import Check
+
+TOKEN_MEMORY = 1 << 20
+"""What a task asks for when it needs nothing: the autoscaler ignores an empty request."""
+
+
+def this_node() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def live_nodes(layout: Layout, group: NodeGroup) -> list[str]:
+    nodes = sorted(ray.nodes(), key=lambda node: (node["NodeName"], node["NodeID"]))
+    return [node["NodeID"] for node in nodes if node["Alive"] and layout.group_of(node["Labels"]) == group]
+
+
+def wait_for_nodes(layout: Layout, group: NodeGroup, count: int) -> list[str]:
+    """Asks the autoscaler for any that are missing."""
+    deadline = time.monotonic() + layout.node_start_s
+    if len(nodes := live_nodes(layout, group)) >= count:
+        return nodes
+    whole_node = {"GPU": group.gpus_per_node} if group.gpus_per_node else {"CPU": group.cpus_per_node or 0}
+    request_resources(bundles=[whole_node] * count, bundle_label_selectors=[group.selector] * count)
+    try:
+        while len(nodes := live_nodes(layout, group)) < count:
+            if time.monotonic() > deadline:
+                raise InfrastructureError(f"group {group.name} has only {len(nodes)} of the {count} nodes needed")
+            time.sleep(0.5)
+    finally:
+        request_resources(bundles=[])
+    return nodes
+
+
+def nodes_by_group(layout: Layout, node_ids: Iterable[str]) -> dict[str, int]:
+    """How many of these nodes, living or dead, each group has, by the labels that Ray holds for them."""
+    groups = {node["NodeID"]: layout.group_of(node["Labels"]) for node in ray.nodes()}
+    return dict(Counter(group.name if (group := groups.get(node)) else "no group" for node in set(node_ids)))
+
+
+def check_placement(name: str, observed: dict[str, int], allowed: list[NodeGroup]) -> Check:
+    by_name = {group.name: group for group in allowed}
+
+    def place(group: str) -> str:
+        accelerator = by_name[group].accelerator if group in by_name else None
+        nodes = f"{observed[group]} node{'s' * (observed[group] != 1)}"
+        return f"{group} ({nodes}, {accelerator})" if accelerator else f"{group} ({nodes})"
+
+    passed = bool(observed) and observed.keys() <= by_name.keys()
+    detail = f"ran on {', '.join(map(place, sorted(observed))) or 'no node'}"
+    return Check(name=name, passed=passed, detail=detail if passed else f"{detail}; expected {', '.join(by_name)}")

@@ -1,0 +1,64 @@
+"""Cuts parcels into the batches that a model takes: normalised, and on its device."""
+
+import itertools
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from nighttrain.ingest.decode.tensors import Normalizer
+from nighttrain.ingest.parcel import Parcel, Rows
+
+# Blocks in Ray's object store are read-only, and we only read them.
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: torch.Tensor
+    """Valid until the next batch is asked for: the memory is reused."""
+    labels: torch.Tensor
+    rows: Rows
+    made_at: float
+    received_at: float
+    ready_at: float
+
+
+def batches(parcels: Iterable[Parcel], device: torch.device, size: int | None = None) -> Iterator[Batch]:
+    """Batches of at most `size` rows; without a size, one for each training step, even if none of it is readable.
+
+    The next batch is prepared while the caller works on this one.
+    """
+    prepared = _prepare(parcels, device, size)
+    pool = ThreadPoolExecutor(1, thread_name_prefix="batches")
+    try:
+        coming = pool.submit(next, prepared, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, prepared, None)
+            yield batch
+    finally:
+        pool.shutdown(wait=False)
+
+
+def _prepare(parcels: Iterable[Parcel], device: torch.device, size: int | None) -> Iterator[Batch]:
+    normalizers = itertools.cycle([Normalizer(device), Normalizer(device)])  # one in use, one being filled
+
+    def to_tensor(images: Any) -> torch.Tensor:
+        if images.dtype == np.uint8:
+            return next(normalizers)(images)
+        return torch.as_tensor(images).to(device)
+
+    for parcel in parcels:
+        if size:
+            cuts = [*range(0, len(parcel.rows), size), len(parcel.rows)]
+        else:
+            cuts = [*np.searchsorted(parcel.rows["step"], parcel.steps).tolist(), len(parcel.rows)]
+        for start, stop in itertools.pairwise(cuts):
+            rows = parcel.rows[start:stop]
+            images, labels = to_tensor(parcel.images[start:stop]), torch.from_numpy(rows["label"].copy()).to(device)
+            yield Batch(images, labels, rows, parcel.made_at, parcel.received_at, time.time())

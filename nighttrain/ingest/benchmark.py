@@ -1,0 +1,104 @@
+"""The trainers' side of the ingest benchmark: one short pass to warm up, then the timed repeats."""
+
+from dataclasses import dataclass
+
+import torch.distributed as dist
+
+from nighttrain.cluster.model import Layout
+from nighttrain.cluster.spec import StageContext
+from nighttrain.cluster.trainers import Trainer
+from nighttrain.ingest import steps
+from nighttrain.ingest.batches import Batch
+from nighttrain.ingest.decode import Transform
+from nighttrain.ingest.ledger import Ledger, check_every_row_once, worst
+from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.passes import Pass, open_loader
+from nighttrain.ingest.settings import IngestSettings
+from nighttrain.ingest.sources import Catalog, DataSettings
+from nighttrain.ingest.trace import Trace, trace_pass
+from nighttrain.ingest.work import PARCEL_ROWS, Work, cycle
+from nighttrain.progress import Ticker
+from nighttrain.record import Check
+from nighttrain.train.job import make_recipe
+from nighttrain.train.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class Measurements:
+    warm_up: list[Trace]
+    """By rank."""
+    repeats: list[list[Trace]]
+    """By repeat, then by rank."""
+    every_row_once: Check
+    files: int
+    """How many different rows a repeat asks for."""
+    readers_per_decoder: float
+
+
+def measure(
+    context: StageContext, settings: IngestSettings, data: DataSettings, train: TrainSettings | None, trainer: Trainer
+) -> Measurements:
+    layout, catalog = context.layout, Catalog.load(context.data_folder)
+    index, rows = catalog.splits["train"], settings.rows_for(layout)
+    transform = Transform(settings.image_size, "imagenet", data.max_pixels)
+    feed = Feed(catalog.source, transform, data.seed, layout.data_selector, layout.loading_cpus)
+    parcel_rows = _parcel_rows(settings, rows, layout)
+    work = cycle(index, rows, parcel_rows, data.seed)
+    stepper = _stepper(settings, train, catalog, layout, trainer)
+
+    def run(parcels: Pass, of: Work, number: int) -> list[Trace]:
+        text = f"repeat {number} of {settings.repeats}" if number else "warming up"
+        tick, seen = Ticker(), 0
+
+        def step_and_report(batch: Batch) -> None:
+            nonlocal seen
+            step(batch)
+            seen += len(batch.rows) * trainer.world_size
+            if trainer.rank == 0:
+                tick(max(0, number - 1 + min(1, seen / len(of.rows))) / settings.repeats, text)
+
+        dist.barrier()
+        with stepper() as step:
+            trace = trace_pass(parcels(), trainer.device, settings.batch_size, step_and_report)
+        return trainer.gather(trace)
+
+    # The warm-up gives every task slot a parcel or two, so that no repeat pays for a worker's imports.
+    # A DataLoader's workers serve one set of rows, so it warms up on them all.
+    timed = open_loader(settings.loader, work, feed, trainer)
+    few = 2 * parcel_rows * max(layout.loading_cpus, layout.trainers)
+    if rows <= few or settings.loader == "torch":
+        warm_up = run(timed, work, 0)
+    else:
+        start = cycle(index, few, parcel_rows, data.seed)
+        warm_up = run(open_loader(settings.loader, start, feed, trainer), start, 0)
+    repeats = [run(timed, work, number + 1) for number in range(settings.repeats)]
+
+    ledgers = [Ledger.total(trace.ledger for trace in traces) for traces in repeats]
+    reads_apart = catalog.source.embedded and settings.loader in ("tuned", "reference")
+    return Measurements(
+        warm_up,
+        repeats,
+        worst(check_every_row_once(ledger, work) for ledger in ledgers),
+        files=min(rows, len(index)),
+        readers_per_decoder=min(feed.parquet_readers, len(work.reads())) / feed.cpus if reads_apart else 1,
+    )
+
+
+def _parcel_rows(settings: IngestSettings, rows: int, layout: Layout) -> int:
+    """Whole batches, and few enough for every trainer to get some."""
+    size = settings.batch_size
+    rows_wanted = size if settings.loader == "torch" else PARCEL_ROWS * 224**2 // max(settings.image_size, 224) ** 2
+    return max(1, min(max(1, rows_wanted // size) * size, rows // layout.trainers))
+
+
+def _stepper(
+    settings: IngestSettings, train: TrainSettings | None, catalog: Catalog, layout: Layout, trainer: Trainer
+) -> steps.Stepper:
+    match settings.step:
+        case "skip":
+            return steps.skipping()
+        case "emulated":
+            return steps.sleeping(settings.accelerator_for(layout)[1])
+        case "model":
+            assert train is not None
+            return steps.training(make_recipe(train, catalog, layout.trainers), trainer)

@@ -1,0 +1,95 @@
+"""Keeps account of what arrived, and proves by row id that every row came exactly once."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nighttrain.ingest.parcel import Parcel, Rows, Skipped, rows_of
+from nighttrain.ingest.work import Work
+from nighttrain.record import Check
+
+EVERY_ROW_ONCE = "every row once"
+NAMED_AT_MOST = 5
+
+
+@dataclass
+class Ledger:
+    used: list[Rows] = field(default_factory=list)
+    """The rows of each batch that reached the model."""
+    skipped: list[Skipped] = field(default_factory=list)
+    nodes: set[str] = field(default_factory=set)
+    decoders: set[str] = field(default_factory=set)
+    read_s: float = 0.0
+    decode_s: float = 0.0
+
+    def watch(self, parcels: Iterable[Parcel]) -> Iterator[Parcel]:
+        for parcel in parcels:
+            decoders = {parcel.decoder} - {""}
+            self.add(Ledger([], parcel.skipped, set(parcel.nodes), decoders, parcel.read_s, parcel.decode_s))
+            yield parcel
+
+    def add(self, other: "Ledger") -> None:
+        self.used += other.used
+        self.skipped += other.skipped
+        self.nodes |= other.nodes
+        self.decoders |= other.decoders
+        self.read_s += other.read_s
+        self.decode_s += other.decode_s
+
+    @classmethod
+    def total(cls, ledgers: Iterable["Ledger"]) -> Self:
+        total = cls()
+        for ledger in ledgers:
+            total.add(ledger)
+        return total
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.used))
+
+    @property
+    def unreadable(self) -> dict[str, str]:
+        """The reason for each file's name."""
+        return dict(sorted((row.name, row.reason) for row in self.skipped))
+
+
+def check_every_row_once(ledger: Ledger, work: Work) -> Check:
+    """A skipped row counts as accounted for: `check_unreadable` judges those."""
+    skipped = np.array([row[:2] for row in ledger.skipped], [("id", "i8"), ("epoch", "i8")])
+    arrived, times = np.unique(np.concatenate([_keys(rows) for rows in [skipped, *ledger.used]]), return_counts=True)
+    expected = _keys(rows_of(work.rows))
+    faults = {
+        "missing": np.setdiff1d(expected, arrived),
+        "repeated": arrived[times > 1],
+        "not asked for": np.setdiff1d(arrived, expected),
+    }
+    found = [
+        f"{len(keys):,} {fault}, such as row {keys[0] & 0xFFFFFFFF} of epoch {keys[0] >> 32}"
+        for fault, keys in faults.items()
+        if len(keys)
+    ]
+    return Check(name=EVERY_ROW_ONCE, passed=not found, detail="; ".join(found) or f"{len(expected):,} rows, by id")
+
+
+def _keys(rows: Rows) -> NDArray[np.int64]:
+    return (rows["epoch"].astype(np.int64) << 32) | rows["id"].astype(np.int64)
+
+
+def check_unreadable(unreadable: dict[str, str], files: int, max_share: float) -> Check:
+    share = len(unreadable) / files
+    named = [f"{name} ({reason})" for name, reason in list(unreadable.items())[:NAMED_AT_MOST]]
+    more = f" and {len(unreadable) - len(named):,} more" if len(unreadable) > len(named) else ""
+    detail = f"{len(unreadable):,} of {files:,} skipped; data.max_unreadable allows {max_share * 100:g}%"
+    return Check(
+        name="few unreadable files",
+        passed=share <= max_share and len(unreadable) < files,
+        detail=f"{detail}: {', '.join(named)}{more}" if named else "none",
+    )
+
+
+def worst(checks: Iterable[Check]) -> Check:
+    """Of several runs of one check, the first that failed, or else the first."""
+    return min(checks, key=lambda check: check.passed)

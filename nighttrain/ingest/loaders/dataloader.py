@@ -1,0 +1,56 @@
+"""torch's DataLoader, with worker processes beside each trainer. Ray Data takes no part."""
+
+import dataclasses
+import time
+from collections.abc import Iterator
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.torchvision_recipes import pillow_first
+from nighttrain.ingest.parcel import Parcel, decode_parcel
+from nighttrain.ingest.work import Work
+
+STALL_TIMEOUT_S = 600
+
+
+class _Images(IterableDataset[Parcel]):
+    def __init__(self, reads: list[Work], feed: Feed) -> None:
+        self._reads, self._feed = reads, feed
+
+    def __iter__(self) -> Iterator[Parcel]:
+        worker, feed = get_worker_info(), self._feed
+        assert worker is not None
+        recipe, size = pillow_first(feed.transform), feed.transform.size
+
+        def into(out: torch.Tensor, data: bytes, seed: int) -> None:
+            out.copy_(recipe(data))
+
+        for work in self._reads[worker.id :: worker.num_workers]:
+            encoded = feed.source.read(work.rows)
+            for rows in work.parcels():
+                images = torch.empty(rows.num_rows, 3, size, size).share_memory_()
+                yield decode_parcel(rows, encoded, images, into, feed.source, feed.seed)
+
+
+def _unchanged(parcel: Parcel) -> Parcel:
+    return parcel
+
+
+def data_loader(reads: list[Work], feed: Feed, workers: int) -> DataLoader[Parcel]:
+    torch.multiprocessing.set_forkserver_preload([__name__])
+    return DataLoader(
+        _Images(reads, feed),
+        batch_size=None,
+        collate_fn=_unchanged,  # type: ignore[arg-type]
+        num_workers=workers,
+        persistent_workers=True,
+        multiprocessing_context="forkserver",  # forking a Ray worker, with its threads, can deadlock
+        timeout=STALL_TIMEOUT_S,
+    )
+
+
+def parcels(loader: DataLoader[Parcel], node: str) -> Iterator[Parcel]:
+    for parcel in loader:
+        yield dataclasses.replace(parcel, nodes=(node,), received_at=time.time())

@@ -1,0 +1,59 @@
+"""Opens any loader on a trainer. Every rank calls these together, and each gets its own share."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import ray.data
+import ray.train
+import torch
+
+from nighttrain.cluster.local.machine import cores
+from nighttrain.cluster.nodes import this_node
+from nighttrain.cluster.trainers import Trainer
+from nighttrain.ingest.loaders import tuned
+from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.ray_data import place_data_tasks
+from nighttrain.ingest.parcel import Parcel, rows_of
+from nighttrain.ingest.settings import LoaderName
+from nighttrain.ingest.work import Work
+
+Pass = Callable[[], Iterator[Parcel]]
+"""Each call goes through the rank's share again, loading it afresh."""
+
+
+def open_loader(name: LoaderName, work: Work, feed: Feed, trainer: Trainer) -> Pass:
+    # The baselines are imported late, since torchvision takes every trainer seconds.
+    match name:
+        case "tuned":
+            return open_tuned(lambda: work, feed, trainer)
+        case "reference":
+            from nighttrain.ingest.loaders import reference
+
+            return partial(reference.parcels, _share(lambda: reference.dataset(work, feed), feed, trainer))
+        case "torch":
+            from nighttrain.ingest.loaders import dataloader
+
+            workers = max(1, cores() // ray.train.get_context().get_local_world_size())
+            loader = dataloader.data_loader(work.reads()[trainer.rank :: trainer.world_size], feed, workers)
+            return partial(dataloader.parcels, loader, this_node())
+        case "mock":
+            return _open_mock(work, feed, trainer)
+
+
+def open_tuned(work: Callable[[], Work], feed: Feed, trainer: Trainer, in_order: bool = False) -> Pass:
+    """Only rank 0 calls `work`."""
+    return partial(tuned.parcels, _share(lambda: tuned.dataset(work(), feed, in_order), feed, trainer))
+
+
+def _share(dataset: Callable[[], ray.data.Dataset], feed: Feed, trainer: Trainer) -> ray.data.DataIterator:
+    """Train's own `datasets=` would drop rows to even out the ranks, and cannot start at a resumed step."""
+    place_data_tasks(feed.selector)
+    return trainer.from_rank_zero(lambda: dataset().streaming_split(trainer.world_size, equal=False))[trainer.rank]
+
+
+def _open_mock(work: Work, feed: Feed, trainer: Trainer) -> Pass:
+    mine = [rows_of(rows) for rows in work.parcels()][trainer.rank :: trainer.world_size]
+    size = feed.transform.size
+    images = torch.randn(max(map(len, mine), default=0), 3, size, size, device=trainer.device)
+    return lambda: (Parcel(rows, images[: len(rows)], received_at=time.time()) for rows in mine)

@@ -1,0 +1,51 @@
+"""What our Ray Data pipelines share: where their tasks run, and how work becomes read tasks."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import ray.data
+from ray.data.block import BlockMetadata
+
+from nighttrain.cluster.nodes import TOKEN_MEMORY
+from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.work import SHUFFLE_WINDOW, Work
+
+
+def place_data_tasks(selector: dict[str, str]) -> None:
+    """Applies to every dataset that this process creates from now on."""
+    context = ray.data.DataContext.get_current()
+    context.execution_options.label_selector = selector or None
+    context.enable_progress_bars = False
+
+
+class _Reads(ray.data.Datasource):
+    def __init__(self, reads: list[Work], read: Callable[[Work], Iterable[pa.Table]]) -> None:
+        super().__init__()
+        self._reads, self._read = reads, read
+
+    def get_name(self) -> str:
+        return "Images"
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None  # given a size, Ray would cut our blocks up
+
+    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None)
+        return [ray.data.ReadTask(partial(self._read, work), unknown) for work in self._reads]
+
+
+def read_work(work: Work, feed: Feed, read: Callable[[Work], Iterable[pa.Table]]) -> ray.data.Dataset:
+    if not feed.source.embedded:
+        reads = work.reads()
+        return ray.data.read_datasource(_Reads(reads, read), override_num_blocks=len(reads))
+    # A Parquet reader streams for a long time. If it held a CPU, it could starve the decoders that it waits for.
+    reads = work.reads(at_least=2 * SHUFFLE_WINDOW)
+    return ray.data.read_datasource(
+        _Reads(reads, read),
+        override_num_blocks=len(reads),
+        num_cpus=0,
+        memory=TOKEN_MEMORY,
+        compute=ray.data.TaskPoolStrategy(size=feed.parquet_readers),
+    )

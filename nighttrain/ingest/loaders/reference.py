@@ -1,0 +1,79 @@
+"""The baseline: the recipe of Ray's own ingest benchmark. A `map` per row, Pillow, and float32 on the wire."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+
+from nighttrain.cluster.nodes import this_node
+from nighttrain.ingest.decode import UnreadableImage
+from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.ray_data import read_work
+from nighttrain.ingest.loaders.torchvision_recipes import float_first
+from nighttrain.ingest.parcel import ROW, Parcel, Skipped
+from nighttrain.ingest.sources import Unreadable
+from nighttrain.ingest.work import Work
+
+PREFETCHED_BLOCKS = 1  # four batches of 32, as upstream
+
+
+def dataset(work: Work, feed: Feed) -> ray.data.Dataset:
+    encoded = read_work(work, feed, partial(_read, feed))
+    if feed.source.embedded:
+        encoded.context.target_max_block_size = 32 << 20  # a read block grows fivefold when it is decoded
+    return encoded.map(partial(_decode_row, feed, float_first(feed.transform)))
+
+
+def parcels(shard: ray.data.DataIterator) -> Iterator[Parcel]:
+    for block in shard.iter_batches(batch_size=None, prefetch_batches=PREFETCHED_BLOCKS):  # type: ignore[arg-type]
+        rows = np.rec.fromarrays([block[name] for name in ROW.names or ()], dtype=ROW).view(np.ndarray)
+        unreadable = block["reason"] != ""
+        keep = ~unreadable if unreadable.any() else slice(None)
+        yield Parcel(
+            rows[keep],
+            block["image"][keep],
+            [Skipped(*rows[at].tolist()[:3], block["name"][at], block["reason"][at]) for at in unreadable.nonzero()[0]],  # type: ignore[call-arg]
+            nodes=(*set(block["read_on"]), *set(block["decoded_on"])),
+            read_s=float(block["read_s"].sum()),
+            decode_s=float(block["decode_s"].sum()),
+            made_at=float(block["made_at"].max()),
+            received_at=time.time(),
+        )
+
+
+def _read(feed: Feed, work: Work) -> Iterator[pa.Table]:
+    encoded = feed.source.read(work.rows)
+    for rows in work.parcels():
+        began = time.perf_counter()
+        items = list(itertools.islice(encoded, rows.num_rows))
+        added = {
+            "read_s": [(time.perf_counter() - began) / len(items)] * len(items),
+            "read_on": [this_node()] * len(items),
+            "image": [b"" if isinstance(item, Unreadable) else item for item in items],
+            "reason": [item.reason if isinstance(item, Unreadable) else "" for item in items],
+        }
+        yield pa.table({**dict(zip(rows.column_names, rows.columns, strict=True)), **added})
+
+
+def _decode_row(feed: Feed, recipe: Callable[[bytes], Any], row: dict[str, Any]) -> dict[str, Any]:
+    began, reason = time.perf_counter(), row["reason"]
+    try:
+        if reason:
+            raise UnreadableImage(reason)
+        image = np.array(recipe(row["image"]))
+    except UnreadableImage as error:
+        image, reason = np.zeros((3, feed.transform.size, feed.transform.size), np.float32), str(error)
+    return {
+        **{name: row[name] for name in (*(ROW.names or ()), "read_s", "read_on")},
+        "image": image,
+        "reason": reason,
+        "name": feed.source.name(row) if reason else "",
+        "decoded_on": this_node(),
+        "decode_s": time.perf_counter() - began,
+        "made_at": time.time(),
+    }

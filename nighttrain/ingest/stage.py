@@ -1,0 +1,106 @@
+"""The ingest stage: how fast rows reach the trainers, and what holds them back."""
+
+from functools import partial
+
+from nighttrain.cluster.nodes import check_placement, nodes_by_group
+from nighttrain.cluster.spec import StageContext
+from nighttrain.cluster.trainers import run_trainers
+from nighttrain.cluster.watch import Sample, count_data_nodes, watching
+from nighttrain.ingest import figures, scaling
+from nighttrain.ingest.benchmark import measure
+from nighttrain.ingest.bottleneck import WELL_FED, find_bottleneck
+from nighttrain.ingest.ledger import Ledger, check_unreadable
+from nighttrain.ingest.settings import IngestSettings
+from nighttrain.ingest.sources import DataSettings
+from nighttrain.progress import Progress
+from nighttrain.record import Metric, StageResult
+from nighttrain.train.settings import TrainSettings
+
+UNREADABLE_IN_RECORD = 1000
+
+
+def ingest(
+    context: StageContext, settings: IngestSettings, data: DataSettings, train: TrainSettings | None
+) -> StageResult:
+    layout = context.layout
+    Progress(text=f"starting {layout.trainers} trainers").emit()
+    with watching(layout) as samples:
+        measured = run_trainers(
+            partial(measure, context, settings, data, train),
+            group=layout.train_group,
+            count=layout.trainers,
+            emulated=layout.emulated,
+            folder=context.job_folder / "ray",
+        )
+
+    ledger = Ledger.total(trace.ledger for ranks in measured.repeats for trace in ranks)
+    bottleneck = find_bottleneck(measured.repeats, measured.readers_per_decoder)
+    moments = scaling.timeline(samples, measured.warm_up, measured.repeats)
+    uses_ray_data = settings.loader in ("tuned", "reference")
+    starved = uses_ray_data and bottleneck.cause in ("reading", "decoding")
+    nodes = scaling.judge_nodes(moments, samples[0].data_nodes, layout, starved)
+    placement = nodes_by_group(layout, ledger.nodes)
+
+    checks = [measured.every_row_once, check_unreadable(ledger.unreadable, measured.files, data.max_unreadable)]
+    if uses_ray_data:
+        checks.append(check_placement("data tasks on their nodes", placement, layout.loading_groups))
+    checks += nodes.checks
+    if max(count_data_nodes(layout), moments[-1].data_nodes) > sum(g.min_nodes for g in layout.with_role("data")):
+        checks.append(scaling.wait_for_shrinking(layout))
+
+    by_rank = figures.waits_by_rank(measured.repeats)
+    cold_start = figures.first_batch_s(measured.warm_up)
+    result = StageResult(
+        name="ingest",
+        metrics=[
+            *figures.throughput_metrics(
+                measured.repeats, settings.batch_size, settings.step != "skip", settings.loader
+            ),
+            Metric(name="ingest.cold_first_batch_s", value=cold_start, unit="s", better="lower"),
+            *_object_store_metrics(samples),
+            *nodes.metrics,
+        ],
+        checks=checks,
+        tables=[figures.waits_table(by_rank)],
+        details={
+            "bottleneck": bottleneck.cause,
+            "decoder": ", ".join(sorted(ledger.decoders)) or None,
+            "data_task_nodes": placement,
+            "unreadable": dict(list(ledger.unreadable.items())[:UNREADABLE_IN_RECORD]),
+            "wait_by_rank": by_rank,
+            "timeline": scaling.timeline_points(moments),
+        },
+    )
+    rate = result.metric("ingest.rows_per_s")
+    spread = f" ({min(rate.samples):,.0f}–{max(rate.samples):,.0f})" if settings.repeats > 1 else ""
+    result.summary = f"{rate.value:,.0f} rows/s{spread} to {layout.trainers} trainers, {settings.loader} loader"
+    result.notes = [bottleneck.sentence, *_are_gpus_starved(result, settings, context), *nodes.notes]
+    if ledger.unreadable and checks[1].passed:
+        result.notes.append(f"Unreadable files: {checks[1].detail}.")
+    return result
+
+
+def _object_store_metrics(samples: list[Sample]) -> list[Metric]:
+    readings = [sample.store for sample in samples if sample.store]
+    if not readings:
+        return []
+    peak = max(reading.used_bytes for reading in readings)
+    spilled = max(reading.spilled_bytes for reading in readings) - readings[0].spilled_bytes
+    return [
+        Metric(name="ingest.object_store_peak_mb", value=peak / 1e6, unit="MB", better="lower"),
+        Metric(name="ingest.spilled_mb", value=spilled / 1e6, unit="MB", better="lower"),
+    ]
+
+
+def _are_gpus_starved(result: StageResult, settings: IngestSettings, context: StageContext) -> list[str]:
+    accelerator, needed = settings.accelerator_for(context.layout)
+    if settings.step == "skip":
+        each = result.metric("ingest.rows_per_s").value / context.layout.trainers
+        return [f"Each trainer can get {each:,.0f} rows/s; {accelerator} takes {needed:,.0f}."]
+    what = f"Emulating {accelerator}" if settings.step == "emulated" else "Training the model"
+    return [
+        f"{what}, the trainers are {metric.value:.0%} busy: "
+        f"{'well fed' if metric.value >= WELL_FED else 'starved'} ({WELL_FED:.0%} passes)."
+        for metric in result.metrics
+        if metric.name == "ingest.accelerator_utilization"
+    ]

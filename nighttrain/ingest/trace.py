@@ -1,0 +1,44 @@
+"""What one trainer experienced during one pass."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from nighttrain.ingest.batches import Batch, batches
+from nighttrain.ingest.ledger import Ledger
+from nighttrain.ingest.parcel import Parcel
+
+STEP = np.dtype([(name, "f8") for name in ("rows", "ended_s", "wait_s", "making_s", "transfer_s", "step_s")])
+"""`making_s` and `transfer_s` are the parts of `wait_s` before the batch was decoded, and before it had arrived."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    started_at: float
+    seconds: float
+    """Until its last step had ended."""
+    steps: NDArray[np.void]
+    ledger: Ledger
+
+
+def trace_pass(
+    parcels: Iterable[Parcel], device: torch.device, batch_size: int, step: Callable[[Batch], None]
+) -> Trace:
+    ledger, steps = Ledger(), []
+    started_at = time.time()
+    began = asked = time.perf_counter()
+    for batch in batches(ledger.watch(parcels), device, batch_size):
+        given = time.perf_counter()
+        step(batch)
+        ended = time.perf_counter()
+        ledger.used.append(batch.rows)
+        wait, asked_at = given - asked, started_at + asked - began
+        until_received = min(max(batch.received_at - asked_at, 0), wait)
+        until_made = min(max(batch.made_at - asked_at, 0), until_received)
+        steps.append((len(batch.rows), ended - began, wait, until_made, until_received - until_made, ended - given))
+        asked = ended
+    return Trace(started_at, asked - began, np.array(steps, STEP), ledger)

@@ -1,0 +1,99 @@
+"""The sendrecv and signal stages: one Ray actor per rank, placed on the cluster's GPU nodes."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from nighttrain.cluster.blame import Failed, failure_of
+from nighttrain.cluster.model import Layout
+from nighttrain.cluster.nodes import wait_for_nodes
+from nighttrain.cluster.spec import StageContext
+from nighttrain.p2p.seats import Seat, choose_seats
+from nighttrain.p2p.settings import Benchmark, P2PSettings
+from nighttrain.progress import Progress
+from nighttrain.record import StageResult
+
+
+@ray.remote(num_cpus=0)
+class _Rank:
+    # torch is imported in the methods, so that the job's driver does not spend seconds on it.
+
+    def host(self, timeout_s: float) -> tuple[str, int]:
+        from nighttrain.rendezvous import host_store
+
+        address = ray.util.get_node_ip_address()
+        self._store = host_store(address, timeout_s)
+        return address, self._store.port
+
+    def gpus(self) -> list[str]:
+        import torch  # noqa: F401 (all ranks import it at once, while rank 0 does)
+
+        return [str(gpu) for gpu in ray.get_gpu_ids()]
+
+    def run(self, job: "_Job", rank: int, store_at: tuple[str, int], gpus_of_node: list[str]) -> StageResult | None:
+        import torch
+
+        from nighttrain.p2p.run import run_rank
+        from nighttrain.rendezvous import join_store
+
+        device = torch.device("cpu")
+        if job.on_gpus:
+            # Peers reach each other's memory only if each sees the other's GPU. CUDA has not started yet.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus_of_node)
+            device = torch.device("cuda", gpus_of_node.index(self.gpus()[0]))
+        try:
+            return run_rank(
+                job.benchmark,
+                job.settings,
+                store=join_store(*store_at, job.settings.timeout_s),
+                rank=rank,
+                world_size=len(job.seats),
+                node=job.seats[rank].name,
+                device=device,
+                progress=lambda fraction, text: Progress(fraction=fraction, text=text).emit(),
+            )
+        except Exception as error:
+            raise Failed(failure_of(error)) from error
+
+
+@dataclass(frozen=True)
+class _Job:
+    benchmark: Benchmark
+    settings: P2PSettings
+    seats: list[Seat]
+    on_gpus: bool
+
+
+def sendrecv(context: StageContext, settings: P2PSettings) -> StageResult:
+    return _run("sendrecv", settings, context.layout)
+
+
+def signal(context: StageContext, settings: P2PSettings) -> StageResult:
+    return _run("signal", settings, context.layout)
+
+
+def _run(benchmark: Benchmark, settings: P2PSettings, layout: Layout) -> StageResult:
+    seats = choose_seats(layout, settings.pairs)
+    job = _Job(benchmark, settings, seats, on_gpus=not layout.emulated)
+    Progress(text=f"starting {len(seats)} ranks").emit()
+    last_seats = {seat.group.name: seat for seat in seats}
+    nodes = {name: wait_for_nodes(layout, seat.group, seat.node + 1) for name, seat in last_seats.items()}
+    ranks: list[Any] = [
+        _Rank.options(  # type: ignore[attr-defined]
+            num_gpus=int(job.on_gpus),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(nodes[seat.group.name][seat.node], soft=False),
+        ).remote()
+        for seat in seats
+    ]
+    store_at = ranks[0].host.remote(settings.timeout_s)
+    gpus = ray.get([rank.gpus.remote() for rank in ranks])
+
+    def gpus_beside(seat: Seat) -> list[str]:
+        return sorted(gpu for other, its in zip(seats, gpus, strict=True) if other.name == seat.name for gpu in its)
+
+    running = [rank.run.remote(job, n, store_at, gpus_beside(seats[n])) for n, rank in enumerate(ranks)]
+    result: StageResult = ray.get(running)[0]
+    return result

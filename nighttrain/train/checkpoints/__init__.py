@@ -1,0 +1,1 @@
+"""Checkpoints that cost the training loop almost nothing. Only `saver` imports Ray."""

@@ -1,0 +1,60 @@
+"""What is written beside a checkpoint's files. Only a manifest, written last, proves the checkpoint whole."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from nighttrain.record import Failure
+
+MANIFEST_VERSION = 1
+STATE_FILE = "state.pt"
+
+
+class FileEntry(BaseModel):
+    bytes: int
+    sha256: str
+
+
+class Recipe(BaseModel):
+    """Everything that decides the weights. Training resumes only from a checkpoint of the same recipe."""
+
+    model: str
+    weights: str | None
+    classes: list[str]
+    image_size: int
+    augmentation: Literal["imagenet", "light", "none"]
+    epochs: int
+    trainers: int
+    batch_size: int
+    learning_rate: float
+    seed: int
+    data_fingerprint: str
+
+
+class Manifest(BaseModel):
+    version: int = MANIFEST_VERSION
+    step: int
+    epoch: float
+    """Epochs done, which is whole at an epoch's end."""
+    metrics: dict[str, float]
+    """Training's own."""
+    recipe: Recipe
+    data: dict[str, Any]
+    """The `data` settings, so that the checkpoint can be validated alone."""
+    files: dict[str, FileEntry] = {}
+
+
+class Validation(BaseModel):
+    attempt: int
+    way: str
+    metrics: dict[str, float] = {}
+    failure: Failure | None = None
+    timed_out: bool = False
+    nodes: dict[str, int] = {}
+    """How many nodes of each group took part."""
+    rows: int | None = None
+    """None where the user's function did the scoring."""
+    unreadable: dict[str, str] = {}
+    started_at: datetime
+    seconds: float = 0.0

@@ -1,0 +1,38 @@
+"""Which checkpoints are best, and which may go."""
+
+from nighttrain.train.checkpoints.store import CheckpointStore, StoredCheckpoint
+from nighttrain.train.settings import CheckpointSettings
+
+
+def ranking_metric(checkpoints: list[StoredCheckpoint], settings: CheckpointSettings) -> str | None:
+    names = list(dict.fromkeys(name for checkpoint in checkpoints for name in checkpoint.scores))
+    usual = next((name for name in ("accuracy", "loss") if name in names), None)
+    return settings.best_by or usual or (names[0] if len(names) == 1 else None)
+
+
+def lower_is_better(metric: str, settings: CheckpointSettings) -> bool:
+    if settings.best_is and metric == (settings.best_by or metric):
+        return settings.best_is == "lowest"
+    return any(word in metric.lower() for word in ("loss", "error"))
+
+
+def best_first(checkpoints: list[StoredCheckpoint], settings: CheckpointSettings) -> list[StoredCheckpoint]:
+    """The kept checkpoints that have the ranking metric. Of two equals, the later comes first."""
+    metric = ranking_metric(checkpoints, settings)
+    if metric is None:
+        return []
+    sign = 1 if lower_is_better(metric, settings) else -1
+    scored = [checkpoint for checkpoint in checkpoints if checkpoint.state == "kept" and metric in checkpoint.scores]
+    return sorted(scored, key=lambda checkpoint: (sign * checkpoint.scores[metric], -checkpoint.step))
+
+
+def prune(store: CheckpointStore, settings: CheckpointSettings) -> list[StoredCheckpoint]:
+    """Deletes the validated checkpoints that are neither the latest nor among the best, and returns them.
+
+    One that is uploading has no manifest, and one that awaits or failed its validation has no scores: both stay.
+    """
+    checkpoints = [checkpoint for checkpoint in store.checkpoints() if checkpoint.state == "kept"]
+    surplus = [one for one in best_first(checkpoints, settings)[settings.keep_best :] if one is not checkpoints[-1]]
+    for checkpoint in surplus:
+        checkpoint.retire("pruned")
+    return surplus

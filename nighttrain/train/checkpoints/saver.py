@@ -1,0 +1,159 @@
+"""Saves checkpoints from inside a Ray Train worker, in each of Train's three upload modes."""
+
+import queue
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray.train
+import torch
+from ray.train import Checkpoint, CheckpointUploadMode
+
+from nighttrain.cluster.blame import Failed, failure_of
+from nighttrain.errors import UserCodeError
+from nighttrain.storage import Location
+from nighttrain.train.checkpoints.manifest import STATE_FILE, FileEntry, Manifest
+from nighttrain.train.checkpoints.snapshot import Snapshot
+from nighttrain.train.checkpoints.store import StoredCheckpoint, folder_name, write_manifest
+from nighttrain.train.checkpoints.transfer import CHUNK_BYTES, patiently, read_file, write_file
+from nighttrain.train.settings import CheckpointSettings
+from nighttrain.user_code import blaming, load_function
+
+Files = dict[str, FileEntry]
+WhenDurable = Callable[[StoredCheckpoint], None]
+
+
+@dataclass
+class Timing:
+    step: int
+    began_at: float
+    blocked_s: float = 0.0
+    durable_s: float = 0.0
+
+
+class Saver:
+    """Every rank calls `save`, since Train's `report` is a barrier. Rank 0 alone writes."""
+
+    def __init__(self, folder: Location, settings: CheckpointSettings, validate: bool) -> None:
+        """`folder` must be the Train run's own."""
+        self._folder, self._settings, self._validate = folder, settings, validate
+        self._writes = ray.train.get_context().get_world_rank() == 0
+        self._filesystem = ray.train.get_context().get_storage().storage_filesystem
+        self._snapshots = [Snapshot() for _ in range(settings.in_flight if settings.mode == "async" else 0)]
+        self._free: queue.LifoQueue[Snapshot] = queue.LifoQueue()
+        for snapshot in self._snapshots:
+            self._free.put(snapshot)
+        self._error: Exception | None = None
+        self.timings: list[Timing] = []
+
+    @property
+    def is_uploading(self) -> bool:
+        return self._free.qsize() < len(self._snapshots)
+
+    def allocate(self, state: dict[str, Any]) -> None:
+        """Call once the optimiser has its state, so that no checkpoint waits for memory."""
+        for snapshot in self._snapshots if self._writes else []:
+            snapshot.take(state)
+
+    def save(self, state: Callable[[], dict[str, Any]], manifest: Manifest, when_durable: WhenDurable) -> None:
+        timing, began = Timing(manifest.step, time.time()), time.perf_counter()
+        folder = self._folder / folder_name(manifest.step)
+        checkpoint = Checkpoint(folder.path, self._filesystem)
+        report = partial(ray.train.report, manifest.metrics, checkpoint_dir_name=folder.name, validation=self._validate)
+
+        def commit(files: Files) -> Checkpoint:
+            whole = manifest.model_copy(update={"files": files})
+            write_manifest(folder, whole)
+            timing.durable_s = time.perf_counter() - began
+            when_durable(StoredCheckpoint(folder, whole))
+            return checkpoint
+
+        live = state()
+        if not self._writes:
+            report(validation=False)
+        elif self._settings.mode == "async":
+            self._save_behind(live, folder, checkpoint, commit, report)
+        elif self._settings.mode == "sync":
+            with tempfile.TemporaryDirectory(prefix="nighttrain-checkpoint-") as local:
+                torch.save(live, Path(local, STATE_FILE))
+                report(Checkpoint.from_directory(local), checkpoint_upload_fn=lambda *_: commit(_copy(local, folder)))
+        else:
+            name = self._settings.fn
+            files = _write_by_user(name, live, folder, manifest) if name else _stream(live, folder)
+            report(commit(files), checkpoint_upload_mode=CheckpointUploadMode.NO_UPLOAD)
+        timing.blocked_s = time.perf_counter() - began
+        self.timings.append(timing)
+
+    def finish(self) -> None:
+        """Waits for the last upload, and raises if any failed."""
+        for snapshot in [self._next_free() for _ in self._snapshots]:
+            self._free.put(snapshot)
+
+    def _save_behind(
+        self,
+        live: dict[str, Any],
+        folder: Location,
+        checkpoint: Checkpoint,
+        commit: Callable[[Files], Checkpoint],
+        report: Callable[..., None],
+    ) -> None:
+        snapshot = self._next_free()  # Train has no back-pressure of its own: this is where a slow bucket slows us
+        frozen = snapshot.take(live)
+
+        def upload(*_: Any) -> Checkpoint:
+            try:
+                return commit(_stream(frozen, folder))
+            except Exception as error:
+                self._error = error
+                # Train retries errors that look like S3's, by which time the buffers would hold another step.
+                raise _UploadFailed(failure_of(error)) from None
+            finally:
+                self._free.put(snapshot)
+
+        report(
+            checkpoint,
+            checkpoint_upload_mode=CheckpointUploadMode.ASYNC,
+            checkpoint_upload_fn=upload,
+            delete_local_checkpoint_after_upload=False,  # by default Train would delete the uploaded folder
+        )
+
+    def _next_free(self) -> Snapshot:
+        snapshot = self._free.get()  # a stalled upload is caught by the task's watch on progress
+        if self._error:
+            raise self._error
+        return snapshot
+
+
+class _UploadFailed(Failed):
+    def __str__(self) -> str:
+        return "a checkpoint's upload failed"
+
+
+def _stream(state: dict[str, Any], folder: Location) -> Files:
+    return {STATE_FILE: write_file(folder / STATE_FILE, partial(torch.save, state))}
+
+
+def _copy(local: str, folder: Location) -> Files:
+    def produce(target: Any) -> None:
+        with Path(local, STATE_FILE).open("rb") as source:
+            shutil.copyfileobj(source, target, CHUNK_BYTES)
+
+    return {STATE_FILE: write_file(folder / STATE_FILE, produce)}
+
+
+def _write_by_user(name: str, state: dict[str, Any], folder: Location, manifest: Manifest) -> Files:
+    """The user's function writes; the manifest describes what then lies in storage."""
+    if not folder.is_s3:
+        Path(folder.path).mkdir(parents=True, exist_ok=True)
+    region = folder.s3_region if folder.is_s3 else None
+    with blaming(name):
+        load_function(name)(state, folder.uri, step=manifest.step, endpoint=folder.s3_endpoint, region=region)
+    written = patiently(folder.children)
+    if folder / STATE_FILE not in written:
+        raise UserCodeError(f"{name} wrote no {STATE_FILE} under {folder}")
+    return {file.name: patiently(partial(read_file, file)) for file in written}

@@ -1,0 +1,169 @@
+"""The checkpoints in storage. Their manifests alone decide which are whole, and where training resumes."""
+
+import contextlib
+import io
+import json
+import logging
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+
+from nighttrain.errors import CheckError, InputError
+from nighttrain.storage import Location
+from nighttrain.train.checkpoints.manifest import MANIFEST_VERSION, STATE_FILE, Manifest, Recipe, Validation
+from nighttrain.train.checkpoints.transfer import abort_uploads, patiently, read_file
+
+State = Literal["kept", "pruned", "damaged"]
+# A checkpoint that is not kept has its manifest under another name, so that the record can still list it.
+MANIFEST_NAMES: dict[State, str] = {"kept": "manifest.json", "pruned": "pruned.json", "damaged": "damaged.json"}
+VALIDATION_FILE = "validation.json"
+
+log = logging.getLogger(__name__)
+
+
+class DamagedCheckpoint(CheckError):
+    pass
+
+
+@dataclass(frozen=True)
+class StoredCheckpoint:
+    folder: Location
+    manifest: Manifest
+    state: State = "kept"
+    validation: Validation | None = None
+
+    @classmethod
+    def at(cls, folder: Location) -> Self | None:
+        """None for a checkpoint that is still uploading, or was abandoned half way."""
+        names = {file.name for file in patiently(folder.children)}
+        state = next((state for state, name in MANIFEST_NAMES.items() if name in names), None)
+        if state is None:
+            return None
+        try:
+            manifest = _parse_manifest(folder / MANIFEST_NAMES[state])
+        except FileNotFoundError:  # pruned meanwhile
+            return None
+        validation = None
+        if VALIDATION_FILE in names:
+            with contextlib.suppress(ValidationError):  # then it has none, and is scored again
+                validation = Validation.model_validate_json(patiently((folder / VALIDATION_FILE).read_bytes))
+        return cls(folder, manifest, state, validation)
+
+    @property
+    def step(self) -> int:
+        return self.manifest.step
+
+    @property
+    def job_id(self) -> str:
+        return self.folder.uri.split("/")[-2]
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return self.validation.metrics if self.validation and not self.validation.failure else {}
+
+    def verify(self) -> None:
+        for name in self.manifest.files:
+            self._read(name, keep=False)
+
+    def load(self) -> dict[str, Any]:
+        """The state, on the CPU, once it has matched its checksum."""
+        import torch
+
+        state: dict[str, Any] = torch.load(self._read(STATE_FILE, keep=True), map_location="cpu", weights_only=True)
+        return state
+
+    def record(self, validation: Validation) -> None:
+        patiently(lambda: (self.folder / VALIDATION_FILE).write_bytes(validation.model_dump_json(indent=2).encode()))
+
+    def retire(self, state: Literal["pruned", "damaged"]) -> None:
+        """The manifest goes first, so that no moment shows a whole checkpoint that is not. Damaged files stay."""
+        write_manifest(self.folder, self.manifest, state)
+        patiently((self.folder / MANIFEST_NAMES["kept"]).delete_file)
+        if state == "pruned":
+            for name in self.manifest.files:
+                patiently((self.folder / name).delete_file)
+
+    def _read(self, name: str, keep: bool) -> io.BytesIO:
+        def once() -> io.BytesIO:
+            content, expected = io.BytesIO(), self.manifest.files[name]
+            found = read_file(self.folder / name, content.write if keep else len)
+            if found != expected:
+                sizes = f"it has {found.bytes:,} bytes, not {expected.bytes:,}"
+                fault = sizes if found.bytes != expected.bytes else "its checksum differs from the manifest's"
+                raise DamagedCheckpoint(f"{self.folder / name} is damaged: {fault}")
+            content.seek(0)
+            return content
+
+        try:
+            return patiently(once)
+        except FileNotFoundError:
+            raise DamagedCheckpoint(f"{self.folder / name} is missing") from None
+
+
+def _parse_manifest(file: Location) -> Manifest:
+    try:
+        content = json.loads(patiently(file.read_bytes))
+        if content["version"] > MANIFEST_VERSION:
+            raise InputError(f"{file} has version {content['version']}, from a newer nighttrain. Upgrade to read it.")
+        manifest = Manifest.model_validate(content)
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedCheckpoint(f"{file} is damaged: it is not a manifest") from error
+    if STATE_FILE not in manifest.files or any("/" in name for name in manifest.files):
+        raise DamagedCheckpoint(f"{file} is damaged: it does not list {STATE_FILE} and files beside it")
+    return manifest
+
+
+def write_manifest(folder: Location, manifest: Manifest, state: State = "kept") -> None:
+    patiently(lambda: (folder / MANIFEST_NAMES[state]).write_bytes(manifest.model_dump_json(indent=2).encode()))
+
+
+@dataclass(frozen=True)
+class CheckpointStore:
+    """`root/<job>/step-<n>/`. Ray Train wants each job's checkpoints in a folder of that job's own."""
+
+    root: Location
+    recipe: Recipe
+
+    def checkpoints(self) -> list[StoredCheckpoint]:
+        """Those of this recipe that were finished, by step. Of two at one step, the one that is not damaged."""
+        by_step: dict[int, StoredCheckpoint] = {}
+        for folder in self._folders():
+            try:
+                found = StoredCheckpoint.at(folder)
+            except DamagedCheckpoint as error:
+                log.warning("%s", error)
+                continue
+            if found and found.manifest.recipe == self.recipe:
+                rival = by_step.get(found.step)
+                if not rival or rival.state == "damaged" or found.state == "kept":
+                    by_step[found.step] = found
+        return [by_step[step] for step in sorted(by_step)]
+
+    def latest_whole(self) -> tuple[StoredCheckpoint | None, list[str]]:
+        """Where training resumes, and what was wrong with the later checkpoints."""
+        faults = []
+        for checkpoint in reversed(self.checkpoints()):
+            if checkpoint.state == "kept":
+                try:
+                    checkpoint.verify()
+                    return checkpoint, faults
+                except DamagedCheckpoint as error:
+                    checkpoint.retire("damaged")
+                    faults.append(str(error))
+        return None, faults
+
+    def clear_abandoned(self) -> None:
+        """Removes what dead uploads left. Call it only while nothing uploads."""
+        abort_uploads(self.root)
+        for folder in self._folders():
+            if not {file.name for file in folder.children()} & {*MANIFEST_NAMES.values()}:
+                folder.delete_folder()
+
+    def _folders(self) -> list[Location]:
+        jobs = patiently(self.root.children)
+        return [folder for job in jobs for folder in patiently(job.children) if folder.name.startswith("step-")]
+
+
+def folder_name(step: int) -> str:
+    return f"step-{step:07}"

@@ -1,0 +1,136 @@
+"""Streams large files to and from a folder or S3, with their checksums."""
+
+import contextlib
+import functools
+import hashlib
+import io
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from nighttrain.errors import InfrastructureError
+from nighttrain.storage import Location
+from nighttrain.train.checkpoints.manifest import FileEntry
+
+T = TypeVar("T")
+
+CHUNK_BYTES = 8 << 20
+RETRY_PAUSES_S = (1, 3, 6)  # with the clients' own retries, this outlasts an outage of ten seconds
+
+log = logging.getLogger(__name__)
+
+
+def patiently(action: Callable[[], T]) -> T:
+    for pause in RETRY_PAUSES_S:
+        try:
+            return action()
+        except InfrastructureError as error:
+            log.warning("Trying again in %g s: %s", pause, error)
+            time.sleep(pause)
+    return action()
+
+
+class _Measuring(io.RawIOBase):
+    def __init__(self, target: IO[bytes]) -> None:
+        self._target, self._digest, self._size = target, hashlib.sha256(), 0
+        self.error: Exception | None = None
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        if self.error is None:
+            try:
+                for start in range(0, len(view), CHUNK_BYTES):  # the S3 writer copies whatever it is given
+                    self._digest.update(chunk := view[start : start + CHUNK_BYTES])
+                    self._target.write(chunk)
+            except Exception as error:
+                # torch.save would bury this under an error of its own, or abort the process.
+                self.error = error
+        self._size += len(view)
+        return len(view)
+
+    def entry(self) -> FileEntry:
+        if self.error:
+            raise self.error
+        return FileEntry(bytes=self._size, sha256=self._digest.hexdigest())
+
+
+def write_file(target: Location, produce: Callable[[Any], object]) -> FileEntry:
+    """`produce` writes the content to the file that it is given. It is called again if the upload fails."""
+
+    def once() -> FileEntry:
+        with _naming_failures("write", target), _open_writer(target) as file:
+            measuring = _Measuring(file)
+            produce(measuring)
+            return measuring.entry()
+
+    return patiently(once)
+
+
+def read_file(source: Location, consume: Callable[[bytes], object] = len) -> FileEntry:
+    """Passes the content to `consume` in chunks. Raises FileNotFoundError if nothing is there."""
+    digest, size = hashlib.sha256(), 0
+    with _naming_failures("read", source), source.filesystem.open_input_stream(source.path, compression=None) as file:
+        while chunk := file.read(4 * CHUNK_BYTES):
+            digest.update(chunk)
+            size += len(chunk)
+            consume(chunk)
+    return FileEntry(bytes=size, sha256=digest.hexdigest())
+
+
+def abort_uploads(prefix: Location) -> int:
+    """Ends the unfinished multipart uploads under a prefix, whose parts S3 would otherwise bill for ever."""
+    if not prefix.is_s3:
+        return 0
+    import boto3
+    from botocore.config import Config
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    config = Config(connect_timeout=5, read_timeout=15, retries={"max_attempts": 2})
+    client = boto3.client("s3", region_name=prefix.s3_region, endpoint_url=prefix.s3_endpoint, config=config)
+    # MinIO finds uploads only by their whole key, or all at once.
+    narrowing = {} if prefix.s3_endpoint else {"Prefix": f"{prefix.key}/"}
+    try:
+        pages = client.get_paginator("list_multipart_uploads").paginate(Bucket=prefix.bucket, **narrowing)
+        ours = [upload for upload in pages.search("Uploads[]") if upload and upload["Key"].startswith(f"{prefix.key}/")]
+        for upload in ours:
+            with contextlib.suppress(client.exceptions.NoSuchUpload):
+                client.abort_multipart_upload(Bucket=prefix.bucket, Key=upload["Key"], UploadId=upload["UploadId"])
+    except (BotoCoreError, ClientError) as error:
+        log.warning("Unfinished uploads under %s were not cleaned up: %s", prefix, error)
+        return 0
+    return len(ours)
+
+
+@contextlib.contextmanager
+def _open_writer(target: Location) -> Iterator[IO[bytes]]:
+    if target.is_s3:
+        with _s3_checkpoints(target.s3_region, target.s3_endpoint).writer(target.uri) as writer:
+            yield writer
+        return
+    Path(target.path).parent.mkdir(parents=True, exist_ok=True)
+    with Path(target.path).open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())  # the manifest must not reach the disk before this does
+
+
+@functools.cache
+def _s3_checkpoints(region: str, endpoint: str | None) -> Any:
+    from s3torchconnector import S3Checkpoint, S3ClientConfig
+
+    config = S3ClientConfig(force_path_style=endpoint is not None, max_attempts=3)
+    return S3Checkpoint(region, endpoint=endpoint, s3client_config=config)
+
+
+@contextlib.contextmanager
+def _naming_failures(action: str, place: Location) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        is_storage = isinstance(error, OSError) or type(error).__name__ == "S3Exception"
+        if not is_storage or (action == "read" and isinstance(error, FileNotFoundError)):
+            raise
+        raise InfrastructureError(f"could not {action} {place}: {error}") from error

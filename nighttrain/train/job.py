@@ -1,0 +1,84 @@
+"""One training, as its trainers, its validations and the stages around them all know it."""
+
+import contextlib
+import io
+from dataclasses import dataclass
+from typing import Self
+
+from PIL import Image
+
+from nighttrain.cluster.spec import StageContext
+from nighttrain.ingest.sources import Catalog, DataSettings
+from nighttrain.progress import Progress
+from nighttrain.storage import Location
+from nighttrain.train.checkpoints.manifest import Recipe
+from nighttrain.train.checkpoints.store import CheckpointStore, StoredCheckpoint
+from nighttrain.train.settings import SMALL_MODEL, CheckpointSettings, TrainSettings, ValidationSettings
+
+TINY_IMAGE = 64
+USUAL_IMAGE = 224
+
+
+@dataclass(frozen=True)
+class Job:
+    context: StageContext
+    data: DataSettings
+    recipe: Recipe
+    checkpoint: CheckpointSettings
+    validation: ValidationSettings
+    variant: str = ""
+    """Tells apart the trainings of a run that has several."""
+
+    @classmethod
+    def of(
+        cls,
+        context: StageContext,
+        data: DataSettings,
+        train: TrainSettings,
+        checkpoint: CheckpointSettings,
+        validation: ValidationSettings,
+    ) -> Self:
+        recipe = make_recipe(train, Catalog.load(context.data_folder), context.layout.trainers)
+        return cls(context, data, recipe, checkpoint, validation)
+
+    @property
+    def store(self) -> CheckpointStore:
+        root = self.context.run_folder / "checkpoints"
+        return CheckpointStore(root / self.variant if self.variant else root, self.recipe)
+
+    @property
+    def folder(self) -> Location:
+        """This job's Ray Train run, and its checkpoints."""
+        return self.store.root / self.context.job_id
+
+    def announce(self, checkpoint: StoredCheckpoint, state: str | None = None) -> None:
+        """Tells the task, and through it the Prefect UI and the trackers, how far a checkpoint has come."""
+        validated = "validated" if checkpoint.scores else "validation failed"
+        progress = validated if checkpoint.validation else "awaiting validation"
+        state = state or (progress if checkpoint.state == "kept" else checkpoint.state)
+        metrics = checkpoint.manifest.metrics | {f"val_{name}": value for name, value in checkpoint.scores.items()}
+        Progress(step=checkpoint.step, checkpoint=state, metrics=metrics, variant=self.variant).emit()
+
+
+def make_recipe(train: TrainSettings, catalog: Catalog, trainers: int) -> Recipe:
+    side = _longest_side(catalog)
+    is_tiny = side <= TINY_IMAGE
+    usual_size = max(8, min(side, TINY_IMAGE)) if train.model == SMALL_MODEL else USUAL_IMAGE
+    return Recipe(
+        **train.model_dump(include={"model", "weights", "epochs", "batch_size", "learning_rate", "seed"}),
+        classes=catalog.classes,
+        image_size=train.image_size or usual_size,
+        # A crop of a twentieth of a thumbnail no longer shows what its label says.
+        augmentation=("light" if is_tiny else "imagenet") if train.augmentation == "auto" else train.augmentation,
+        trainers=trainers,
+        data_fingerprint=catalog.describe()["fingerprint"],
+    )
+
+
+def _longest_side(catalog: Catalog) -> int:
+    """Among the first few images."""
+    sides = []
+    for data in catalog.source.read(catalog.splits["train"].slice(0, 16)):
+        with contextlib.suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            sides += Image.open(io.BytesIO(data)).size if isinstance(data, bytes) else ()
+    return max(sides, default=USUAL_IMAGE)

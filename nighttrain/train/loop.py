@@ -1,0 +1,167 @@
+"""The training loop, as each trainer runs it."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from nighttrain.cluster.trainers import Trainer
+from nighttrain.errors import CheckError
+from nighttrain.ingest.batches import Batch, batches
+from nighttrain.ingest.decode import Transform
+from nighttrain.ingest.ledger import Ledger, check_every_row_once, check_unreadable, worst
+from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.passes import open_tuned
+from nighttrain.ingest.sources import Catalog
+from nighttrain.ingest.work import Schedule
+from nighttrain.progress import Progress, Ticker
+from nighttrain.record import Check
+from nighttrain.storage import Location
+from nighttrain.train.checkpoints.manifest import Manifest, Validation
+from nighttrain.train.checkpoints.saver import Saver, Timing
+from nighttrain.train.checkpoints.store import StoredCheckpoint
+from nighttrain.train.job import Job
+from nighttrain.train.learner import Learner
+from nighttrain.train.proofs import check_ranks_agree, check_reads_back, weights_digest
+from nighttrain.train.validation.hook import conclude
+from nighttrain.train.validation.inline import InlineValidation
+
+ROWS_PER_DATASET = 500_000  # short epochs share a dataset, so that the pipeline does not drain between them
+
+
+@dataclass
+class Report:
+    """Rank 0's account of the training."""
+
+    steps: int
+    resumed_at: int = 0
+    rows: int = 0
+    loss: float | None = None
+    seconds: float = 0.0
+    last_step_at: float = 0.0
+    quiet_steps_s: list[float] = field(default_factory=list)
+    steps_during_upload_s: list[float] = field(default_factory=list)
+    inline_validations_s: list[float] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
+    data_nodes: set[str] = field(default_factory=set)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    weights_sha256: str = ""
+    checks: list[Check] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def train_on_worker(job: Job, trainer: Trainer) -> Report:
+    return _Training(job, trainer).run()
+
+
+class _Training:
+    def __init__(self, job: Job, trainer: Trainer) -> None:
+        self.job, self.trainer, recipe = job, trainer, job.recipe
+        self.catalog = Catalog.load(job.context.data_folder)
+        self.schedule = Schedule(self.catalog.splits["train"], trainer.world_size, recipe.batch_size, recipe.seed)
+        self.report = Report(steps=recipe.epochs * self.schedule.steps_per_epoch)
+        self.resumed, faults = trainer.from_rank_zero(job.store.latest_whole)
+        self.report.notes += [f"Passed over a checkpoint: {fault}." for fault in faults]
+        self.step = self.report.resumed_at = self.resumed.step if self.resumed else 0
+
+        weights = recipe.weights and not self.resumed and Location(uri=recipe.weights, endpoint=job.data.endpoint)
+        self.learner = Learner(recipe, trainer.device, self.report.steps, weights or None)
+        self.report.notes += filter(None, [self.learner.origin])
+        self.inline = InlineValidation(job, self.catalog, trainer) if job.validation.fn == "inline" else None
+        self.saver = Saver(job.folder, job.checkpoint, validate=self.inline is None)
+        if self.resumed:
+            self.learner.restore(self.resumed.load())
+
+    def run(self) -> Report:
+        report, saver = self.report, self.saver
+        every = self.job.checkpoint.every_steps or self.schedule.steps_per_epoch
+        tick, losses, began = Ticker(), [], None
+
+        for batch in self._batches():
+            began = began or time.perf_counter()
+            was_uploading, step_began = saver.is_uploading, time.perf_counter()
+            losses.append(self.learner.step(batch.images, batch.labels).item())
+            self.step += 1
+            durations = report.steps_during_upload_s if was_uploading else report.quiet_steps_s
+            durations.append(time.perf_counter() - step_began)
+            if not math.isfinite(losses[-1]):
+                raise CheckError(f"the loss is {losses[-1]} at step {self.step}. Lower train.learning_rate.")
+            if self.step == report.resumed_at + 1:
+                saver.allocate(self._state())
+            if self.trainer.rank == 0:
+                tick(self.step / report.steps, f"step {self.step:,} of {report.steps:,}, loss {losses[-1]:.3f}")
+            if self.step % every == 0 or self.step == report.steps:
+                report.last_step_at = time.time()
+                report.loss, losses = sum(losses) / len(losses), []
+                self._checkpoint(report.loss)
+                report.seconds = time.perf_counter() - began
+
+        if self.trainer.rank == 0:
+            Progress(fraction=1, text="waiting for the last upload and validation").emit()
+        saver.finish()
+        report.timings = saver.timings
+        self._prove()
+        return report
+
+    def _batches(self) -> Iterator[Batch]:
+        """The batch of each remaining step, with an account kept of every row."""
+        job, layout, rows = self.job, self.job.context.layout, len(self.schedule.index)
+        transform = Transform(job.recipe.image_size, job.recipe.augmentation, job.data.max_pixels)
+        feed = Feed(self.catalog.source, transform, job.recipe.seed, layout.data_selector, layout.loading_cpus)
+        span = self.schedule.steps_per_epoch * math.ceil(ROWS_PER_DATASET / rows)
+        accounts = []
+        while self.step < self.report.steps:
+            work = partial(self.schedule.work, self.step, min(self.report.steps, (self.step // span + 1) * span))
+            ledger = Ledger()
+            for batch in batches(
+                ledger.watch(open_tuned(work, feed, self.trainer, in_order=True)()), self.trainer.device
+            ):
+                if (batch.rows["step"] != self.step + 1).any():
+                    raise CheckError(f"Ray Data delivered step {batch.rows['step'][0]}'s rows at step {self.step + 1}")
+                ledger.used.append(batch.rows)
+                yield batch
+            total = Ledger.total(self.trainer.gather(ledger))
+            self.report.rows += total.rows
+            self.report.data_nodes |= total.nodes
+            self.report.unreadable |= total.unreadable
+            accounts.append(check_every_row_once(total, work()))
+            readable = check_unreadable(self.report.unreadable, rows, job.data.max_unreadable)
+            self.report.checks = [worst(accounts), readable]
+            if not all(check.passed for check in self.report.checks):
+                return
+
+    def _state(self) -> dict[str, Any]:
+        epoch, step_in_epoch = divmod(self.step, self.schedule.steps_per_epoch)
+        position = {"step": self.step, "epoch": epoch, "step_in_epoch": step_in_epoch}
+        return {**self.learner.state(), "position": position, "classes": self.job.recipe.classes}
+
+    def _checkpoint(self, loss: float) -> None:
+        job, validation = self.job, None
+        if self.inline:
+            validation = self.inline.run(self.learner.model)
+            self.report.inline_validations_s.append(validation.seconds)
+        manifest = Manifest(
+            step=self.step,
+            epoch=self.step / self.schedule.steps_per_epoch,
+            metrics={"train_loss": loss, "learning_rate": float(self.learner.scheduler.get_last_lr()[0])},
+            recipe=job.recipe,
+            data=job.data.model_dump(mode="json"),
+        )
+        if self.trainer.rank == 0:
+            job.announce(StoredCheckpoint(job.folder, manifest), "uploading")
+        self.saver.save(self._state, manifest, partial(_when_durable, job, validation))
+
+    def _prove(self) -> None:
+        state = self._state()
+        digests = self.trainer.gather(weights_digest(dict(self.learner.model.named_parameters())))
+        if self.trainer.rank == 0 and self.step == self.report.steps:
+            self.report.weights_sha256 = weights_digest(state["model"])
+            self.report.checks += [check_ranks_agree(digests), check_reads_back(self.job.store, state)]
+
+
+def _when_durable(job: Job, validation: Validation | None, checkpoint: StoredCheckpoint) -> None:
+    job.announce(checkpoint)
+    if validation:
+        conclude(job, checkpoint, validation)

@@ -1,0 +1,69 @@
+"""Builds the model that `train.model` names."""
+
+import inspect
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import nn
+
+from nighttrain.errors import UserCodeError
+from nighttrain.train.settings import SMALL_MODEL, is_users
+from nighttrain.user_code import blaming, load_function
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.branch = _convolution(width, width, stride=1)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return features + self.branch.forward(features)  # type: ignore[no-any-return]
+
+
+def _convolution(inputs: int, outputs: int, stride: int) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+    # Running statistics that forget quickly are right even after the few steps of a short run.
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs, momentum=0.3), nn.ReLU(inplace=True))
+
+
+def small_model(classes: int) -> nn.Module:
+    """About 70,000 weights: it learns in seconds on one core, at any image size."""
+    return nn.Sequential(
+        _convolution(3, 16, stride=2),
+        _convolution(16, 32, stride=2),
+        _Residual(32),
+        _convolution(32, 64, stride=2),
+        _Residual(64),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Dropout(0.1),
+        nn.Linear(64, classes),
+    )
+
+
+def build_model(name: str, classes: int) -> nn.Module:
+    if name == SMALL_MODEL:
+        return small_model(classes).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    if not is_users(name):
+        from torchvision.models import get_model
+
+        model: nn.Module = get_model(name, num_classes=classes)
+        return model
+    build = load_function(name)
+    with blaming(name):
+        built = build(classes) if inspect.signature(build).parameters else build()
+    if not isinstance(built, nn.Module):
+        raise UserCodeError(f"{name} returned a {type(built).__name__}, not a torch.nn.Module")
+    return built
+
+
+def blaming_model(name: str) -> AbstractContextManager[None]:
+    return blaming(name) if is_users(name) else nullcontext()
+
+
+def logits_of(model: nn.Module, images: torch.Tensor, name: str) -> torch.Tensor:
+    """Inception, GoogLeNet and Transformers' models wrap their logits."""
+    # Batches come channels-last, on which `view` fails; a model of the user's may call it.
+    output = model(images.contiguous() if is_users(name) else images)
+    logits: torch.Tensor = getattr(output, "logits", output)
+    return logits

@@ -1,0 +1,100 @@
+"""The train stage. Run again after a failure, it resumes from the last whole checkpoint."""
+
+import statistics
+import time
+from functools import partial
+
+from nighttrain.cluster.nodes import check_placement, nodes_by_group
+from nighttrain.cluster.spec import StageContext
+from nighttrain.cluster.trainers import run_trainers
+from nighttrain.ingest.sources import DataSettings
+from nighttrain.progress import Progress
+from nighttrain.record import Better, Metric, StageResult
+from nighttrain.train.checkpoints.transfer import abort_uploads
+from nighttrain.train.job import Job
+from nighttrain.train.loop import Report, train_on_worker
+from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
+from nighttrain.train.validation.hook import validation_hook
+
+
+def train(
+    context: StageContext,
+    settings: TrainSettings,
+    data: DataSettings,
+    checkpoint: CheckpointSettings,
+    validation: ValidationSettings,
+) -> StageResult:
+    return run_training(Job.of(context, data, settings, checkpoint, validation))
+
+
+def run_training(job: Job) -> StageResult:
+    layout, recipe = job.context.layout, job.recipe
+    Progress(text=f"starting {layout.trainers} trainers").emit()
+    job.store.clear_abandoned()
+    try:
+        report = run_trainers(
+            partial(train_on_worker, job),
+            group=layout.train_group,
+            count=layout.trainers,
+            emulated=layout.emulated,
+            folder=job.folder,
+            validation=None if job.validation.fn == "inline" else validation_hook(job),
+        )
+    except Exception:
+        abort_uploads(job.store.root)
+        raise
+    final_wait_s = time.time() - report.last_step_at
+    abort_uploads(job.store.root)  # an upload that succeeded at its second try left its first behind
+
+    checks, notes = report.checks, report.notes
+    if report.rows:
+        placement = nodes_by_group(layout, report.data_nodes)
+        checks.append(check_placement("data tasks on their nodes", placement, layout.loading_groups))
+    if report.resumed_at:
+        notes.append(f"Resumed from the checkpoint of step {report.resumed_at:,}.")
+    if report.unreadable:
+        notes.append(f"Unreadable files: {checks[1].detail}.")
+    if recipe.augmentation == "light":
+        notes.append(f"Images are augmented lightly, by shifts and flips, at {recipe.image_size} pixels.")
+    result = StageResult(
+        name="train",
+        summary=f"{recipe.model} model, {report.steps:,} steps on {layout.trainers} trainers",
+        metrics=_metrics(job, report, final_wait_s) if report.timings else [],
+        checks=checks,
+        notes=notes,
+        details={
+            "job_id": job.context.job_id,
+            "recipe": recipe.model_dump(exclude={"classes"}),
+            "resumed_at_step": report.resumed_at,
+            "weights_sha256": report.weights_sha256,
+            "unreadable": report.unreadable,
+            "uploads": [vars(timing) for timing in report.timings],
+        },
+    )
+    if report.timings:
+        blocked_ms = 1000 * result.metric("checkpoint.blocked_s").value
+        result.summary += f", loss {report.loss:.2f}; {blocked_ms:,.0f} ms blocked per {job.checkpoint.mode} checkpoint"
+    return result
+
+
+def _metrics(job: Job, report: Report, final_wait_s: float) -> list[Metric]:
+    labels = {"mode": job.checkpoint.mode, "validation": job.validation.fn}
+
+    def metric(name: str, samples: list[float], unit: str, better: Better = "lower") -> list[Metric]:
+        return [Metric.median(name, samples, unit, better, **labels)] if samples else []
+
+    quiet, during = report.quiet_steps_s[1:], report.steps_during_upload_s  # the first step warms up
+    slowdown = [statistics.median(during) / statistics.median(quiet)] if quiet and during else []
+    # The time from the last step to the last checkpoint's `report` belongs to both the loop and the final wait.
+    last_pause_s = report.timings[-1].blocked_s + sum(report.inline_validations_s[-1:])
+    return [
+        *metric("train.rows_per_s", [report.rows / report.seconds], "rows/s", "higher"),
+        *metric("train.loss", [] if report.loss is None else [report.loss], "nats"),
+        *metric("train.step_s", [statistics.median(quiet)] if quiet else [], "s"),
+        *metric("train.final_wait_s", [final_wait_s - last_pause_s], "s"),
+        *metric("train.total_s", [report.seconds + final_wait_s - last_pause_s], "s"),
+        *metric("checkpoint.blocked_s", [timing.blocked_s for timing in report.timings], "s"),
+        *metric("checkpoint.durable_s", [timing.durable_s for timing in report.timings], "s"),
+        *metric("checkpoint.step_slowdown", slowdown, "ratio"),
+        *metric("validation.blocked_s", report.inline_validations_s, "s"),
+    ]

@@ -1,0 +1,1 @@
+"""Sends training metrics, and validation metrics that arrive late, to MLflow and Weights & Biases."""

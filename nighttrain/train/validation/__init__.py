@@ -1,0 +1,1 @@
+"""Scoring checkpoints: while training goes on, afterwards, or on their own."""

@@ -1,0 +1,106 @@
+"""Watches over each validation from the head, so that one that raises, hangs or dies cannot take training with it.
+
+Train's controller imports this module, which therefore imports no torch.
+"""
+
+import dataclasses
+import time
+from typing import Any
+
+import ray
+import ray.exceptions
+from ray.train import Checkpoint, ValidationConfig, ValidationTaskConfig
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from nighttrain.cluster.blame import failure_of
+from nighttrain.cluster.nodes import TOKEN_MEMORY, live_nodes, this_node
+from nighttrain.errors import FailureKind
+from nighttrain.progress import Progress
+from nighttrain.record import Failure
+from nighttrain.train.checkpoints.manifest import Validation
+from nighttrain.train.checkpoints.retention import prune
+from nighttrain.train.checkpoints.store import StoredCheckpoint
+from nighttrain.train.job import Job
+from nighttrain.train.settings import is_users
+from nighttrain.train.validation.rows import begin_validation
+
+HEARTBEAT_S = 5
+
+
+def validation_hook(job: Job) -> ValidationConfig:
+    on_the_head = NodeAffinitySchedulingStrategy(this_node(), soft=False)
+    return ValidationConfig(
+        fn=_validate_reported,  # type: ignore[arg-type]
+        task_config=ValidationTaskConfig(fn_kwargs={"job": job}),
+        ray_remote_kwargs={"num_cpus": 0, "scheduling_strategy": on_the_head},
+    )
+
+
+def _validate_reported(reported: Checkpoint, job: Job) -> dict[str, float]:
+    checkpoint = StoredCheckpoint.at(job.folder / reported.path.rpartition("/")[2])
+    assert checkpoint is not None, "Train reports a checkpoint only after its manifest is written"
+    validation = validate_unless_hopeless(job, checkpoint)
+    conclude(job, checkpoint, validation)
+    return validation.metrics
+
+
+def validate_unless_hopeless(job: Job, checkpoint: StoredCheckpoint) -> Validation:
+    """After one validation has hung, waiting out every other would take all night."""
+    for earlier in job.store.checkpoints():
+        if earlier.validation and earlier.validation.timed_out and earlier.validation.attempt == job.context.attempt:
+            failure = Failure(kind="check", message=f"not tried, since the validation of step {earlier.step} hung")
+            return begin_validation(job).model_copy(update={"failure": failure})
+    return validate(job, checkpoint)
+
+
+def conclude(job: Job, checkpoint: StoredCheckpoint, validation: Validation) -> None:
+    checkpoint.record(validation)
+    job.announce(dataclasses.replace(checkpoint, validation=validation))
+    for pruned in prune(job.store, job.checkpoint):
+        job.announce(pruned, "pruned")
+
+
+def validate(job: Job, checkpoint: StoredCheckpoint) -> Validation:
+    """Never raises, and never outlasts `validation.timeout_s`."""
+    settings, group = job.validation, job.context.layout.validation_group
+    assert group is not None
+    users = is_users(settings.fn)
+    validation, began = begin_validation(job), time.monotonic()
+    task: Any = _validate_there.options(
+        label_selector=group.selector,
+        num_gpus=min(settings.fn_gpus, group.gpus_per_node or 0) if users else 0,
+    ).remote(job, checkpoint, validation)
+
+    while not ray.wait([task], timeout=min(HEARTBEAT_S, settings.timeout_s))[0]:
+        if time.monotonic() - began > settings.timeout_s:
+            ray.cancel(task, force=True)
+            validation.failure, validation.timed_out = _timed_out(job), True
+            break
+        Progress().emit()
+    else:
+        try:
+            validation = ray.get(task)
+        except ray.exceptions.WorkerCrashedError:  # the death of its whole node is a NodeDiedError
+            kind: FailureKind = "user code" if users else "infrastructure"
+            validation.failure = Failure(kind=kind, message=f"the process that ran {settings.fn} died")
+        except ray.exceptions.RayError as error:
+            validation.failure = failure_of(error, "infrastructure")
+    validation.seconds = time.monotonic() - began
+    return validation
+
+
+def _timed_out(job: Job) -> Failure:
+    layout, settings = job.context.layout, job.validation
+    assert layout.validation_group is not None
+    limit = f"{settings.timeout_s:g} s (validation.timeout_s)"
+    if not live_nodes(layout, layout.validation_group):
+        return Failure(kind="infrastructure", message=f"group {layout.validation_group.name} had no node after {limit}")
+    kind: FailureKind = "user code" if is_users(settings.fn) else "infrastructure"
+    return Failure(kind=kind, message=f"{settings.fn} timed out: it did not finish within {limit}")
+
+
+@ray.remote(num_cpus=0, memory=TOKEN_MEMORY, max_retries=0)
+def _validate_there(job: Job, checkpoint: StoredCheckpoint, validation: Validation) -> Validation:
+    from nighttrain.train.validation.ways import validate_here
+
+    return validate_here(job, checkpoint, validation)

@@ -1,0 +1,42 @@
+"""Validation by the trainers themselves, while training waits."""
+
+import time
+
+import torch.distributed as dist
+from torch import nn
+
+from nighttrain.cluster.blame import failure_of
+from nighttrain.cluster.trainers import Trainer
+from nighttrain.ingest.loaders.passes import open_tuned
+from nighttrain.ingest.sources import Catalog
+from nighttrain.record import Failure
+from nighttrain.train.checkpoints.manifest import Validation
+from nighttrain.train.job import Job
+from nighttrain.train.validation.rows import Tally, begin_validation, judge, tally_or_raise, validation_rows
+from nighttrain.train.validation.scoring import score
+
+
+class InlineValidation:
+    def __init__(self, job: Job, catalog: Catalog, trainer: Trainer) -> None:
+        self._job, self._trainer = job, trainer
+        self._work, feed = validation_rows(job, catalog, trainer.world_size)
+        self._parcels = open_tuned(lambda: self._work, feed, trainer)
+
+    def run(self, model: nn.Module) -> Validation:
+        """Every rank calls this together. A failure is returned, not raised: training goes on."""
+        validation, began = begin_validation(self._job), time.perf_counter()
+        for buffer in model.buffers():
+            dist.broadcast(buffer, src=0)  # the checkpoint holds rank 0's running statistics
+        outcome: Tally | Failure
+        try:
+            outcome = score(self._job, model.eval(), self._parcels(), self._trainer.device)
+        except Exception as error:
+            outcome = failure_of(error)
+        model.train()
+        outcomes = self._trainer.gather(outcome)
+        try:
+            judge(self._job, validation, Tally.total(map(tally_or_raise, outcomes)), self._work)
+        except Exception as error:
+            validation.failure = failure_of(error)
+        validation.seconds = time.perf_counter() - began
+        return validation

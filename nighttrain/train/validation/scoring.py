@@ -1,0 +1,66 @@
+"""Scores the validation split. The built-in ways differ only in who calls this."""
+
+import pickle
+from collections.abc import Iterable
+
+import pyarrow as pa
+import ray
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from nighttrain.cluster.blame import failure_of
+from nighttrain.cluster.nodes import this_node
+from nighttrain.ingest.batches import batches
+from nighttrain.ingest.loaders.tuned import unpack
+from nighttrain.ingest.parcel import Parcel
+from nighttrain.record import Failure
+from nighttrain.train.checkpoints.store import StoredCheckpoint
+from nighttrain.train.job import Job
+from nighttrain.train.models import blaming_model, build_model, logits_of
+from nighttrain.train.validation.rows import Tally
+
+
+def load_model(checkpoint: StoredCheckpoint, device: torch.device) -> nn.Module:
+    recipe = checkpoint.manifest.recipe
+    model = build_model(recipe.model, len(recipe.classes))
+    weights = checkpoint.load()["model"]
+    with blaming_model(recipe.model):
+        model.load_state_dict(weights)
+    return model.to(device).eval()
+
+
+def device_of(job: Job) -> torch.device:
+    """For a task or actor, to which Ray shows only the GPUs that it reserved."""
+    return torch.device("cuda" if not job.context.layout.emulated and ray.get_gpu_ids() else "cpu")
+
+
+@torch.no_grad()
+def score(job: Job, model: nn.Module, parcels: Iterable[Parcel], device: torch.device) -> Tally:
+    tally = Tally()
+    tally.ledger.nodes.add(this_node())
+    for batch in batches(tally.ledger.watch(parcels), device, job.validation.batch_size):
+        with blaming_model(job.recipe.model):
+            logits = logits_of(model, batch.images, job.recipe.model)
+            tally.loss += cross_entropy(logits.double(), batch.labels, reduction="sum").item()
+        tally.correct += int((logits.argmax(dim=1) == batch.labels).sum())
+        tally.ledger.used.append(batch.rows)
+    return tally
+
+
+class Scorer:
+    """A `map_batches` actor: it loads the checkpoint once, and turns each parcel into a tally."""
+
+    def __init__(self, job: Job, checkpoint: StoredCheckpoint) -> None:
+        self._job, self._checkpoint, self._device = job, checkpoint, device_of(job)
+        self._model: nn.Module | None = None
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        outcome: Tally | Failure
+        try:
+            if self._model is None:
+                self._model = load_model(self._checkpoint, self._device)
+            outcome = score(self._job, self._model, unpack(block), self._device)
+        except Exception as error:  # Ray Data would wrap it beyond recognition
+            outcome = failure_of(error)
+        return pa.table({"outcome": [pickle.dumps(outcome)]})

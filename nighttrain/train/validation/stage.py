@@ -1,0 +1,173 @@
+"""The validate stage: collects the validations made during training, and makes those that are owed."""
+
+import dataclasses
+from collections import Counter
+
+from nighttrain.cluster.nodes import check_placement
+from nighttrain.cluster.spec import StageContext
+from nighttrain.errors import InputError
+from nighttrain.ingest.sources import DataSettings
+from nighttrain.progress import Progress
+from nighttrain.record import Check, Failure, Metric, StageResult, Table
+from nighttrain.storage import Location
+from nighttrain.train.checkpoints.retention import best_first, lower_is_better, prune, ranking_metric
+from nighttrain.train.checkpoints.store import DamagedCheckpoint, StoredCheckpoint
+from nighttrain.train.job import Job
+from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
+from nighttrain.train.validation import hook
+
+
+def validate(
+    context: StageContext,
+    settings: ValidationSettings,
+    data: DataSettings,
+    train: TrainSettings,
+    checkpoint: CheckpointSettings,
+    trained_by: str,
+) -> StageResult:
+    return collect(Job.of(context, data, train, checkpoint, settings), trained_by)
+
+
+def validate_one(
+    context: StageContext, settings: ValidationSettings, data: DataSettings, folder: Location
+) -> StageResult:
+    """Scores any stored checkpoint, and writes nothing beside it."""
+    stored = StoredCheckpoint.at(folder)
+    if stored is None or stored.state != "kept":
+        raise InputError(f"{folder} is not a whole checkpoint")
+    stored.verify()
+    job = Job(context, data, stored.manifest.recipe, CheckpointSettings(), settings)
+    Progress(text=f"scoring step {stored.step:,}").emit()
+    return _result(job, [dataclasses.replace(stored, validation=hook.validate(job, stored))], [], [])
+
+
+def collect(job: Job, trained_by: str) -> StageResult:
+    """`trained_by` is the job that finished the training."""
+    damage, notes = [], []
+    for stored in job.store.checkpoints():
+        if stored.state != "kept":
+            continue
+        Progress(text=f"checking step {stored.step:,}").emit()
+        try:
+            stored.verify()
+        except DamagedCheckpoint as error:
+            stored.retire("damaged")
+            damage.append(str(error))
+            continue
+        if _is_owed(job, stored, trained_by):
+            stored.record(hook.validate_unless_hopeless(job, stored))
+            notes.append(f"Step {stored.step:,} was scored after training.")
+    prune(job.store, job.checkpoint)
+    checkpoints = job.store.checkpoints()
+    for one in checkpoints:  # what the workers said last may not have reached the log before their job ended
+        job.announce(one)
+    return _result(job, checkpoints, damage, notes)
+
+
+def _is_owed(job: Job, stored: StoredCheckpoint, trained_by: str) -> bool:
+    if job.context.layout.validation_group is None or job.validation.fn == "inline":
+        return False
+    if stored.validation is None:
+        # A job that died took its queue of validations with it. One that finished has no such excuse.
+        return stored.job_id != trained_by or job.context.attempt > 1
+    failure = stored.validation.failure
+    return failure is not None and (failure.kind == "infrastructure" or stored.validation.attempt < job.context.attempt)
+
+
+def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], notes: list[str]) -> StageResult:
+    usable = [one for one in checkpoints if one.state != "damaged"]
+    validations = [one.validation for one in usable if one.validation]
+    unscored = [f"{one.step:,}" for one in usable if not one.scores]
+    checks = [
+        Check(
+            name="every checkpoint has metrics",
+            passed=bool(usable) and not unscored,
+            detail=f"none for step {', '.join(unscored)}" if unscored else f"{len(usable)} checkpoints",
+        ),
+        Check(name="kept checkpoints are whole", passed=not damage, detail="; ".join(damage) or "by size and checksum"),
+    ]
+    nodes: Counter[str] = Counter()
+    for validation in validations:
+        nodes |= Counter(validation.nodes if validation.way != "inline" else {})
+    if nodes:
+        checks.append(check_placement("validation on its own nodes", nodes, job.context.layout.with_role("validate")))
+    counts = {validation.rows for validation in validations if not validation.failure} - {None}
+    if counts:
+        rows = " or ".join(map(str, counts))
+        checks.append(Check(name="every row scored once", passed=len(counts) == 1, detail=f"{rows} rows, by id"))
+    if unreadable := {name for validation in validations for name in validation.unreadable}:
+        notes.append(f"Skipped {len(unreadable):,} unreadable validation files, such as {min(unreadable)}.")
+
+    ranked, metric = best_first(usable, job.checkpoint), ranking_metric(usable, job.checkpoint)
+    scored = [one for one in usable if one.scores]
+    best = ranked[0] if ranked else None
+    if scored and not best:
+        names = ", ".join(scored[-1].scores)
+        notes.append(f"No checkpoint is ranked best, so all are kept. Set checkpoint.best_by to one of: {names}.")
+    result = StageResult(
+        name="validate",
+        metrics=_metrics(job, best or scored[-1], usable) if scored else [],
+        checks=checks,
+        notes=notes,
+        tables=[_table(job, checkpoints, best)],
+        details={"checkpoints": [_entry(one) for one in checkpoints], "best": best and _entry(best)},
+        failure=_first_failure(usable),
+    )
+    if best and metric:
+        result.summary = f"best {metric} {best.scores[metric]:.3f} at step {best.step:,}, of {len(usable)} checkpoints"
+    return result
+
+
+def _first_failure(checkpoints: list[StoredCheckpoint]) -> Failure | None:
+    for one in checkpoints:
+        if one.validation and (failure := one.validation.failure):
+            return failure.model_copy(update={"message": f"step {one.step:,}: {failure.message}"})
+    return None
+
+
+def _metrics(job: Job, best: StoredCheckpoint, checkpoints: list[StoredCheckpoint]) -> list[Metric]:
+    labels: dict[str, str | int] = {"validation": job.validation.fn}
+    settings = job.checkpoint.model_copy(update={"best_by": ranking_metric(checkpoints, job.checkpoint)})
+    seconds = [one.validation.seconds for one in checkpoints if one.validation and one.scores]
+    return [
+        *(
+            Metric(
+                name=f"validation.{name}",
+                value=value,
+                unit={"accuracy": "ratio", "loss": "nats"}.get(name, ""),
+                better="lower" if lower_is_better(name, settings) else "higher",
+                labels=labels,
+            )
+            for name, value in best.scores.items()
+        ),
+        Metric.median("validation.duration_s", seconds, "s", "lower", **labels),
+    ]
+
+
+def _entry(checkpoint: StoredCheckpoint) -> dict[str, object]:
+    validation = checkpoint.validation
+    return {
+        "step": checkpoint.step,
+        "epoch": checkpoint.manifest.epoch,
+        "uri": checkpoint.folder.uri,
+        "state": checkpoint.state,
+        "bytes": sum(file.bytes for file in checkpoint.manifest.files.values()),
+        "metrics": checkpoint.manifest.metrics | checkpoint.scores,
+        "validation": validation and validation.model_dump(mode="json", exclude={"metrics"}),
+    }
+
+
+def _table(job: Job, checkpoints: list[StoredCheckpoint], best: StoredCheckpoint | None) -> Table:
+    names = list(dict.fromkeys(name for one in checkpoints for name in one.scores))
+    rows = [
+        [
+            f"{one.step:,}",
+            f"{one.manifest.epoch:.3g}",
+            f"{one.manifest.metrics['train_loss']:.3f}",
+            *(f"{one.scores[name]:.3f}" if name in one.scores else "" for name in names),
+            "kept, best" if one is best else one.state,
+        ]
+        for one in checkpoints
+    ]
+    title = f"Checkpoints of {job.variant}" if job.variant else "Checkpoints"
+    return Table(title=title, columns=["step", "epoch", "train loss", *names, "state"], rows=rows)

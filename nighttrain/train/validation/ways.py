@@ -1,0 +1,119 @@
+"""The ways to validate a stored checkpoint. Each runs in a task on the validation group."""
+
+import math
+import numbers
+import pickle
+import uuid
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import ray.data
+import torch
+from ray.train import Checkpoint
+
+from nighttrain.cluster.blame import failure_of
+from nighttrain.cluster.nodes import nodes_by_group, this_node
+from nighttrain.cluster.trainers import Trainer, run_trainers
+from nighttrain.errors import UserCodeError
+from nighttrain.ingest.batches import batches
+from nighttrain.ingest.ledger import Ledger
+from nighttrain.ingest.loaders import tuned
+from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.passes import open_tuned
+from nighttrain.ingest.loaders.ray_data import place_data_tasks
+from nighttrain.ingest.sources import Catalog
+from nighttrain.ingest.work import Work
+from nighttrain.train.checkpoints.manifest import Validation
+from nighttrain.train.checkpoints.store import StoredCheckpoint
+from nighttrain.train.job import Job
+from nighttrain.train.validation.rows import Tally, judge, tally_or_raise, validation_rows
+from nighttrain.train.validation.scoring import Scorer, device_of, load_model, score
+from nighttrain.user_code import blaming, load_function
+
+
+def validate_here(job: Job, checkpoint: StoredCheckpoint, validation: Validation) -> Validation:
+    try:
+        work, feed = validation_rows(job, Catalog.load(job.context.data_folder), job.context.layout.validators)
+        place_data_tasks(feed.selector)
+        if job.validation.fn in _BUILT_IN:
+            tally = _BUILT_IN[job.validation.fn](job, checkpoint, work, feed)
+            tally.ledger.nodes.add(this_node())
+            judge(job, validation, tally, work)
+        else:
+            _by_user(job, checkpoint, work, feed, validation)
+    except Exception as error:
+        validation.failure = failure_of(error)
+    return validation
+
+
+def _by_map_batches(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed) -> Tally:
+    layout = job.context.layout
+    assert layout.validation_group is not None
+    outcomes = tuned.dataset(work, feed).map_batches(
+        Scorer,
+        fn_constructor_args=(job, checkpoint),
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=layout.validators),
+        num_cpus=0,  # the CPUs are for decoding
+        num_gpus=1 if layout.validation_group.gpus_per_node else 0,
+    )
+    return Tally.total(tally_or_raise(pickle.loads(row["outcome"])) for row in outcomes.iter_rows())
+
+
+def _by_trainer(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed) -> Tally:
+    layout = job.context.layout
+    assert layout.validation_group is not None
+    return run_trainers(
+        partial(_score_share, job, checkpoint, work, feed),
+        group=layout.validation_group,
+        count=layout.validators,
+        emulated=layout.emulated,
+        folder=job.context.job_folder / f"ray-validation-{uuid.uuid4().hex[:8]}",
+    )
+
+
+def _score_share(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed, trainer: Trainer) -> Tally:
+    parcels = open_tuned(lambda: work, feed, trainer)
+    return Tally.total(trainer.gather(score(job, load_model(checkpoint, trainer.device), parcels(), trainer.device)))
+
+
+_BUILT_IN = {"map_batches": _by_map_batches, "trainer": _by_trainer}
+
+
+def _by_user(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed, validation: Validation) -> None:
+    name, device, ledger = job.validation.fn, device_of(job), Ledger(nodes={this_node()})
+
+    def validation_batches() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        parcels = ledger.watch(tuned.parcels(tuned.dataset(work, feed).iterator()))
+        for batch in batches(parcels, device, job.validation.batch_size):
+            yield batch.images.clone(memory_format=torch.contiguous_format), batch.labels
+
+    checkpoint.verify()
+    try:
+        with blaming(name):
+            returned = load_function(name)(
+                Checkpoint(checkpoint.folder.path, checkpoint.folder.filesystem),
+                step=checkpoint.step,
+                epoch=checkpoint.manifest.epoch,
+                classes=job.recipe.classes,
+                device=device,
+                load_model=partial(load_model, checkpoint, device),
+                batches=validation_batches,
+            )
+    finally:
+        validation.nodes = nodes_by_group(job.context.layout, ledger.nodes)
+    validation.metrics = _as_metrics(returned, name)
+
+
+def _as_metrics(returned: Any, name: str) -> dict[str, float]:
+    if not isinstance(returned, Mapping) or not returned:
+        raise UserCodeError(f"{name} left no metric: it must return a dict of numbers, and returned {returned!r:.100}")
+    metrics = {}
+    for key, value in returned.items():
+        number = value.item() if getattr(value, "ndim", None) == 0 else value
+        if not isinstance(number, numbers.Real) or not math.isfinite(number):
+            raise UserCodeError(f"{name} returned {value!r:.100} for {key}, which is not a finite number")
+        metrics[str(key)] = float(number)
+    return metrics
