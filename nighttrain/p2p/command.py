@@ -31,19 +31,19 @@ _ONLY_FOR = {
         "chunk_size",
         "gpu_staging_size",
     },
-    "signal": {"channels", "patterns", "signals"},
+    "signal": {"channels", "patterns", "signal_count"},
 }
 
 
 def main(benchmark: Benchmark, arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 done, 1 the benchmark failed, 2 bad input."""
     parser = option_parser(benchmark, f"Measures {benchmark} between the ranks that torchrun starts.")
-    parser.add_argument("--node", default=socket.gethostname(), help="This node's name. Default: the host name.")
+    parser.add_argument("--node-name", default=socket.gethostname(), help="This node's name. Default: the host name.")
     parser.add_argument("--json", action="store_true", help="Write the result to stdout as JSON, and nothing else.")
     options = parser.parse_args(arguments)
     try:
         with redirect_stdout(sys.stderr):  # a user's transport may print
-            result = _run(benchmark, settings_from(options), options.node)
+            result = _run(benchmark, settings_from(options), options.node_name)
     except InputError as error:
         # Each rank says it: torchrun ends the others when the first exits, and that may not be rank 0.
         print(f"error: {error}", file=sys.stderr)

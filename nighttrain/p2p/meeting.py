@@ -22,6 +22,8 @@ class Meeting:
         self._rank = rank
         self._timeout_s = timeout_s
         self._last_beat = 0.0
+        self.on_tick: Callable[[], None] = lambda: None
+        """Called on each heartbeat and each waking, and so never while this rank is timing."""
 
     def post(self, topic: str, text: str = "") -> None:
         self.store.set(f"{topic}/{self._rank}", text)
@@ -29,7 +31,7 @@ class Meeting:
     def read(self, topic: str, ranks: Sequence[int]) -> list[bytes]:
         return [self.store.get(f"{topic}/{rank}") for rank in ranks]
 
-    def wait_for(self, topic: str, ranks: Sequence[int], on_wake: Callable[[], None] = lambda: None) -> None:
+    def wait_for(self, topic: str, ranks: Sequence[int]) -> None:
         """Sleeps until those ranks have posted. The deadline moves on for as long as some rank is at work."""
         # Twice the transports' own patience, so that the rank nearest to a fault is the one to name it.
         patience_s = 2 * self._timeout_s
@@ -42,7 +44,7 @@ class Meeting:
             if time.monotonic() > deadline:
                 late = ", ".join(str(rank) for rank in ranks if not self.store.check([f"{topic}/{rank}"]))
                 raise InfrastructureError(f"no word from rank {late} in {patience_s:g} s, waiting for {topic}")
-            on_wake()
+            self.on_tick()
             time.sleep(sleep_s)
             sleep_s = min(sleep_s * 1.5, LONGEST_SLEEP_S)
 
@@ -51,6 +53,7 @@ class Meeting:
         if time.monotonic() - self._last_beat > HEARTBEAT_S:
             self.store.add("beats", 1)
             self._last_beat = time.monotonic()
+            self.on_tick()
 
     def fail(self, error: NighttrainError) -> NighttrainError:
         """Tells the others, and returns the first failure of any rank: later ones are only its effects."""

@@ -1,7 +1,7 @@
 """One rank's part in a benchmark: meet the others, measure its pairs round by round, and on rank 0 report."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import closing, contextmanager
 
 import torch
@@ -22,6 +22,12 @@ from nighttrain.p2p.timing import Measurement, Timing
 from nighttrain.p2p.transports import Endpoint, find_factory
 from nighttrain.record import StageResult
 
+PROGRESS_EVERY_S = 3.0
+
+_POINTS: dict[str, Callable[[P2PSettings], Sized]] = {
+    "sendrecv": sendrecv_measure.points,
+    "signal": signal_measure.points,
+}
 _SWEEPS = {"sendrecv": sendrecv_measure.sweep, "signal": signal_measure.sweep}
 _REPORTS = {"sendrecv": sendrecv_report.stage_result, "signal": signal_report.stage_result}
 
@@ -56,10 +62,13 @@ def run_rank(
     try:
         with _named_failures(f"rank {rank} on {node}"), _one_thread():
             plan = _agree_on_plan(meeting, settings, rank, world_size, node, device)
+            points = len(_POINTS[benchmark](settings)) * sum(map(len, plan.transports.values()))
             for number, links in enumerate(plan.rounds):
                 if rank == 0:
-                    names = ", ".join(link.name for link in links)
-                    progress(number / len(plan.rounds), f"round {number + 1} of {len(plan.rounds)}: {names}")
+                    names = ", ".join(link.name for link in links) if len(links) < 3 else f"{len(links)} pairs"
+                    text = f"round {number + 1} of {len(plan.rounds)}: {names}"
+                    meeting.on_tick = _progress_reporter(meeting, points, text, progress)
+                    meeting.on_tick()
                 for link in links:
                     if rank in (link.first.rank, link.second.rank):
                         _measure_link(benchmark, settings, meeting, link, plan.transports[link], rank, device)
@@ -114,9 +123,28 @@ def _measure_link(
         with _named_failures(topic, users_code=name not in BUILT_IN_TRANSPORTS):
             transport = find_factory(name)(endpoint)
             with closing(transport), _reported_before_closing(meeting, topic, name):
-                timings = list(_SWEEPS[benchmark](transport, side, settings, meeting.beat))
+                timings = []
+                for timing in _SWEEPS[benchmark](transport, side, settings, meeting.beat):
+                    timings.append(timing)
+                    if side == 0:
+                        meeting.store.add("points done", 1)
                 meeting.post(topic, _Sweep(on_gpu=transport.device.type == "cuda", timings=timings).model_dump_json())
                 meeting.wait_for(topic, [peer])  # closing earlier could cut off the peer's last receive
+
+
+def _progress_reporter(
+    meeting: Meeting, points: int, text: str, progress: Callable[[float, str], None]
+) -> Callable[[], None]:
+    """Reports seldom, because whatever shows the report may need a core that is being timed."""
+    due = 0.0
+
+    def report() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + PROGRESS_EVERY_S
+            progress(meeting.store.add("points done", 0) / points, text)
+
+    return report
 
 
 def _collect(meeting: Meeting, plan: Plan) -> Iterator[Measurement]:

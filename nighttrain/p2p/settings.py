@@ -80,7 +80,7 @@ class P2PSettings(Settings):
     patterns: Annotated[list[Pattern], BeforeValidator(_items)] = Field(default=["exchange", "ping-pong"])
     """In an `exchange` both ranks add and then wait; in `ping-pong` they take turns to set and to wait."""
 
-    signals: int = Field(default=1000, ge=1, le=10_000_000)
+    signal_count: int = Field(default=1000, ge=1, le=10_000_000)
     """Timed signals for each pattern and channel count, so 1000 steps on one channel and 250 on four."""
 
     staging_size: Size = 128 * KIB

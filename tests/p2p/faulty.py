@@ -10,6 +10,7 @@ from nighttrain.p2p.transports import Op
 from nighttrain.p2p.transports.shm import ShmTransport
 
 DELAY_S = 0.02
+SLOW_LINK_S = 0.15
 TOKEN = 1  # the size of the messages by which the loops line up
 
 
@@ -59,24 +60,29 @@ class RepeatsAMessage(Received):
 class DelaysReceives(Received):
     """On one rank only, and its peer's sends return at once."""
 
-    def is_slow(self):
-        return self._endpoint.side == 1
+    def delay_s(self):
+        return DELAY_S * self._endpoint.side
 
     def damage(self, arrived, into):
-        time.sleep(DELAY_S * self.is_slow())
+        time.sleep(self.delay_s())
         into.copy_(arrived)
 
 
 class DelaysOnePair(DelaysReceives):
+    """Healthy links have a delay too, beside which the noise of a busy machine is small."""
+
     def is_slow(self):
         return {self._endpoint.rank, self._endpoint.peer} == {1, 2}
 
+    def delay_s(self):
+        return SLOW_LINK_S if self.is_slow() else SLOW_LINK_S / 20
+
     def wait(self, channel, compare, value):
-        time.sleep(DELAY_S * self.is_slow())
+        time.sleep(self.delay_s())
         return super().wait(channel, compare, value)
 
 
-class DelaysOneRank(DelaysReceives):
+class DelaysOneRank(DelaysOnePair):
     def is_slow(self):
         return 2 in (self._endpoint.rank, self._endpoint.peer)
 

@@ -15,10 +15,12 @@ from nighttrain.rendezvous import host_store, join_store
 
 PATIENCE_S = 120
 CPU = torch.device("cpu")
-QUICK = {"sizes": [4, 70_001], "iterations": 5, "warmup": 1, "channels": [1, 3], "signals": 15}
+QUICK = {"sizes": [4, 70_001], "iterations": 5, "warmup": 1, "channels": [1, 3], "signal_count": 15}
 
 FORK = multiprocessing.get_context("forkserver")
-FORK.set_forkserver_preload(["nighttrain.p2p.run", "nighttrain.p2p.command", "nighttrain.rendezvous", "pytest"])
+FORK.set_forkserver_preload(
+    ["nighttrain.p2p.run", "nighttrain.p2p.command", "nighttrain.rendezvous", "torch.distributed.run", "pytest"]
+)
 
 
 def _answer(pipe, function, arguments):

@@ -2,18 +2,21 @@
 
 import io
 import os
+import re
 import runpy
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
+from torch.distributed.run import get_args_parser
 
+from nighttrain.p2p.command import option_parser
 from nighttrain.record import StageResult
 from nighttrain.rendezvous import host_store
 from tests.p2p.ranks import PATIENCE_S, outcomes
 
-QUICK = {"sendrecv": "--sizes 8 64k --iterations 5 --warmup 1", "signal": "--channels 1,2 --signals 10 --warmup 1"}
+QUICK = {"sendrecv": "--sizes 8 64k --iterations 5 --warmup 1", "signal": "--channels 1,2 --signal-count 10 --warmup 1"}
 
 
 def _as_rank(benchmark, arguments, port, rank, world_size):
@@ -34,7 +37,7 @@ def launch(benchmark, arguments, world_size=2):
 
 @pytest.mark.parametrize("benchmark", ["sendrecv", "signal"])
 def test_json_is_all_of_stdout(benchmark):
-    (status, out, _), other = launch(benchmark, "--json --node here")
+    (status, out, _), other = launch(benchmark, "--json --node-name here")
     result = StageResult.model_validate_json(out)
     assert (status, result.name, result.status) == (0, benchmark, "completed")
     assert result.metric(f"{benchmark}.latency_us", transport="shm", link="here/0:here/1").value > 0
@@ -67,3 +70,14 @@ def test_bad_input_exits_2_with_one_line(arguments, message):
     assert (done.returncode, done.stdout) == (2, "")
     [line] = done.stderr.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize("benchmark", ["sendrecv", "signal"])
+def test_torchrun_passes_every_option_on(benchmark):
+    """It refuses an option of ours that could be short for two of its own, such as --node."""
+    options = [
+        *sorted(set(re.findall(r"--[a-z-]+", option_parser(benchmark, "").format_usage()))),
+        "--node-name",
+        "--json",
+    ]
+    assert get_args_parser().parse_args(["-m", "module", *options]).training_script_args == options

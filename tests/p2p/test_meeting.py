@@ -24,7 +24,8 @@ def test_the_deadline_moves_on_while_another_rank_works():
         if time.monotonic() > finish:
             working.post("round", "done")
 
-    waiting.wait_for("round", [1], on_wake=work)
+    waiting.on_tick = work
+    waiting.wait_for("round", [1])
     assert waiting.read("round", [1]) == [b"done"]
 
 

@@ -3,10 +3,13 @@
 import pytest
 
 from nighttrain.errors import InfrastructureError, InputError, UserCodeError
-from tests.p2p.faulty import DELAY_S
+from tests.p2p.faulty import DELAY_S, SLOW_LINK_S
 from tests.p2p.ranks import run, run_ranks
 
 FAULTY = "tests.p2p.faulty"
+ONE_POINT_ON_ALL_PAIRS = {"pairs": "all", "warmup": 0, "slow_factor": 5}
+ONE_POINT_ON_ALL_PAIRS |= {"sizes": 8, "directions": "two-way", "iterations": 3}
+ONE_POINT_ON_ALL_PAIRS |= {"channels": 1, "patterns": "exchange", "signal_count": 5}
 
 
 def labels_of(result, name):
@@ -94,17 +97,17 @@ def test_a_size_is_measured_the_same_way_alone_as_in_a_sweep():
 
 @pytest.mark.parametrize("benchmark", ["sendrecv", "signal"])
 def test_a_delayed_pair_is_named_and_stands_out_in_the_matrix(benchmark):
-    result = run(benchmark, "abcd", transports=f"{FAULTY}:DelaysOnePair", pairs="all", sizes=8, channels=1, signals=5)
+    result = run(benchmark, "abcd", transports=f"{FAULTY}:DelaysOnePair", **ONE_POINT_ON_ALL_PAIRS)
     assert result.status == "completed"
-    assert any("b/0" in note or "c/0" in note for note in result.notes if " is slow over " in note)
+    assert any(note.startswith("Link b/0:c/0 is slow") for note in result.notes)
     matrix = next(table for table in result.tables if table.title.startswith("Link matrix"))
     assert matrix.columns == ["rank", "a/0", "b/0", "c/0", "d/0"]
     assert sum(cell != "-" for row in matrix.rows for cell in row[1:]) == 12
-    assert float(matrix.rows[1][3]) == float(matrix.rows[2][2]) >= DELAY_S * 1e6
+    assert float(matrix.rows[1][3]) == float(matrix.rows[2][2]) >= SLOW_LINK_S * 1e6
 
 
 def test_a_delayed_node_is_named():
-    result = run("sendrecv", "abcd", transports=f"{FAULTY}:DelaysOneRank", pairs="all", sizes=8, directions="one-way")
+    result = run("sendrecv", "abcd", transports=f"{FAULTY}:DelaysOneRank", **ONE_POINT_ON_ALL_PAIRS)
     assert any(note.startswith("Node c is slow") for note in result.notes)
 
 

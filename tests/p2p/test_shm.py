@@ -29,7 +29,8 @@ def test_the_compiled_loop_delivers_through_any_ring(ring):
 
 def run_both_on_one_core(end, side):
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    settings = P2PSettings(sizes=[8, "2M"], iterations=3, warmup=0, channels=1, signals=20)
+    torch.set_num_threads(1)
+    settings = P2PSettings(sizes=[8, "2M"], iterations=3, warmup=0, channels=1, signal_count=20)
     return [t.fault for sweep in (sendrecv.sweep, signal.sweep) for t in sweep(end, side, settings, lambda: None)]
 
 
@@ -41,7 +42,7 @@ def wait_for_a_late_peer(end, side):
     allowed = os.sched_getaffinity(0)
     time.sleep(0.5 * side)
     before = time.process_time()
-    list(signal.sweep(end, side, P2PSettings(channels=1, signals=1), lambda: None))
+    list(signal.sweep(end, side, P2PSettings(channels=1, signal_count=1), lambda: None))
     return time.process_time() - before, os.sched_getaffinity(0) == allowed
 
 

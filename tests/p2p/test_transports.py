@@ -7,6 +7,8 @@ import time
 import pytest
 import torch
 
+from nighttrain.p2p.settings import P2PSettings
+from nighttrain.p2p.signal.measure import sweep
 from nighttrain.p2p.transports import Compare, Op
 from tests.p2p.ranks import run_pair
 
@@ -62,6 +64,16 @@ def set_add_and_compare(end, side):
 @pytest.mark.parametrize("transport", EVERY)
 def test_signals_are_unsigned_64_bit_counters(transport):
     assert run_pair(set_add_and_compare, transport) == [[0], [5, 7, TOP, 3, 1, 1 + (1 << 40), 0]]
+
+
+def sweep_twice(end, side):
+    settings = P2PSettings(channels=2, signal_count=1, warmup=0)
+    return [timing.fault for _ in range(2) for timing in sweep(end, side, settings, lambda: None)]
+
+
+@pytest.mark.parametrize("transport", EVERY)
+def test_a_signal_sweep_does_not_depend_on_where_the_counters_stand(transport):
+    assert run_pair(sweep_twice, transport) == [[""] * 4] * 2
 
 
 def wait_for_a_silent_peer(end, side):

@@ -42,7 +42,7 @@ def _start_counters_at(transport: Transport, channels: int, base: int) -> None:
     for channel in range(channels):
         transport.signal(channel, Op.SET, base)
     for channel in range(channels):
-        transport.wait(channel, Compare.GE, base)
+        transport.wait(channel, Compare.EQ, base)
 
 
 def _measure(
@@ -55,7 +55,7 @@ def _measure(
     beat: Callable[[], None],
 ) -> Timing:
     warmup = -(-settings.warmup // channels)
-    steps = warmup + max(FEWEST_STEPS, settings.signals // channels)
+    steps = warmup + max(FEWEST_STEPS, settings.signal_count // channels)
     batch = max(SIGNALS_PER_BATCH // channels, SIGNALS_PER_BATCH // MAX_CHANNELS)
     nanoseconds: list[int] = []
     fault = ""

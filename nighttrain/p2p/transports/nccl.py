@@ -3,6 +3,7 @@
 import os
 import time
 from datetime import timedelta
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -25,7 +26,7 @@ class NcclTransport:
             "nccl", store=endpoint.store, rank=endpoint.side, world_size=2, timeout=timeout, device_id=self.device
         )
         # A group runs its operations in order, so two ranks that both send first could wait for each other for ever.
-        self._signals_from = [dist.new_group(timeout=timeout) for _ in range(2)]
+        self._signals_from = [cast(dist.ProcessGroup, dist.new_group(timeout=timeout)) for _ in range(2)]
         self._arrived = torch.zeros(3, dtype=torch.int64, device=self.device)
         self._signals = MessageSignals(self._post_signal, self._receive_signal)
         for sender in range(2):  # a group's first send blocks until the peer connects, so connect them in turn
@@ -52,7 +53,7 @@ class NcclTransport:
     def close(self) -> None:
         if self._unfinished:  # an orderly end would wait for the transfer that never finished
             for group in (*self._signals_from, dist.group.WORLD):
-                if isinstance(group, dist.ProcessGroup):
+                if group is not None:
                     group.abort()
         dist.destroy_process_group()
 
