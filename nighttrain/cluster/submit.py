@@ -13,7 +13,7 @@ from nighttrain.errors import InfrastructureError, NighttrainError
 from nighttrain.progress import Progress, parse_progress
 from nighttrain.record import Failure, StageResult
 
-POLL_S = 0.5
+POLL_S = 1
 LOG_CHARACTERS_PER_S = 200_000  # the API returns the whole log each time, so a long one is fetched less often
 SILENT_HEAD_S = 20
 
@@ -63,7 +63,7 @@ class _Log:
         if time.monotonic() < self._next_fetch and not final:
             return
         text = self._api.logs(self._job_id)
-        self._next_fetch = time.monotonic() + min(30, 2 * POLL_S + len(text) / LOG_CHARACTERS_PER_S)
+        self._next_fetch = time.monotonic() + min(30, len(text) / LOG_CHARACTERS_PER_S)
         new = text[self._seen : len(text) if final else text.rfind("\n") + 1]
         self._seen += len(new)
         with self._file.open("a", encoding="utf-8", errors="replace") as file:

@@ -11,6 +11,8 @@ from nighttrain.cluster.model import Layout
 from nighttrain.cluster.nodes import live_nodes
 from nighttrain.cluster.object_store import StoreUse, object_store_use
 
+STORE_EVERY = 3  # a reading asks every worker, which takes CPU from what is being measured
+
 log = logging.getLogger(__name__)
 
 
@@ -27,12 +29,12 @@ def count_data_nodes(layout: Layout) -> int:
 
 @contextmanager
 def watching(layout: Layout) -> Iterator[list[Sample]]:
-    samples = [_sample(layout)]
+    samples = [_sample(layout, with_store=True)]
     done = threading.Event()
 
     def watch() -> None:
         while not done.wait(1):
-            samples.append(_sample(layout))
+            samples.append(_sample(layout, with_store=len(samples) % STORE_EVERY == 0))
 
     thread = threading.Thread(target=watch, name="cluster watch", daemon=True)
     thread.start()
@@ -41,11 +43,12 @@ def watching(layout: Layout) -> Iterator[list[Sample]]:
     finally:
         done.set()
         thread.join(timeout=15)
+    samples.append(_sample(layout, with_store=True))
 
 
-def _sample(layout: Layout) -> Sample:
+def _sample(layout: Layout, with_store: bool) -> Sample:
     try:
-        store = object_store_use()
+        store = object_store_use() if with_store else None
     except Exception as error:  # a node that is joining or leaving may not answer
         log.warning("No reading of the object store: %s", error)
         store = None

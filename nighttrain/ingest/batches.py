@@ -1,7 +1,6 @@
 """Cuts parcels into the batches that a model takes: normalised, and on its device."""
 
 import itertools
-import time
 import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,9 +23,7 @@ class Batch:
     """Valid until the next batch is asked for: the memory is reused."""
     labels: torch.Tensor
     rows: Rows
-    made_at: float
     received_at: float
-    ready_at: float
 
 
 def batches(parcels: Iterable[Parcel], device: torch.device, size: int | None = None) -> Iterator[Batch]:
@@ -61,4 +58,4 @@ def _prepare(parcels: Iterable[Parcel], device: torch.device, size: int | None) 
         for start, stop in itertools.pairwise(cuts):
             rows = parcel.rows[start:stop]
             images, labels = to_tensor(parcel.images[start:stop]), torch.from_numpy(rows["label"].copy()).to(device)
-            yield Batch(images, labels, rows, parcel.made_at, parcel.received_at, time.time())
+            yield Batch(images, labels, rows, parcel.received_at)

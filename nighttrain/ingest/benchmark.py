@@ -12,7 +12,8 @@ from nighttrain.ingest.batches import Batch
 from nighttrain.ingest.decode import Transform
 from nighttrain.ingest.ledger import Ledger, check_every_row_once, worst
 from nighttrain.ingest.loaders.feed import Feed
-from nighttrain.ingest.loaders.passes import Pass, open_loader
+from nighttrain.ingest.loaders.passes import Pass, dataloader_workers, open_loader
+from nighttrain.ingest.loaders.ray_data import parquet_reads
 from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.ingest.trace import Trace, trace_pass
@@ -21,6 +22,9 @@ from nighttrain.progress import Ticker
 from nighttrain.record import Check
 from nighttrain.train.job import make_recipe
 from nighttrain.train.settings import TrainSettings
+
+# Ray's costs are per block, so larger is cheaper, until glibc maps each one afresh from 32 MiB on.
+PARCEL_BYTES = 30 << 20
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,10 @@ class Measurements:
     every_row_once: Check
     files: int
     """How many different rows a repeat asks for."""
-    readers_per_decoder: float
+    readers: int | None
+    """How many tasks read Parquet apart from the decoders, if any did."""
+    dataloader_workers: int
+    """Over all trainers."""
 
 
 def measure(
@@ -80,15 +87,18 @@ def measure(
         repeats,
         worst(check_every_row_once(ledger, work) for ledger in ledgers),
         files=min(rows, len(index)),
-        readers_per_decoder=min(feed.parquet_readers, len(work.reads())) / feed.cpus if reads_apart else 1,
+        readers=min(feed.parquet_readers, len(parquet_reads(work))) if reads_apart else None,
+        dataloader_workers=sum(trainer.gather(dataloader_workers())),
     )
 
 
 def _parcel_rows(settings: IngestSettings, rows: int, layout: Layout) -> int:
-    """Whole batches, and few enough for every trainer to get some."""
+    """Whole batches: about PARCEL_BYTES of them, but few enough that the last parcels leave nobody idle for long."""
     size = settings.batch_size
-    rows_wanted = size if settings.loader == "torch" else PARCEL_ROWS * 224**2 // max(settings.image_size, 224) ** 2
-    return max(1, min(max(1, rows_wanted // size) * size, rows // layout.trainers))
+    fitting = PARCEL_BYTES // (3 * settings.image_size**2)
+    wanted = {"torch": size, "reference": min(fitting, PARCEL_ROWS)}.get(settings.loader, fitting)
+    wanted = min(wanted, max(PARCEL_ROWS, rows // (16 * layout.loading_cpus)))
+    return max(1, min(max(1, wanted // size) * size, rows // layout.trainers))
 
 
 def _stepper(

@@ -1,4 +1,4 @@
-"""Names what limits the pipeline, from where each trainer's time went."""
+"""Names what limits the pipeline: the part of it that is always busy while the others wait."""
 
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from nighttrain.ingest.trace import Trace
 Cause = Literal["reading", "decoding", "transfer", "trainer"]
 
 WELL_FED = 0.9  # MLPerf Storage's pass mark for accelerator utilisation
+BUSY = 0.5
 
 
 class Bottleneck(NamedTuple):
@@ -17,28 +18,28 @@ class Bottleneck(NamedTuple):
     sentence: str
 
 
-def find_bottleneck(repeats: list[list[Trace]], readers_per_decoder: float = 1) -> Bottleneck:
+def find_bottleneck(repeats: list[list[Trace]], slots: float, readers: int | None = None) -> Bottleneck:
+    """`slots` tasks could decode at once. They also read, unless `readers` tasks did that apart."""
     # The least starved rank decides: when one trainer is slow, the others wait for it, and not for the loader.
-    by_rank = [_shares(traces) for traces in zip(*repeats, strict=True) if any(len(trace.steps) for trace in traces)]
-    making, transfer = min(by_rank, key=sum, default=(0.0, 0.0))
-    if 1 - making - transfer >= WELL_FED:
-        reason = f"data was there when it asked for {1 - making - transfer:.0%} of its time"
-        return Bottleneck("trainer", f"The bottleneck is the trainer: {reason}.")
+    starved = min((_starved_share(traces) for traces in zip(*repeats, strict=True)), default=0.0)
+    if 1 - starved >= WELL_FED:
+        return Bottleneck("trainer", f"The bottleneck is the trainer: its data is ready {1 - starved:.0%} of the time.")
 
-    waiting = f"trainers wait {making + transfer:.0%} of their time"
-    if transfer > making:
-        reason = f"{transfer / (making + transfer):.0%} of that for batches that are decoded but have not arrived"
+    waiting = f"trainers wait {starved:.0%} of the time"
+    ledger = Ledger.total(trace.ledger for ranks in repeats for trace in ranks)
+    seconds = sum(max(trace.seconds for trace in ranks) for ranks in repeats)
+    reading, decoding = ledger.read_s / (readers or slots) / seconds, ledger.decode_s / slots / seconds
+    busy = max(reading, decoding) if readers else reading + decoding
+    if busy < BUSY:
+        reason = f"yet data tasks work only {busy:.0%} of theirs, so rows are held up on the way"
         return Bottleneck("transfer", f"The bottleneck is transfer: {waiting}, {reason}.")
 
-    ledger = Ledger.total(trace.ledger for ranks in repeats for trace in ranks)
-    read_ms, decode_ms = (1000 * seconds / max(1, ledger.rows) for seconds in (ledger.read_s, ledger.decode_s))
-    cause: Cause = "reading" if read_ms / readers_per_decoder > decode_ms else "decoding"
+    cause: Cause = "reading" if reading > decoding else "decoding"
+    read_ms, decode_ms = (1000 * spent / max(1, ledger.rows) for spent in (ledger.read_s, ledger.decode_s))
     reason = f"a row takes {read_ms:.2f} ms to read and {decode_ms:.2f} ms to decode"
     return Bottleneck(cause, f"The bottleneck is {cause}: {waiting}, and {reason}.")
 
 
-def _shares(traces: tuple[Trace, ...]) -> tuple[float, float]:
-    """The shares of one rank's time spent waiting for batches to be made, and to arrive."""
+def _starved_share(traces: tuple[Trace, ...]) -> float:
     steps = np.concatenate([trace.steps[1:] if len(trace.steps) > 1 else trace.steps for trace in traces])
-    total = steps["wait_s"].sum() + steps["step_s"].sum()
-    return float(steps["making_s"].sum() / total), float(steps["transfer_s"].sum() / total)
+    return float(steps["starved_s"].sum() / (steps["wait_s"].sum() + steps["step_s"].sum())) if len(steps) else 1.0

@@ -39,7 +39,6 @@ class Parcel:
     decoder: str = ""
     read_s: float = 0.0
     decode_s: float = 0.0
-    made_at: float = 0.0
     received_at: float = 0.0
 
     @property
@@ -80,5 +79,5 @@ def decode_parcel(
             parcel.skipped.append(Skipped(row_id, epoch, step, name, str(error)))
         parcel.read_s += read - began
         parcel.decode_s += time.perf_counter() - read
-    parcel.rows, parcel.images, parcel.made_at = rows[readable], images[: len(readable)], time.time()
+    parcel.rows, parcel.images = rows[readable], images[: len(readable)]
     return parcel

@@ -64,6 +64,16 @@ def timeline_points(moments: list[Moment]) -> list[dict[str, float]]:
     ]
 
 
+def mean_task_slots(moments: list[Moment], layout: Layout) -> float:
+    """The CPUs that Ray Data had during the timed repeats."""
+    timed = [moment for moment in moments if moment.timed] or moments[-1:]
+    data_nodes = float(np.average([one.data_nodes for one in timed], weights=[one.seconds for one in timed]))
+    data = layout.with_role("data")
+    per_data_node = sum(group.max_cpus for group in data) / max(1, sum(group.max_nodes for group in data))
+    beside_trainers = layout.train_group.max_cpus if layout.placement == "anywhere" else 0
+    return max(1, beside_trainers + data_nodes * per_data_node)
+
+
 def judge_nodes(moments: list[Moment], nodes_at_start: int, layout: Layout, starved: bool) -> Findings:
     peak = max(nodes_at_start, *(moment.data_nodes for moment in moments))
     node_seconds = sum(moment.data_nodes * moment.seconds for moment in moments)

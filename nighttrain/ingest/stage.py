@@ -34,9 +34,10 @@ def ingest(
         )
 
     ledger = Ledger.total(trace.ledger for ranks in measured.repeats for trace in ranks)
-    bottleneck = find_bottleneck(measured.repeats, measured.readers_per_decoder)
     moments = scaling.timeline(samples, measured.warm_up, measured.repeats)
     uses_ray_data = settings.loader in ("tuned", "reference")
+    slots = scaling.mean_task_slots(moments, layout) if uses_ray_data else measured.dataloader_workers
+    bottleneck = find_bottleneck(measured.repeats, slots, measured.readers)
     starved = uses_ray_data and bottleneck.cause in ("reading", "decoding")
     nodes = scaling.judge_nodes(moments, samples[0].data_nodes, layout, starved)
     placement = nodes_by_group(layout, ledger.nodes)

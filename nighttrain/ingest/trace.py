@@ -12,8 +12,8 @@ from nighttrain.ingest.batches import Batch, batches
 from nighttrain.ingest.ledger import Ledger
 from nighttrain.ingest.parcel import Parcel
 
-STEP = np.dtype([(name, "f8") for name in ("rows", "ended_s", "wait_s", "making_s", "transfer_s", "step_s")])
-"""`making_s` and `transfer_s` are the parts of `wait_s` before the batch was decoded, and before it had arrived."""
+STEP = np.dtype([(name, "f8") for name in ("rows", "ended_s", "wait_s", "starved_s", "step_s")])
+"""`starved_s` is the part of `wait_s` before the batch had reached the trainer; the rest went on normalising it."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,7 @@ def trace_pass(
         ended = time.perf_counter()
         ledger.used.append(batch.rows)
         wait, asked_at = given - asked, started_at + asked - began
-        until_received = min(max(batch.received_at - asked_at, 0), wait)
-        until_made = min(max(batch.made_at - asked_at, 0), until_received)
-        steps.append((len(batch.rows), ended - began, wait, until_made, until_received - until_made, ended - given))
+        starved = min(max(batch.received_at - asked_at, 0), wait)
+        steps.append((len(batch.rows), ended - began, wait, starved, ended - given))
         asked = ended
     return Trace(started_at, asked - began, np.array(steps, STEP), ledger)

@@ -24,12 +24,17 @@ class Work:
     cuts: Positions
     """Parcel i is the rows from cuts[i] up to cuts[i + 1]."""
 
-    def reads(self, at_least: int = 1) -> list["Work"]:
-        """Runs of whole parcels, one for each read task. Splitting a stretch would read it twice."""
+    def reads(self, at_least: int = 1, slots: int | None = None) -> list["Work"]:
+        """Runs of whole parcels, one for each read task. Splitting a stretch would read it twice.
+
+        Given the number of task `slots`, the runs start long and get shorter, so that all slots finish together.
+        """
         stretches = self.rows["stretch"].to_numpy()[self.cuts[:-1]]
         starts = [0]
         for parcel in np.flatnonzero(np.diff(stretches)) + 1:
-            if self.cuts[parcel] - self.cuts[starts[-1]] >= at_least:
+            first = self.cuts[starts[-1]]
+            wanted = min(at_least, (self.cuts[-1] - first) / (2 * slots)) if slots else at_least
+            if self.cuts[parcel] - first >= wanted:
                 starts.append(int(parcel))
         bounds = [self.cuts[first : last + 1] for first, last in itertools.pairwise([*starts, len(stretches)])]
         # `take` copies; a slice would drag the whole table along wherever it is pickled.

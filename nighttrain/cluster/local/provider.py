@@ -24,12 +24,14 @@ from nighttrain.quiet import LOOPBACK, free_ports, loopback_interface, proxy_exe
 NOT_INHERITED = ("RAY_ADDRESS", "RAY_API_SERVER", "RAY_AUTH", "RAY_REDIS", "RAY_JOB", "PREFECT_", "CUDA_VISIBLE")
 
 TUNING = {
-    "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+    "AUTOSCALER_UPDATE_INTERVAL_S": "2",
     "RAY_DATA_MIN_GAP_BETWEEN_AUTOSCALING_REQUESTS": "2",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+    "RAY_raylet_report_resources_period_milliseconds": "250",
     # Nothing scrapes or shows these here, and each costs a share of the few cores that all nodes run on.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
+    "RAY_event_stats": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",

@@ -34,11 +34,15 @@ def open_loader(name: LoaderName, work: Work, feed: Feed, trainer: Trainer) -> P
         case "torch":
             from nighttrain.ingest.loaders import dataloader
 
-            workers = max(1, cores() // ray.train.get_context().get_local_world_size())
-            loader = dataloader.data_loader(work.reads()[trainer.rank :: trainer.world_size], feed, workers)
+            mine = work.reads()[trainer.rank :: trainer.world_size]
+            loader = dataloader.data_loader(mine, feed, dataloader_workers())
             return partial(dataloader.parcels, loader, this_node())
         case "mock":
             return _open_mock(work, feed, trainer)
+
+
+def dataloader_workers() -> int:
+    return max(1, cores() // ray.train.get_context().get_local_world_size())
 
 
 def open_tuned(work: Callable[[], Work], feed: Feed, trainer: Trainer, in_order: bool = False) -> Pass:

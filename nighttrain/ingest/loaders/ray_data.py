@@ -12,6 +12,8 @@ from nighttrain.cluster.nodes import TOKEN_MEMORY
 from nighttrain.ingest.loaders.feed import Feed
 from nighttrain.ingest.work import SHUFFLE_WINDOW, Work
 
+ROWS_PER_TASK = 2048
+
 
 def place_data_tasks(selector: dict[str, str]) -> None:
     """Applies to every dataset that this process creates from now on."""
@@ -36,12 +38,18 @@ class _Reads(ray.data.Datasource):
         return [ray.data.ReadTask(partial(self._read, work), unknown) for work in self._reads]
 
 
-def read_work(work: Work, feed: Feed, read: Callable[[Work], Iterable[pa.Table]]) -> ray.data.Dataset:
+def parquet_reads(work: Work) -> list[Work]:
+    return work.reads(at_least=2 * SHUFFLE_WINDOW)
+
+
+def read_work(work: Work, feed: Feed, read: Callable[[Work], Iterable[pa.Table]], streaming: bool) -> ray.data.Dataset:
+    """`streaming` tasks deliver many parcels each, and so hold their CPUs while the consumer pauses."""
     if not feed.source.embedded:
-        reads = work.reads()
+        # Ray Data hands out tasks only ten times a second, and a parcel takes about that long.
+        reads = work.reads(ROWS_PER_TASK, feed.cpus) if streaming else work.reads()
         return ray.data.read_datasource(_Reads(reads, read), override_num_blocks=len(reads))
     # A Parquet reader streams for a long time. If it held a CPU, it could starve the decoders that it waits for.
-    reads = work.reads(at_least=2 * SHUFFLE_WINDOW)
+    reads = parquet_reads(work)
     return ray.data.read_datasource(
         _Reads(reads, read),
         override_num_blocks=len(reads),

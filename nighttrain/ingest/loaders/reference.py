@@ -19,18 +19,17 @@ from nighttrain.ingest.parcel import ROW, Parcel, Skipped
 from nighttrain.ingest.sources import Unreadable
 from nighttrain.ingest.work import Work
 
-PREFETCHED_BLOCKS = 1  # four batches of 32, as upstream
-
 
 def dataset(work: Work, feed: Feed) -> ray.data.Dataset:
-    encoded = read_work(work, feed, partial(_read, feed))
+    encoded = read_work(work, feed, partial(_read, feed), streaming=False)
     if feed.source.embedded:
         encoded.context.target_max_block_size = 32 << 20  # a read block grows fivefold when it is decoded
     return encoded.map(partial(_decode_row, feed, float_first(feed.transform)))
 
 
 def parcels(shard: ray.data.DataIterator) -> Iterator[Parcel]:
-    for block in shard.iter_batches(batch_size=None, prefetch_batches=PREFETCHED_BLOCKS):  # type: ignore[arg-type]
+    # The iterator runs one block ahead: four batches of 32, as upstream prefetches.
+    for block in shard.iter_batches(batch_size=None, prefetch_batches=0):  # type: ignore[arg-type]
         rows = np.rec.fromarrays([block[name] for name in ROW.names or ()], dtype=ROW).view(np.ndarray)
         unreadable = block["reason"] != ""
         keep = ~unreadable if unreadable.any() else slice(None)
@@ -41,7 +40,6 @@ def parcels(shard: ray.data.DataIterator) -> Iterator[Parcel]:
             nodes=(*set(block["read_on"]), *set(block["decoded_on"])),
             read_s=float(block["read_s"].sum()),
             decode_s=float(block["decode_s"].sum()),
-            made_at=float(block["made_at"].max()),
             received_at=time.time(),
         )
 
@@ -75,5 +73,4 @@ def _decode_row(feed: Feed, recipe: Callable[[bytes], Any], row: dict[str, Any])
         "name": feed.source.name(row) if reason else "",
         "decoded_on": this_node(),
         "decode_s": time.perf_counter() - began,
-        "made_at": time.time(),
     }

@@ -23,15 +23,14 @@ from nighttrain.ingest.parcel import Parcel, decode_parcel
 from nighttrain.ingest.sources import Unreadable
 from nighttrain.ingest.work import Work
 
-PREFETCHED_PARCELS = 2
-
 
 def dataset(work: Work, feed: Feed, in_order: bool = False) -> ray.data.Dataset:
     if feed.source.embedded:
-        encoded = read_work(work, feed, partial(_read, feed))
+        encoded = read_work(work, feed, partial(_read, feed), streaming=True)
         parcels = encoded.map_batches(partial(_decode_read, feed), batch_size=None, batch_format="pyarrow")
     else:
-        encoded = parcels = read_work(work, feed, partial(_read_and_decode, feed))
+        # Training pauses for inline validation, which then needs the CPUs.
+        encoded = parcels = read_work(work, feed, partial(_read_and_decode, feed), streaming=not in_order)
     for context in (encoded.context, parcels.context):
         context.target_max_block_size = 1  # every parcel is over this, so each leaves its task at once, alone
         context.execution_options.preserve_order = in_order
@@ -39,7 +38,8 @@ def dataset(work: Work, feed: Feed, in_order: bool = False) -> ray.data.Dataset:
 
 
 def parcels(shard: ray.data.DataIterator) -> Iterator[Parcel]:
-    blocks = shard.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=PREFETCHED_PARCELS)  # type: ignore[arg-type]
+    # Ray's prefetching holds each block back until the next is made. Its iterator runs one block ahead without it.
+    blocks = shard.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)  # type: ignore[arg-type]
     for block in blocks:
         yield from unpack(block)
 
@@ -47,14 +47,14 @@ def parcels(shard: ray.data.DataIterator) -> Iterator[Parcel]:
 def unpack(block: pa.Table) -> Iterator[Parcel]:
     for story, pixels in zip(block["story"], block["pixels"], strict=True):
         parcel, shape = pickle.loads(story.as_py())
-        parcel.images = np.frombuffer(pixels.as_buffer(), np.uint8).reshape(shape)
+        parcel.images = pixels.values.to_numpy().reshape(shape)
         parcel.received_at = time.time()
         yield parcel
 
 
 def _pack(parcel: Parcel) -> pa.Table:
-    offsets = pa.py_buffer(np.array([0, parcel.images.nbytes], np.int64))
-    pixels = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(parcel.images.reshape(-1))])
+    # A list, because Arrow copies a binary value to hand it out.
+    pixels = pa.LargeListArray.from_arrays([0, parcel.images.size], pa.array(parcel.images.reshape(-1)))
     story = pickle.dumps((dataclasses.replace(parcel, images=None), parcel.images.shape))
     return pa.table({"story": [story], "pixels": pixels})
 

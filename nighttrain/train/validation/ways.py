@@ -53,7 +53,7 @@ def _by_map_batches(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Fe
     outcomes = tuned.dataset(work, feed).map_batches(
         Scorer,
         fn_constructor_args=(job, checkpoint),
-        batch_size=None,
+        batch_size=1,  # one parcel
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=layout.validators),
         num_cpus=0,  # the CPUs are for decoding
