@@ -16,7 +16,7 @@ from pydantic_core import ErrorDetails
 from nighttrain.configs.model import SECTIONS, RunSettings
 from nighttrain.configs.preset import SHORT_NAMES, find_preset
 from nighttrain.errors import InputError
-from nighttrain.settings import paths_relative_to
+from nighttrain.settings import local_path, paths_relative_to
 from nighttrain.yaml_file import parse_yaml, read_text
 
 SETTINGS_FILE = "nighttrain.yaml"
@@ -37,7 +37,8 @@ class Request:
     @property
     def settings_file(self) -> Path | None:
         if self.config:
-            return self.project / self.config.expanduser()
+            with paths_relative_to(self.project):
+                return Path(local_path(str(self.config)))
         return self.project / SETTINGS_FILE if (self.project / SETTINGS_FILE).exists() else None
 
 

@@ -10,19 +10,22 @@ from prefect.exceptions import TerminationSignal
 from prefect.logging.handlers import APILogWorker
 
 from nighttrain.configs.loader import Request
+from nighttrain.configs.plan import Plan
 from nighttrain.deployments.catalog import flow_of
 from nighttrain.flows.night import RunFailed
 from nighttrain.home import home
+from nighttrain.tasks.lifecycle import checked_plan
 from nighttrain.tasks.listener import Listener, listener
 
 FLUSH_TIMEOUT_S = 10
 
 
-def run_here(request: Request, watching: Listener) -> None:
+def run_here(request: Request, plan: Plan, watching: Listener) -> None:
     """The listener gets the record, however the run ends."""
     _send_console_log_to(home() / "logs" / "prefect.log")
+    checked_plan.set(plan)
     listener.set(watching)
-    flow, parameters = flow_of(request.name, request.settings_file, request.project)
+    flow, parameters = flow_of(plan.preset.name, request.settings_file, request.project)
     try:
         with contextlib.suppress(RunFailed, KeyboardInterrupt, TerminationSignal):
             flow(**parameters, overrides=dict(request.overrides))

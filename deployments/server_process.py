@@ -11,7 +11,7 @@ from prefect.server.api.server import create_app
 
 
 def _end_with_stdin() -> None:
-    sys.stdin.buffer.raw.read()  # type: ignore[attr-defined]
+    os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -73,7 +73,7 @@ class Night:
         self._passes(lifecycle.teardown, CLOSING_DEADLINE_S)
         passed = not record.failure and all(stage.status == "completed" for stage in record.stages)
         record.status = "cancelled" if interrupted and not record.failure else "completed" if passed else "failed"
-        record.warnings += run.trackers.close(passed)
+        record.warnings += run.trackers.close(passed, hurry=interrupted)
         record.seconds = (datetime.now(UTC) - record.started_at).total_seconds()
         if not self._passes(lifecycle.record, CLOSING_DEADLINE_S):
             record.status = "failed"

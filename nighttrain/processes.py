@@ -3,9 +3,7 @@
 import contextlib
 import os
 import socket
-import threading
 import time
-from collections.abc import Callable
 from typing import Self
 
 import psutil
@@ -41,15 +39,6 @@ class ProcessId(BaseModel):
 def _started(process: psutil.Process) -> float:
     # On Linux the creation time moves whenever the clock is set; its distance from the boot does not.
     return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 2)
-
-
-def when_gone(process: ProcessId, action: Callable[[], object]) -> None:
-    def watch() -> None:
-        while process.is_alive():
-            time.sleep(1)
-        action()
-
-    threading.Thread(target=watch, name="owner watch", daemon=True).start()
 
 
 def marked_processes(prefix: str) -> list[psutil.Process]:

@@ -1,9 +1,12 @@
-"""A torch.distributed store that listens on one address. A plain TCPStore listens on every interface."""
+"""Where the ranks of torch.distributed meet. A plain TCPStore would listen on every interface."""
 
+import ipaddress
 import socket
+import tempfile
 from datetime import timedelta
+from pathlib import Path
 
-from torch.distributed import TCPStore
+from torch.distributed import FileStore, Store, TCPStore
 
 
 def host_store(address: str, timeout_s: float) -> TCPStore:
@@ -22,3 +25,24 @@ def host_store(address: str, timeout_s: float) -> TCPStore:
 
 def join_store(address: str, port: int, timeout_s: float) -> TCPStore:
     return TCPStore(address, port, is_master=False, timeout=timedelta(seconds=timeout_s))
+
+
+def host_rendezvous(address: str, timeout_s: float) -> tuple[Store, str]:
+    """A store for ranks that reach this one at `address`, and where they join it: a path, or host:port.
+
+    Ranks on loopback meet in a file, because a TCPStore asks the DNS server for the name of every client.
+    """
+    if ipaddress.ip_address(address).is_loopback:
+        place = str(Path(tempfile.mkdtemp(prefix="rendezvous-"), "store"))
+        return join_rendezvous(place, timeout_s), place
+    store = host_store(address, timeout_s)
+    return store, f"{address}:{store.port}"
+
+
+def join_rendezvous(place: str, timeout_s: float) -> Store:
+    if not place.startswith("/"):
+        address, _, port = place.rpartition(":")
+        return join_store(address, int(port), timeout_s)
+    store = FileStore(place)
+    store.set_timeout(timedelta(seconds=timeout_s))
+    return store

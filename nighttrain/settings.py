@@ -32,7 +32,8 @@ def paths_relative_to(folder: Path) -> Iterator[None]:
 def local_path(value: str) -> str:
     if not value.strip():
         raise ValueError("must not be empty")
-    return os.path.abspath(_base_folder.get(Path()) / Path(value).expanduser())  # noqa: PTH100 (keeps symlinks)
+    # pathlib would follow symlinks, and raise on a name such as ~draft.
+    return os.path.abspath(_base_folder.get(Path()) / os.path.expanduser(value))  # noqa: PTH100, PTH111
 
 
 def path_or_s3(value: str) -> str:
@@ -43,6 +44,8 @@ def path_or_s3(value: str) -> str:
         return local_path(rest)
     if scheme.lower() != "s3" or not rest.split("/")[0]:
         raise ValueError("must be a local path or s3://bucket/prefix")
+    if "" in rest.rstrip("/").split("/"):
+        raise ValueError("must not have two slashes in a row after the bucket")
     return f"s3://{rest.rstrip('/')}"
 
 

@@ -5,6 +5,7 @@ import json
 import re
 import time
 from collections.abc import Iterator
+from typing import Any, cast
 from uuid import UUID
 
 from prefect import get_client, get_run_logger
@@ -35,38 +36,48 @@ def _update(artifact: UUID, data: float | str) -> None:
         client.update_artifact(artifact, ArtifactUpdate(data=data))
 
 
-class LiveArtifacts:
-    """A stage's progress bar, and its table of checkpoints, which fills in as they are uploaded and validated."""
+class ProgressBar:
+    def __init__(self, stage: str) -> None:
+        self._stage = stage
+        self._artifact: UUID | None = None
+        self._next_update = 0.0
 
-    def __init__(self, deployment: str, stage: str) -> None:
-        self._deployment, self._stage = deployment, stage
-        self._bar: UUID | None = None
-        self._table: UUID | None = None
-        self._rows: dict[tuple[str, int], dict[str, object]] = {}
-        self._next_bar_update = 0.0
+    def show(self, fraction: float | None) -> None:
+        if fraction is None or (fraction < 1 and time.monotonic() < self._next_update):
+            return
+        self._next_update = time.monotonic() + UPDATE_EVERY_S
+        with _best_effort():
+            if self._artifact is None:
+                self._artifact = cast(UUID, create_progress_artifact(100 * fraction, description=self._stage))
+            else:
+                _update(self._artifact, 100 * fraction)
+
+
+class CheckpointTable:
+    """Fills in as checkpoints are uploaded and validated."""
+
+    def __init__(self, deployment: str) -> None:
+        self._key = _key(deployment, "live checkpoints")
+        self._artifact: UUID | None = None
+        self._rows: dict[tuple[str, int], dict[str, Any]] = {}
 
     def show(self, progress: Progress) -> None:
-        with _best_effort():
-            if progress.checkpoint and progress.step and self._stage == "train":
-                self._show_checkpoint(progress, progress.step)
-            elif progress.fraction is not None and (progress.fraction == 1 or time.monotonic() > self._next_bar_update):
-                self._next_bar_update = time.monotonic() + UPDATE_EVERY_S
-                if self._bar is None:
-                    self._bar = create_progress_artifact(100 * progress.fraction, description=self._stage)
-                else:
-                    _update(self._bar, 100 * progress.fraction)
-
-    def _show_checkpoint(self, progress: Progress, step: int) -> None:
-        row = {"variant": progress.variant} if progress.variant else {}
-        figures = {name: float(f"{value:.4g}") for name, value in progress.metrics.items()}
-        self._rows[progress.variant, step] = {**row, "step": step, "state": progress.checkpoint, **figures}
-        columns = {name: None for row in self._rows.values() for name in row}  # the UI takes them from the first row
+        if progress.checkpoint is None or progress.step is None:
+            return
+        row: dict[str, Any] = {"variant": progress.variant} if progress.variant else {}
+        row |= {"step": progress.step, "state": progress.checkpoint}
+        row |= {name: float(f"{value:.4g}") for name, value in progress.metrics.items()}
+        known = self._rows.get((progress.variant, progress.step), {})
+        if row == known or len(row) < len(known):  # lines from two processes may arrive out of order
+            return
+        self._rows[progress.variant, progress.step] = row
+        columns = {name: None for one in self._rows.values() for name in one}  # the UI takes them from the first row
         rows = [columns | self._rows[key] for key in sorted(self._rows)]
-        if self._table is None:
-            key = _key(self._deployment, "live checkpoints")
-            self._table = create_table_artifact(rows, key, "Checkpoints, as they are uploaded and validated")
-        else:
-            _update(self._table, json.dumps(rows))
+        with _best_effort():
+            if self._artifact is None:
+                self._artifact = cast(UUID, create_table_artifact(rows, self._key, "Checkpoints, as they come"))
+            else:
+                _update(self._artifact, json.dumps(rows))
 
 
 def publish_stage(deployment: str, result: StageResult) -> None:

@@ -13,7 +13,7 @@ from nighttrain.cluster.submit import run_job
 from nighttrain.errors import InfrastructureError
 from nighttrain.progress import Progress
 from nighttrain.record import StageResult
-from nighttrain.tasks.artifacts import LiveArtifacts, publish_stage
+from nighttrain.tasks.artifacts import ProgressBar, publish_stage
 from nighttrain.tasks.listener import say, show_progress
 from nighttrain.tasks.run import Run
 from nighttrain.tasks.steps import StageFailed
@@ -49,12 +49,13 @@ def _submit(run: Run, stage: str, function: str, arguments: dict[str, Any]) -> S
     context = StageContext(
         run_folder=run.attempt.run_folder, attempt=run.attempt.number, job_id=job_id, layout=run.plan.layout
     )
-    live, log_file = LiveArtifacts(run.record.name, stage), run.log_folder / f"{job_id}.log"
+    bar, log_file = ProgressBar(stage), run.log_folder / f"{job_id}.log"
 
     def on_progress(progress: Progress) -> None:
         if progress.text:
             show_progress(stage, progress.fraction, progress.text)
-        live.show(progress)
+        bar.show(progress.fraction)
+        run.checkpoint_table.show(progress)
         run.trackers.log(progress)
 
     show_progress(stage, None, "starting" if run.tries[stage] == 1 else f"starting try {run.tries[stage]}")
@@ -75,5 +76,5 @@ def _submit(run: Run, stage: str, function: str, arguments: dict[str, Any]) -> S
     if result.failure:
         result.notes.append(f"Log: {log_file}")
     else:
-        live.show(Progress(fraction=1))
+        bar.show(1)
     return result

@@ -1,23 +1,28 @@
 """The tasks around the stages. None persists its result: a cached cluster is a cluster that has gone."""
 
+from contextvars import ContextVar
+
 from prefect import task
 from prefect.runtime import flow_run
 
 from nighttrain.cluster.lifecycle import reap, tear_down
 from nighttrain.configs.describe import describe_plan
 from nighttrain.configs.loader import Request
-from nighttrain.configs.plan import make_plan
+from nighttrain.configs.plan import Plan, make_plan
 from nighttrain.results.summary import duration
 from nighttrain.tasks.artifacts import publish_run
 from nighttrain.tasks.listener import say, show_progress
 from nighttrain.tasks.run import Run
 from nighttrain.train.checkpoints.transfer import abort_uploads
 
+checked_plan: ContextVar[Plan | None] = ContextVar("checked plan", default=None)
+"""Set by a caller that has just made the checks itself, since listing a large data set takes time."""
+
 
 @task(persist_result=False)
 def check(request: Request) -> Run:
     """Settings, data, storage and the cluster's shape, before anything starts."""
-    plan = make_plan(request)
+    plan = checked_plan.get() or make_plan(request)
     say("\n".join(describe_plan(plan)))
     run = Run(str(flow_run.get_id()), plan, request.project)
     run.attempt.write_start(run.record)

@@ -14,9 +14,8 @@ from nighttrain.home import home
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.environment import describe_environment
+from nighttrain.tasks.artifacts import CheckpointTable
 from nighttrain.train.tracking.relay import Trackers
-
-CLUSTER_START_S = 180
 
 
 class Run:
@@ -27,6 +26,7 @@ class Run:
         self.attempt = Attempt.next_of(run_folder(plan.settings.storage.location, run_id))
         self.log_folder = home() / "logs" / run_id
         self.trackers = Trackers(plan.settings.tracking, run_id, f"{plan.preset.name} {run_id[:8]}", self.log_folder)
+        self.checkpoint_table = CheckpointTable(plan.preset.name)
         self.record = RunRecord(
             run_id=run_id,
             name=plan.preset.name,
@@ -65,6 +65,6 @@ class Run:
             self.settings.cluster.provider,
             plan.layout,
             storage,
-            timeout_s=min(seconds, CLUSTER_START_S),
+            timeout_s=min(seconds, self.settings.deadlines.provision_s),
             lifetime_s=plan.lifetime_s,
         )

@@ -1,11 +1,14 @@
+import logging
 import os
-import socket
 import tempfile
 import uuid
 
 import pytest
 
+from nighttrain.deployments.server import NO_TELEMETRY
+from nighttrain.quiet import loopback_interface, proxy_exemption
 from nighttrain.storage import Location
+from tests.support.fault_proxy import fault_proxy
 
 
 def pytest_configure(config):
@@ -21,7 +24,12 @@ def pytest_configure(config):
         AWS_DEFAULT_REGION="us-east-1",
         AWS_EC2_METADATA_DISABLED="true",
         AWS_ENDPOINT_URL="http://127.0.0.1:9",  # a client that is given no endpoint finds nobody, rather than AWS
-        GLOO_SOCKET_IFNAME=socket.if_indextoname(1),
+        GLOO_SOCKET_IFNAME=loopback_interface(),
+        PYTHONPATH=str(config.rootpath),  # so that cluster nodes find the tests' own stages and transports
+        PREFECT_HOME=state.name,
+        MLFLOW_DISABLE_TELEMETRY="true",
+        **NO_TELEMETRY,
+        **proxy_exemption(),
     )
 
 
@@ -29,6 +37,7 @@ def pytest_configure(config):
 def s3_endpoint():
     from moto.server import ThreadedMotoServer
 
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
     server.start()
     yield "http://{}:{}".format(*server.get_host_and_port())
@@ -55,6 +64,12 @@ def new_bucket(s3_endpoint, s3_client):
 @pytest.fixture
 def bucket(new_bucket):
     return new_bucket()
+
+
+@pytest.fixture
+def proxy(s3_endpoint):
+    with fault_proxy(s3_endpoint) as running:
+        yield running
 
 
 @pytest.fixture(params=["folder", "s3"])

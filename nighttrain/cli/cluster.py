@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -52,7 +52,7 @@ def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
     from nighttrain.cluster.lease import our_leases
     from nighttrain.cluster.lifecycle import PROVIDERS
 
-    clusters = [
+    clusters: list[dict[str, Any]] = [
         lease.model_dump(mode="json", include={"cluster_id", "run_id", "provider", "expires_at"})
         | {"nodes": nodes, "orphaned": lease.is_orphaned()}
         for lease in our_leases(_settings(config).storage.location)

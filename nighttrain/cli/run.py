@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import signal
 import sys
 
@@ -18,7 +17,7 @@ def run(name: Name, config: Config = None, assignments: Assignments = None, as_j
     from nighttrain.results.summary import summary_text, table_text
 
     request = request_of(name, config, assignments)
-    deployment = make_plan(request).preset.name  # bad input is refused now, and not after Prefect has started
+    plan = make_plan(request)  # bad input is refused now, and not after Prefect has started
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs deaf to it
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
@@ -29,7 +28,7 @@ def run(name: Name, config: Config = None, assignments: Assignments = None, as_j
         with prefect_server():
             from nighttrain.deployments.here import run_here
 
-            run_here(dataclasses.replace(request, name=deployment), terminal)
+            run_here(request, plan, terminal)
 
     if (record := terminal.record) is None:
         raise typer.Exit(INTERRUPTED)

@@ -35,7 +35,11 @@ def ensure_cluster(
             return api
         end(lease)
     lease = Lease.take(run_id, provider, storage, lifetime_s)
-    return PROVIDERS[provider].launch(lease, layout, timeout_s)
+    try:
+        return PROVIDERS[provider].launch(lease, layout, timeout_s)
+    except BaseException:
+        end(lease)  # or the next try would take half a cluster for a whole one
+        raise
 
 
 def tear_down(run_id: str, storage: Location) -> None:

@@ -8,17 +8,17 @@ from typing import Any, TypeVar
 
 import ray
 import ray.train
+import ray.train.torch
 import torch
 import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
-from ray.train.torch import TorchTrainer
 
 from nighttrain.cluster.backend import NoRendezvous
 from nighttrain.cluster.blame import Failed, failure_of
 from nighttrain.cluster.model import NodeGroup
 from nighttrain.cluster.nodes import TOKEN_MEMORY
 from nighttrain.record import Failure
-from nighttrain.rendezvous import host_store, join_store
+from nighttrain.rendezvous import host_rendezvous, join_rendezvous
 from nighttrain.storage import Location
 
 T = TypeVar("T")
@@ -55,21 +55,22 @@ def run_trainers(
     validation: ray.train.ValidationConfig | None = None,
 ) -> T:
     """Returns rank 0's result, or raises Failed with the root cause. Ray Train keeps its own files in `folder`."""
-    trainer = TorchTrainer(
+    train: Any = ray.train  # a type checker sees the classes of Train's first version under these names
+    trainer = train.torch.TorchTrainer(
         lambda: _work(function, emulated),
-        torch_config=NoRendezvous(),  # type: ignore[arg-type]
-        scaling_config=ray.train.ScalingConfig(
+        torch_config=NoRendezvous(),
+        scaling_config=train.ScalingConfig(
             num_workers=count,
             use_gpu=bool(group.gpus_per_node),
             # Trainers reserve no CPU, so that no cluster shape leaves Ray Data without one.
             resources_per_worker={"GPU": 1} if group.gpus_per_node else {"CPU": 0, "memory": TOKEN_MEMORY},
             label_selector=group.selector or None,
         ),
-        run_config=ray.train.RunConfig(
+        run_config=train.RunConfig(
             name=folder.name,
             storage_path=folder.path.rpartition("/")[0],
             storage_filesystem=folder.filesystem,
-            failure_config=ray.train.FailureConfig(controller_failure_limit=START_TRIES),
+            failure_config=train.FailureConfig(controller_failure_limit=START_TRIES),
         ),
         validation_config=validation,
     )
@@ -99,13 +100,13 @@ def _work(function: Callable[[Trainer], T], emulated: bool) -> bytes:
 
 def _join_process_group(trainer: Trainer) -> None:
     address = ray.util.get_node_ip_address()
-    hosted = host_store(address, COLLECTIVE_TIMEOUT_S) if trainer.rank == 0 else None
-    address, port = broadcast_from_rank_zero((address, hosted.port) if hosted else None)
+    hosted, place = host_rendezvous(address, COLLECTIVE_TIMEOUT_S) if trainer.rank == 0 else (None, None)
+    place = broadcast_from_rank_zero(place)
     if trainer.device.type == "cuda":
         torch.cuda.set_device(trainer.device)
     dist.init_process_group(
         "nccl" if trainer.device.type == "cuda" else "gloo",
-        store=hosted or join_store(address, port, COLLECTIVE_TIMEOUT_S),
+        store=hosted or join_rendezvous(str(place), COLLECTIVE_TIMEOUT_S),
         rank=trainer.rank,
         world_size=trainer.world_size,
         timeout=timedelta(seconds=COLLECTIVE_TIMEOUT_S),

@@ -14,6 +14,7 @@ from nighttrain.ingest.ledger import Ledger, check_every_row_once, worst
 from nighttrain.ingest.loaders.feed import Feed
 from nighttrain.ingest.loaders.passes import Pass, dataloader_workers, open_loader
 from nighttrain.ingest.loaders.ray_data import parquet_reads
+from nighttrain.ingest.parcel import rows_of
 from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.ingest.trace import Trace, trace_pass
@@ -85,7 +86,7 @@ def measure(
     return Measurements(
         warm_up,
         repeats,
-        worst(check_every_row_once(ledger, work) for ledger in ledgers),
+        worst(check_every_row_once(ledger, rows_of(work.rows)) for ledger in ledgers),
         files=min(rows, len(index)),
         readers=min(feed.parquet_readers, len(parquet_reads(work))) if reads_apart else None,
         dataloader_workers=sum(trainer.gather(dataloader_workers())),

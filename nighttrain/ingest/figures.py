@@ -87,4 +87,4 @@ def waits_table(by_rank: list[dict[str, float]]) -> Table:
 
 
 def _waits_ms(traces: list[Trace]) -> np.typing.NDArray[np.float64]:
-    return MS * np.concatenate([trace.steps["wait_s"][1:] for trace in traces])
+    return np.concatenate([MS * trace.steps["wait_s"][1:] for trace in traces], dtype=np.float64)

@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nighttrain.ingest.parcel import Parcel, Rows, Skipped, rows_of
-from nighttrain.ingest.work import Work
+from nighttrain.ingest.parcel import Parcel, Rows, Skipped
 from nighttrain.record import Check
 
 EVERY_ROW_ONCE = "every row once"
@@ -56,11 +55,11 @@ class Ledger:
         return dict(sorted((row.name, row.reason) for row in self.skipped))
 
 
-def check_every_row_once(ledger: Ledger, work: Work) -> Check:
+def check_every_row_once(ledger: Ledger, due: Rows) -> Check:
     """A skipped row counts as accounted for: `check_unreadable` judges those."""
     skipped = np.array([row[:2] for row in ledger.skipped], [("id", "i8"), ("epoch", "i8")])
     arrived, times = np.unique(np.concatenate([_keys(rows) for rows in [skipped, *ledger.used]]), return_counts=True)
-    expected = _keys(rows_of(work.rows))
+    expected = _keys(due)
     faults = {
         "missing": np.setdiff1d(expected, arrived),
         "repeated": arrived[times > 1],
@@ -75,7 +74,7 @@ def check_every_row_once(ledger: Ledger, work: Work) -> Check:
 
 
 def _keys(rows: Rows) -> NDArray[np.int64]:
-    return (rows["epoch"].astype(np.int64) << 32) | rows["id"].astype(np.int64)
+    return np.asarray(rows["epoch"] << 32 | rows["id"], np.int64)
 
 
 def check_unreadable(unreadable: dict[str, str], files: int, max_share: float) -> Check:

@@ -21,23 +21,22 @@ from nighttrain.record import StageResult
 class _Rank:
     # torch is imported in the methods, so that the job's driver does not spend seconds on it.
 
-    def host(self, timeout_s: float) -> tuple[str, int]:
-        from nighttrain.rendezvous import host_store
+    def host(self, timeout_s: float) -> str:
+        from nighttrain.rendezvous import host_rendezvous
 
-        address = ray.util.get_node_ip_address()
-        self._store = host_store(address, timeout_s)
-        return address, self._store.port
+        self._store, place = host_rendezvous(ray.util.get_node_ip_address(), timeout_s)
+        return place
 
     def gpus(self) -> list[str]:
         import torch  # noqa: F401 (all ranks import it at once, while rank 0 does)
 
         return [str(gpu) for gpu in ray.get_gpu_ids()]
 
-    def run(self, job: "_Job", rank: int, store_at: tuple[str, int], gpus_of_node: list[str]) -> StageResult | None:
+    def run(self, job: "_Job", rank: int, store_at: str, gpus_of_node: list[str]) -> StageResult | None:
         import torch
 
         from nighttrain.p2p.run import run_rank
-        from nighttrain.rendezvous import join_store
+        from nighttrain.rendezvous import join_rendezvous
 
         device = torch.device("cpu")
         if job.on_gpus:
@@ -48,7 +47,7 @@ class _Rank:
             return run_rank(
                 job.benchmark,
                 job.settings,
-                store=join_store(*store_at, job.settings.timeout_s),
+                store=join_rendezvous(store_at, job.settings.timeout_s),
                 rank=rank,
                 world_size=len(job.seats),
                 node=job.seats[rank].name,

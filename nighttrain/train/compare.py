@@ -31,7 +31,7 @@ def train(
     from nighttrain.train.stage import run_training
 
     results = {}
-    for job in _jobs(Job.of(context, data, settings, checkpoint, validation)):
+    for job in _jobs(Job.of(context, data, settings, checkpoint, validation), context.job_id):
         Progress(fraction=0, text=job.variant).emit()
         results[job.variant] = run_training(job)
 
@@ -56,20 +56,21 @@ def validate(
     checkpoint: CheckpointSettings,
     trained_by: str,
 ) -> StageResult:
-    jobs = _jobs(Job.of(context, data, train, checkpoint, settings))
+    jobs = _jobs(Job.of(context, data, train, checkpoint, settings), trained_by)
     results = {job.variant: collect(job, trained_by) for job in jobs}
     merged = _merge("validate", results, [])
     merged.summary = "; ".join(dict.fromkeys(result.summary for result in results.values()))
     return merged
 
 
-def _jobs(base: Job) -> list[Job]:
+def _jobs(base: Job, trained_by: str) -> list[Job]:
     return [
         dataclasses.replace(
             base,
             checkpoint=base.checkpoint.model_copy(update={"mode": mode, "fn": None}),
             validation=base.validation.model_copy(update={"fn": way}),
             variant=f"{mode}-{way}",
+            subfolder=f"{mode}-{way}-{trained_by}",  # a retry starts anew: a resumed training's times would not compare
         )
         for mode, way in VARIANTS
     ]

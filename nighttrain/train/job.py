@@ -28,6 +28,7 @@ class Job:
     validation: ValidationSettings
     variant: str = ""
     """Tells apart the trainings of a run that has several."""
+    subfolder: str = ""
 
     @classmethod
     def of(
@@ -44,7 +45,7 @@ class Job:
     @property
     def store(self) -> CheckpointStore:
         root = self.context.run_folder / "checkpoints"
-        return CheckpointStore(root / self.variant if self.variant else root, self.recipe)
+        return CheckpointStore(root / self.subfolder if self.subfolder else root, self.recipe)
 
     @property
     def folder(self) -> Location:
@@ -77,7 +78,7 @@ def make_recipe(train: TrainSettings, catalog: Catalog, trainers: int) -> Recipe
 
 def _longest_side(catalog: Catalog) -> int:
     """Among the first few images."""
-    sides = []
+    sides: list[int] = []
     for data in catalog.source.read(catalog.splits["train"].slice(0, 16)):
         with contextlib.suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             sides += Image.open(io.BytesIO(data)).size if isinstance(data, bytes) else ()

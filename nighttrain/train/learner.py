@@ -56,8 +56,9 @@ class Learner:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        with blaming_model(self._name):  # its code may have changed since
+            self.model.load_state_dict(state["model"])
+            self.optimizer.load_state_dict(state["optimizer"])
         self.scheduler.load_state_dict(state["scheduler"])
         restore_random_state(state["random"][dist.get_rank()], self._device)
 

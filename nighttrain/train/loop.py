@@ -3,15 +3,13 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nighttrain.cluster.trainers import Trainer
 from nighttrain.errors import CheckError
 from nighttrain.ingest.batches import Batch, batches
 from nighttrain.ingest.decode import Transform
-from nighttrain.ingest.ledger import Ledger, check_every_row_once, check_unreadable, worst
 from nighttrain.ingest.loaders.feed import Feed
 from nighttrain.ingest.loaders.passes import open_tuned
 from nighttrain.ingest.sources import Catalog
@@ -19,9 +17,10 @@ from nighttrain.ingest.work import Schedule
 from nighttrain.progress import Progress, Ticker
 from nighttrain.record import Check
 from nighttrain.storage import Location
-from nighttrain.train.checkpoints.manifest import Manifest, Validation
+from nighttrain.train.account import Account
+from nighttrain.train.checkpoints.manifest import Manifest
 from nighttrain.train.checkpoints.saver import Saver, Timing
-from nighttrain.train.checkpoints.store import StoredCheckpoint
+from nighttrain.train.checkpoints.store import StoredCheckpoint, folder_name
 from nighttrain.train.job import Job
 from nighttrain.train.learner import Learner
 from nighttrain.train.proofs import check_ranks_agree, check_reads_back, weights_digest
@@ -65,6 +64,8 @@ class _Training:
         self.resumed, faults = trainer.from_rank_zero(job.store.latest_whole)
         self.report.notes += [f"Passed over a checkpoint: {fault}." for fault in faults]
         self.step = self.report.resumed_at = self.resumed.step if self.resumed else 0
+        skipped = self.resumed.manifest.unreadable_rows if self.resumed else []
+        self.account = Account(self.catalog, job.data.max_unreadable, trainer, skipped)
 
         weights = recipe.weights and not self.resumed and Location(uri=recipe.weights, endpoint=job.data.endpoint)
         self.learner = Learner(recipe, trainer.device, self.report.steps, weights or None)
@@ -107,30 +108,22 @@ class _Training:
 
     def _batches(self) -> Iterator[Batch]:
         """The batch of each remaining step, with an account kept of every row."""
-        job, layout, rows = self.job, self.job.context.layout, len(self.schedule.index)
+        job, layout, trainer = self.job, self.job.context.layout, self.trainer
         transform = Transform(job.recipe.image_size, job.recipe.augmentation, job.data.max_pixels)
         feed = Feed(self.catalog.source, transform, job.recipe.seed, layout.data_selector, layout.loading_cpus)
-        span = self.schedule.steps_per_epoch * math.ceil(ROWS_PER_DATASET / rows)
-        accounts = []
+        span = self.schedule.steps_per_epoch * math.ceil(ROWS_PER_DATASET / len(self.schedule.index))
         while self.step < self.report.steps:
-            work = partial(self.schedule.work, self.step, min(self.report.steps, (self.step // span + 1) * span))
-            ledger = Ledger()
-            for batch in batches(
-                ledger.watch(open_tuned(work, feed, self.trainer, in_order=True)()), self.trainer.device
-            ):
+            until = min(self.report.steps, (self.step // span + 1) * span)
+            work = self.schedule.work(self.step, until)
+            self.account.expect(work)
+            parcels = open_tuned(work, feed, trainer, in_order=True)()
+            for batch in batches(self.account.ledger.watch(parcels), trainer.device):
                 if (batch.rows["step"] != self.step + 1).any():
                     raise CheckError(f"Ray Data delivered step {batch.rows['step'][0]}'s rows at step {self.step + 1}")
-                ledger.used.append(batch.rows)
+                self.account.ledger.used.append(batch.rows)
                 yield batch
-            total = Ledger.total(self.trainer.gather(ledger))
-            self.report.rows += total.rows
-            self.report.data_nodes |= total.nodes
-            self.report.unreadable |= total.unreadable
-            accounts.append(check_every_row_once(total, work()))
-            readable = check_unreadable(self.report.unreadable, rows, job.data.max_unreadable)
-            self.report.checks = [worst(accounts), readable]
-            if not all(check.passed for check in self.report.checks):
-                return
+            if self.step != until:
+                raise CheckError(f"Ray Data ran out of rows after step {self.step}, and not {until}")
 
     def _state(self) -> dict[str, Any]:
         epoch, step_in_epoch = divmod(self.step, self.schedule.steps_per_epoch)
@@ -138,30 +131,33 @@ class _Training:
         return {**self.learner.state(), "position": position, "classes": self.job.recipe.classes}
 
     def _checkpoint(self, loss: float) -> None:
-        job, validation = self.job, None
-        if self.inline:
-            validation = self.inline.run(self.learner.model)
-            self.report.inline_validations_s.append(validation.seconds)
+        job = self.job
+        self.account.settle(self.step)
         manifest = Manifest(
             step=self.step,
             epoch=self.step / self.schedule.steps_per_epoch,
             metrics={"train_loss": loss, "learning_rate": float(self.learner.scheduler.get_last_lr()[0])},
             recipe=job.recipe,
             data=job.data.model_dump(mode="json"),
+            unreadable_rows=self.account.unreadable_rows,
         )
+        coming = StoredCheckpoint(job.folder / folder_name(self.step), manifest)
+        validation = self.inline.run(self.learner.model) if self.inline else None
+        if validation and self.trainer.rank == 0:
+            self.report.inline_validations_s.append(validation.seconds)
+            coming.record(validation)  # before the manifest: nobody else could make up for it after a kill
         if self.trainer.rank == 0:
-            job.announce(StoredCheckpoint(job.folder, manifest), "uploading")
-        self.saver.save(self._state, manifest, partial(_when_durable, job, validation))
+            job.announce(coming, "uploading")
+        self.saver.save(self._state, manifest, lambda whole: conclude(job, replace(whole, validation=validation)))
 
     def _prove(self) -> None:
-        state = self._state()
+        report, account, state = self.report, self.account, self._state()
+        report.rows, report.data_nodes, report.unreadable = account.rows, account.nodes, account.unreadable
         digests = self.trainer.gather(weights_digest(dict(self.learner.model.named_parameters())))
-        if self.trainer.rank == 0 and self.step == self.report.steps:
-            self.report.weights_sha256 = weights_digest(state["model"])
-            self.report.checks += [check_ranks_agree(digests), check_reads_back(self.job.store, state)]
-
-
-def _when_durable(job: Job, validation: Validation | None, checkpoint: StoredCheckpoint) -> None:
-    job.announce(checkpoint)
-    if validation:
-        conclude(job, checkpoint, validation)
+        if self.trainer.rank == 0:
+            report.weights_sha256 = weights_digest(state["model"])
+            report.checks = [
+                *account.checks(self.step),
+                check_ranks_agree(digests),
+                check_reads_back(self.job.store, state),
+            ]

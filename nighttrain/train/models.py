@@ -43,7 +43,7 @@ def small_model(classes: int) -> nn.Module:
 
 def build_model(name: str, classes: int) -> nn.Module:
     if name == SMALL_MODEL:
-        return small_model(classes).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+        return small_model(classes).to(memory_format=torch.channels_last)
     if not is_users(name):
         from torchvision.models import get_model
 

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -26,7 +27,7 @@ HEALTH_CHECKS = {"health_check_period_ms": 1000, "health_check_failure_threshold
 class _Head(Node):
     def start_api_server(self, **options: Any) -> None:
         # Only the dashboard gets the cluster's folder as HOME. Jobs need the real one, for ~/.aws and caches.
-        with mock.patch.dict(os.environ, HOME=os.path.dirname(self._ray_params.autoscaling_config)):  # noqa: PTH120
+        with mock.patch.dict(os.environ, HOME=str(Path(str(self._ray_params.autoscaling_config)).parent)):
             super().start_api_server(**options)
 
 
@@ -49,8 +50,8 @@ def start(cluster: LocalCluster, blueprint: Blueprint, name: str, node_type: str
         min_worker_port=0,
         max_worker_port=0,
         dashboard_agent_listen_port=0,
-        include_log_monitor=name == HEAD,  # all nodes log to one folder
     )
+    parameters.update(include_log_monitor=name == HEAD)  # all nodes log to one folder
     if name != HEAD:
         parameters.update(gcs_address=f"{LOOPBACK}:{blueprint.gcs_port}")
         return Node(parameters, head=False)

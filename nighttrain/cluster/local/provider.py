@@ -98,6 +98,7 @@ def _environment(cluster: LocalCluster, autoscaler_port: int, dashboard_port: in
         **inherited,
         **proxy_exemption(),
         "NIGHTTRAIN_HOME": str(home()),
+        "TMPDIR": str(cluster.blueprint().ray_folder),  # so that what a killed process leaves goes with the cluster
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(cluster.token_file),
         "RAY_USAGE_STATS_ENABLED": "0",

@@ -26,7 +26,7 @@ def open_loader(name: LoaderName, work: Work, feed: Feed, trainer: Trainer) -> P
     # The baselines are imported late, since torchvision takes every trainer seconds.
     match name:
         case "tuned":
-            return open_tuned(lambda: work, feed, trainer)
+            return open_tuned(work, feed, trainer)
         case "reference":
             from nighttrain.ingest.loaders import reference
 
@@ -45,9 +45,8 @@ def dataloader_workers() -> int:
     return max(1, cores() // ray.train.get_context().get_local_world_size())
 
 
-def open_tuned(work: Callable[[], Work], feed: Feed, trainer: Trainer, in_order: bool = False) -> Pass:
-    """Only rank 0 calls `work`."""
-    return partial(tuned.parcels, _share(lambda: tuned.dataset(work(), feed, in_order), feed, trainer))
+def open_tuned(work: Work, feed: Feed, trainer: Trainer, in_order: bool = False) -> Pass:
+    return partial(tuned.parcels, _share(lambda: tuned.dataset(work, feed, in_order), feed, trainer))
 
 
 def _share(dataset: Callable[[], ray.data.Dataset], feed: Feed, trainer: Trainer) -> ray.data.DataIterator:

@@ -20,11 +20,12 @@ def place_data_tasks(selector: dict[str, str]) -> None:
     context = ray.data.DataContext.get_current()
     context.execution_options.label_selector = selector or None
     context.enable_progress_bars = False
+    context.raise_original_map_exception = True  # wrapped, every error would look like Ray's own, and be retried
 
 
 class _Reads(ray.data.Datasource):
     def __init__(self, reads: list[Work], read: Callable[[Work], Iterable[pa.Table]]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._reads, self._read = reads, read
 
     def get_name(self) -> str:
@@ -44,16 +45,17 @@ def parquet_reads(work: Work) -> list[Work]:
 
 def read_work(work: Work, feed: Feed, read: Callable[[Work], Iterable[pa.Table]], streaming: bool) -> ray.data.Dataset:
     """`streaming` tasks deliver many parcels each, and so hold their CPUs while the consumer pauses."""
-    if not feed.source.embedded:
+    options: dict[str, Any] = {}
+    if feed.source.embedded:
+        # A Parquet reader streams for a long time. If it held a CPU, it could starve the decoders that it waits for.
+        options = {
+            "num_cpus": 0,
+            "memory": TOKEN_MEMORY,
+            "compute": ray.data.TaskPoolStrategy(size=feed.parquet_readers),
+        }
+        reads = parquet_reads(work)
+    else:
         # Ray Data hands out tasks only ten times a second, and a parcel takes about that long.
         reads = work.reads(ROWS_PER_TASK, feed.cpus) if streaming else work.reads()
-        return ray.data.read_datasource(_Reads(reads, read), override_num_blocks=len(reads))
-    # A Parquet reader streams for a long time. If it held a CPU, it could starve the decoders that it waits for.
-    reads = parquet_reads(work)
-    return ray.data.read_datasource(
-        _Reads(reads, read),
-        override_num_blocks=len(reads),
-        num_cpus=0,
-        memory=TOKEN_MEMORY,
-        compute=ray.data.TaskPoolStrategy(size=feed.parquet_readers),
-    )
+    dataset: ray.data.Dataset = ray.data.read_datasource(_Reads(reads, read), override_num_blocks=len(reads), **options)
+    return dataset

@@ -42,11 +42,14 @@ class Manifest(BaseModel):
     recipe: Recipe
     data: dict[str, Any]
     """The `data` settings, so that the checkpoint can be validated alone."""
+    unreadable_rows: list[int] = []
+    """The ids of the training rows that were skipped so far."""
     files: dict[str, FileEntry] = {}
 
 
 class Validation(BaseModel):
     attempt: int
+    job_id: str
     way: str
     metrics: dict[str, float] = {}
     failure: Failure | None = None

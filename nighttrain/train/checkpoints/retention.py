@@ -1,6 +1,6 @@
 """Which checkpoints are best, and which may go."""
 
-from nighttrain.train.checkpoints.store import CheckpointStore, StoredCheckpoint
+from nighttrain.train.checkpoints.store import CheckpointStore, DamagedCheckpoint, StoredCheckpoint
 from nighttrain.train.settings import CheckpointSettings
 
 
@@ -32,7 +32,14 @@ def prune(store: CheckpointStore, settings: CheckpointSettings) -> list[StoredCh
     One that is uploading has no manifest, and one that awaits or failed its validation has no scores: both stay.
     """
     checkpoints = [checkpoint for checkpoint in store.checkpoints() if checkpoint.state == "kept"]
-    surplus = [one for one in best_first(checkpoints, settings)[settings.keep_best :] if one is not checkpoints[-1]]
+    ranked = best_first(checkpoints, settings)
+    keepers = {one.step: one for one in [*ranked[: settings.keep_best], *checkpoints[-1:]]}
+    surplus = [one for one in ranked if one.step not in keepers]
+    try:
+        for keeper in keepers.values() if surplus else []:
+            keeper.verify()
+    except DamagedCheckpoint:
+        return []  # a whole checkpoint must not make way for this one, which the validate stage will name
     for checkpoint in surplus:
         checkpoint.retire("pruned")
     return surplus

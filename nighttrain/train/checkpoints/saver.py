@@ -19,8 +19,8 @@ from nighttrain.errors import UserCodeError
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.manifest import STATE_FILE, FileEntry, Manifest
 from nighttrain.train.checkpoints.snapshot import Snapshot
-from nighttrain.train.checkpoints.store import StoredCheckpoint, folder_name, write_manifest
-from nighttrain.train.checkpoints.transfer import CHUNK_BYTES, patiently, read_file, write_file
+from nighttrain.train.checkpoints.store import VALIDATION_FILE, StoredCheckpoint, folder_name, write_manifest
+from nighttrain.train.checkpoints.transfer import CHUNK_BYTES, naming_failures, patiently, read_file, write_file
 from nighttrain.train.settings import CheckpointSettings
 from nighttrain.user_code import blaming, load_function
 
@@ -75,7 +75,8 @@ class Saver:
 
         live = state()
         if not self._writes:
-            report(validation=False)
+            # In the default mode this would wait for Train's controller to collect the previous report.
+            report(validation=False, checkpoint_upload_mode=CheckpointUploadMode.ASYNC)
         elif self._settings.mode == "async":
             self._save_behind(live, folder, checkpoint, commit, report)
         elif self._settings.mode == "sync":
@@ -151,9 +152,13 @@ def _write_by_user(name: str, state: dict[str, Any], folder: Location, manifest:
     if not folder.is_s3:
         Path(folder.path).mkdir(parents=True, exist_ok=True)
     region = folder.s3_region if folder.is_s3 else None
-    with blaming(name):
-        load_function(name)(state, folder.uri, step=manifest.step, endpoint=folder.s3_endpoint, region=region)
-    written = patiently(folder.children)
+
+    def write() -> None:
+        with blaming(name), naming_failures("write", folder):
+            load_function(name)(state, folder.uri, step=manifest.step, endpoint=folder.s3_endpoint, region=region)
+
+    patiently(write)
+    written = [file for file in patiently(folder.children) if file.name != VALIDATION_FILE]
     if folder / STATE_FILE not in written:
         raise UserCodeError(f"{name} wrote no {STATE_FILE} under {folder}")
     return {file.name: patiently(partial(read_file, file)) for file in written}

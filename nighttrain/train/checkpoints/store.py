@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from pydantic import ValidationError
@@ -73,8 +73,9 @@ class StoredCheckpoint:
         state: dict[str, Any] = torch.load(self._read(STATE_FILE, keep=True), map_location="cpu", weights_only=True)
         return state
 
-    def record(self, validation: Validation) -> None:
+    def record(self, validation: Validation) -> Self:
         patiently(lambda: (self.folder / VALIDATION_FILE).write_bytes(validation.model_dump_json(indent=2).encode()))
+        return replace(self, validation=validation)
 
     def retire(self, state: Literal["pruned", "damaged"]) -> None:
         """The manifest goes first, so that no moment shows a whole checkpoint that is not. Damaged files stay."""
@@ -142,7 +143,7 @@ class CheckpointStore:
 
     def latest_whole(self) -> tuple[StoredCheckpoint | None, list[str]]:
         """Where training resumes, and what was wrong with the later checkpoints."""
-        faults = []
+        faults: list[str] = []
         for checkpoint in reversed(self.checkpoints()):
             if checkpoint.state == "kept":
                 try:

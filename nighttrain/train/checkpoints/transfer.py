@@ -61,7 +61,7 @@ def write_file(target: Location, produce: Callable[[Any], object]) -> FileEntry:
     """`produce` writes the content to the file that it is given. It is called again if the upload fails."""
 
     def once() -> FileEntry:
-        with _naming_failures("write", target), _open_writer(target) as file:
+        with naming_failures("write", target), _open_writer(target) as file:
             measuring = _Measuring(file)
             produce(measuring)
             return measuring.entry()
@@ -72,7 +72,7 @@ def write_file(target: Location, produce: Callable[[Any], object]) -> FileEntry:
 def read_file(source: Location, consume: Callable[[bytes], object] = len) -> FileEntry:
     """Passes the content to `consume` in chunks. Raises FileNotFoundError if nothing is there."""
     digest, size = hashlib.sha256(), 0
-    with _naming_failures("read", source), source.filesystem.open_input_stream(source.path, compression=None) as file:
+    with naming_failures("read", source), source.filesystem.open_input_stream(source.path, compression=None) as file:
         while chunk := file.read(4 * CHUNK_BYTES):
             digest.update(chunk)
             size += len(chunk)
@@ -126,7 +126,7 @@ def _s3_checkpoints(region: str, endpoint: str | None) -> Any:
 
 
 @contextlib.contextmanager
-def _naming_failures(action: str, place: Location) -> Iterator[None]:
+def naming_failures(action: str, place: Location) -> Iterator[None]:
     try:
         yield
     except Exception as error:

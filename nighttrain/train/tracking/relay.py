@@ -14,6 +14,7 @@ from pathlib import Path
 from nighttrain.progress import Progress
 from nighttrain.train.tracking.settings import TrackingSettings
 
+HURRIED_S = 3  # Prefect kills a cancelled flow after 30 s, and the record has yet to be written
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "WANDB_ERROR_REPORTING": "false"}
 
 
@@ -38,12 +39,12 @@ class Trackers:
                 self._relays[tracker].lines.put(json.dumps(self._opening))
             self._relays[tracker].lines.put(json.dumps({"step": progress.step, "metrics": new}))
 
-    def close(self, passed: bool) -> list[str]:
+    def close(self, passed: bool, hurry: bool = False) -> list[str]:
         """Returns a warning for each tracker that did not get everything."""
         for relay in self._relays.values():
             relay.lines.put(json.dumps({"passed": passed}))
             relay.lines.put(None)
-        deadline = time.monotonic() + self._settings.timeout_s
+        deadline = time.monotonic() + (HURRIED_S if hurry else self._settings.timeout_s)
         troubles = {tracker: relay.wait(deadline) for tracker, relay in self._relays.items()}
         return [f"{tracker} did not get all metrics: {trouble}" for tracker, trouble in troubles.items() if trouble]
 

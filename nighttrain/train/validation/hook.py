@@ -3,7 +3,6 @@
 Train's controller imports this module, which therefore imports no torch.
 """
 
-import dataclasses
 import time
 from typing import Any
 
@@ -39,24 +38,26 @@ def validation_hook(job: Job) -> ValidationConfig:
 def _validate_reported(reported: Checkpoint, job: Job) -> dict[str, float]:
     checkpoint = StoredCheckpoint.at(job.folder / reported.path.rpartition("/")[2])
     assert checkpoint is not None, "Train reports a checkpoint only after its manifest is written"
-    validation = validate_unless_hopeless(job, checkpoint)
-    conclude(job, checkpoint, validation)
-    return validation.metrics
+    validated = validate_and_record(job, checkpoint)
+    conclude(job, validated)
+    return validated.scores
 
 
-def validate_unless_hopeless(job: Job, checkpoint: StoredCheckpoint) -> Validation:
-    """After one validation has hung, waiting out every other would take all night."""
+def validate_and_record(job: Job, checkpoint: StoredCheckpoint) -> StoredCheckpoint:
     for earlier in job.store.checkpoints():
-        if earlier.validation and earlier.validation.timed_out and earlier.validation.attempt == job.context.attempt:
-            failure = Failure(kind="check", message=f"not tried, since the validation of step {earlier.step} hung")
-            return begin_validation(job).model_copy(update={"failure": failure})
-    return validate(job, checkpoint)
+        hung = earlier.validation
+        if hung and hung.failure and hung.timed_out and hung.job_id == job.context.job_id:
+            # Waiting out every other one too would take all night.
+            message = f"not tried, since the validation of step {earlier.step} hung"
+            failure = Failure(kind=hung.failure.kind, message=message)
+            return checkpoint.record(begin_validation(job).model_copy(update={"failure": failure}))
+    return checkpoint.record(validate(job, checkpoint))
 
 
-def conclude(job: Job, checkpoint: StoredCheckpoint, validation: Validation) -> None:
-    checkpoint.record(validation)
-    job.announce(dataclasses.replace(checkpoint, validation=validation))
-    for pruned in prune(job.store, job.checkpoint):
+def conclude(job: Job, checkpoint: StoredCheckpoint) -> None:
+    """Makes a checkpoint's news known, and prunes those that its scores have outranked."""
+    job.announce(checkpoint)
+    for pruned in prune(job.store, job.checkpoint) if checkpoint.scores else []:
         job.announce(pruned, "pruned")
 
 

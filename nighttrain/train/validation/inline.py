@@ -1,14 +1,18 @@
 """Validation by the trainers themselves, while training waits."""
 
 import time
+from collections.abc import Iterator
 
 import torch.distributed as dist
 from torch import nn
 
 from nighttrain.cluster.blame import failure_of
 from nighttrain.cluster.trainers import Trainer
+from nighttrain.errors import CheckError
 from nighttrain.ingest.loaders.passes import open_tuned
+from nighttrain.ingest.parcel import Parcel
 from nighttrain.ingest.sources import Catalog
+from nighttrain.progress import Ticker
 from nighttrain.record import Failure
 from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.job import Job
@@ -20,19 +24,21 @@ class InlineValidation:
     def __init__(self, job: Job, catalog: Catalog, trainer: Trainer) -> None:
         self._job, self._trainer = job, trainer
         self._work, feed = validation_rows(job, catalog, trainer.world_size)
-        self._parcels = open_tuned(lambda: self._work, feed, trainer)
+        self._parcels = open_tuned(self._work, feed, trainer)
 
     def run(self, model: nn.Module) -> Validation:
         """Every rank calls this together. A failure is returned, not raised: training goes on."""
         validation, began = begin_validation(self._job), time.perf_counter()
         for buffer in model.buffers():
             dist.broadcast(buffer, src=0)  # the checkpoint holds rank 0's running statistics
+        modes = {module: module.training for module in model.modules()}  # the user may have frozen some
         outcome: Tally | Failure
         try:
-            outcome = score(self._job, model.eval(), self._parcels(), self._trainer.device)
+            outcome = score(self._job, model.eval(), self._in_time(began), self._trainer.device)
         except Exception as error:
             outcome = failure_of(error)
-        model.train()
+        for module, was_training in modes.items():
+            module.training = was_training
         outcomes = self._trainer.gather(outcome)
         try:
             judge(self._job, validation, Tally.total(map(tally_or_raise, outcomes)), self._work)
@@ -40,3 +46,11 @@ class InlineValidation:
             validation.failure = failure_of(error)
         validation.seconds = time.perf_counter() - began
         return validation
+
+    def _in_time(self, began: float) -> Iterator[Parcel]:
+        tick, limit_s = Ticker(), self._job.validation.timeout_s
+        for parcel in self._parcels():
+            if time.perf_counter() - began > limit_s:
+                raise CheckError(f"inline timed out: it did not finish within {limit_s:g} s (validation.timeout_s)")
+            tick(None, "")
+            yield parcel

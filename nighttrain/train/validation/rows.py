@@ -16,6 +16,7 @@ from nighttrain.errors import CheckError, InputError
 from nighttrain.ingest.decode import Transform
 from nighttrain.ingest.ledger import Ledger, check_every_row_once, check_unreadable
 from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.parcel import rows_of
 from nighttrain.ingest.sources import Catalog
 from nighttrain.ingest.work import PARCEL_ROWS, Work, cycle
 from nighttrain.record import Failure
@@ -61,7 +62,10 @@ def validation_rows(job: Job, catalog: Catalog, workers: int) -> tuple[Work, Fee
 
 
 def begin_validation(job: Job) -> Validation:
-    return Validation(attempt=job.context.attempt, way=job.validation.fn, started_at=datetime.now(UTC))
+    context = job.context
+    return Validation(
+        attempt=context.attempt, job_id=context.job_id, way=job.validation.fn, started_at=datetime.now(UTC)
+    )
 
 
 def judge(job: Job, validation: Validation, tally: Tally, work: Work) -> None:
@@ -70,7 +74,7 @@ def judge(job: Job, validation: Validation, tally: Tally, work: Work) -> None:
     validation.nodes = nodes_by_group(job.context.layout, ledger.nodes)
     validation.rows, validation.unreadable = ledger.rows, ledger.unreadable
     readable = check_unreadable(ledger.unreadable, len(work.rows), job.data.max_unreadable)
-    for check in (check_every_row_once(ledger, work), readable):
+    for check in (check_every_row_once(ledger, rows_of(work.rows)), readable):
         if not check.passed:
             raise CheckError(f"{check.name}: {check.detail}")
     if not math.isfinite(tally.loss):

@@ -6,7 +6,7 @@ from collections import Counter
 from nighttrain.cluster.nodes import check_placement
 from nighttrain.cluster.spec import StageContext
 from nighttrain.errors import InputError
-from nighttrain.ingest.sources import DataSettings
+from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.progress import Progress
 from nighttrain.record import Check, Failure, Metric, StageResult, Table
 from nighttrain.storage import Location
@@ -38,15 +38,22 @@ def validate_one(
     stored.verify()
     job = Job(context, data, stored.manifest.recipe, CheckpointSettings(), settings)
     Progress(text=f"scoring step {stored.step:,}").emit()
-    return _result(job, [dataclasses.replace(stored, validation=hook.validate(job, stored))], [], [])
+    is_same_data = Catalog.load(context.data_folder).describe()["fingerprint"] == job.recipe.data_fingerprint
+    notes = (
+        [] if is_same_data else ["The data or its hold-out has changed since training, which may have seen these rows."]
+    )
+    return _result(job, [dataclasses.replace(stored, validation=hook.validate(job, stored))], [], notes)
 
 
 def collect(job: Job, trained_by: str) -> StageResult:
     """`trained_by` is the job that finished the training."""
     damage, notes = [], []
-    for stored in job.store.checkpoints():
-        if stored.state != "kept":
-            continue
+    found = job.store.checkpoints()
+    # A job that died took its queue of validations with it, and storage can lose one. But if the job that
+    # finished validated nothing, Train's hook is broken, and scoring them now would hide that.
+    its_own = [one.validation for one in found if one.job_id == trained_by]
+    hook_is_broken = bool(its_own) and not any(its_own) and job.context.attempt == 1
+    for stored in (one for one in found if one.state == "kept"):
         Progress(text=f"checking step {stored.step:,}").emit()
         try:
             stored.verify()
@@ -54,22 +61,26 @@ def collect(job: Job, trained_by: str) -> StageResult:
             stored.retire("damaged")
             damage.append(str(error))
             continue
-        if _is_owed(job, stored, trained_by):
-            stored.record(hook.validate_unless_hopeless(job, stored))
+        if _is_owed(job, stored) and not hook_is_broken:
+            hook.validate_and_record(job, stored)
             notes.append(f"Step {stored.step:,} was scored after training.")
     prune(job.store, job.checkpoint)
-    checkpoints = job.store.checkpoints()
+    # One that was pruned by an earlier attempt's function has scores that do not compare with these.
+    checkpoints = [one for one in job.store.checkpoints() if one.state == "kept" or not _is_of_another_way(job, one)]
     for one in checkpoints:  # what the workers said last may not have reached the log before their job ended
         job.announce(one)
     return _result(job, checkpoints, damage, notes)
 
 
-def _is_owed(job: Job, stored: StoredCheckpoint, trained_by: str) -> bool:
-    if job.context.layout.validation_group is None or job.validation.fn == "inline":
+def _is_of_another_way(job: Job, stored: StoredCheckpoint) -> bool:
+    return stored.validation is not None and stored.validation.way != job.validation.fn
+
+
+def _is_owed(job: Job, stored: StoredCheckpoint) -> bool:
+    if job.validation.fn == "inline":
         return False
-    if stored.validation is None:
-        # A job that died took its queue of validations with it. One that finished has no such excuse.
-        return stored.job_id != trained_by or job.context.attempt > 1
+    if stored.validation is None or _is_of_another_way(job, stored):
+        return True
     failure = stored.validation.failure
     return failure is not None and (failure.kind == "infrastructure" or stored.validation.attempt < job.context.attempt)
 
@@ -126,7 +137,7 @@ def _first_failure(checkpoints: list[StoredCheckpoint]) -> Failure | None:
 
 
 def _metrics(job: Job, best: StoredCheckpoint, checkpoints: list[StoredCheckpoint]) -> list[Metric]:
-    labels: dict[str, str | int] = {"validation": job.validation.fn}
+    labels: dict[str, str | int] = {"validation": best.validation.way if best.validation else job.validation.fn}
     settings = job.checkpoint.model_copy(update={"best_by": ranking_metric(checkpoints, job.checkpoint)})
     seconds = [one.validation.seconds for one in checkpoints if one.validation and one.scores]
     return [

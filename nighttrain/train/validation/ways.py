@@ -10,12 +10,13 @@ from typing import Any
 
 import ray.data
 import torch
+from ray.exceptions import RayError
 from ray.train import Checkpoint
 
 from nighttrain.cluster.blame import failure_of
 from nighttrain.cluster.nodes import nodes_by_group, this_node
 from nighttrain.cluster.trainers import Trainer, run_trainers
-from nighttrain.errors import UserCodeError
+from nighttrain.errors import InfrastructureError, UserCodeError
 from nighttrain.ingest.batches import batches
 from nighttrain.ingest.ledger import Ledger
 from nighttrain.ingest.loaders import tuned
@@ -75,7 +76,7 @@ def _by_trainer(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed) 
 
 
 def _score_share(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed, trainer: Trainer) -> Tally:
-    parcels = open_tuned(lambda: work, feed, trainer)
+    parcels = open_tuned(work, feed, trainer)
     return Tally.total(trainer.gather(score(job, load_model(checkpoint, trainer.device), parcels(), trainer.device)))
 
 
@@ -87,8 +88,11 @@ def _by_user(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed, val
 
     def validation_batches() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         parcels = ledger.watch(tuned.parcels(tuned.dataset(work, feed).iterator()))
-        for batch in batches(parcels, device, job.validation.batch_size):
-            yield batch.images.clone(memory_format=torch.contiguous_format), batch.labels
+        try:
+            for batch in batches(parcels, device, job.validation.batch_size):
+                yield batch.images.clone(memory_format=torch.contiguous_format), batch.labels
+        except RayError as error:  # ours, although it passes through their function
+            raise InfrastructureError(f"loading the validation rows: {failure_of(error).message}") from error
 
     checkpoint.verify()
     try:

@@ -1,0 +1,37 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+UV := $(shell command -v uv || echo .uv/bin/uv)
+
+.PHONY: run test test-all lint install lock
+
+run: install
+	@$(BIN)/nighttrain run nightly $(ARGS)
+
+test: install
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+test-all: install
+	$(BIN)/pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.installed
+
+# Without compiled bytecode, every Ray process would take twice as long to start.
+.venv/.installed: pyproject.toml requirements.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.txt -e .
+	$(BIN)/python -m compileall -q nighttrain flows tasks deployments configs
+	@touch $@
+
+.uv/bin/uv:
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet uv==0.13.15
+
+lock: | $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		pyproject.toml -o requirements.txt

@@ -1,0 +1,59 @@
+"""Proves, before each checkpoint, that the steps up to it had the right rows. A resumed run can then rely on it."""
+
+import numpy as np
+
+from nighttrain.cluster.trainers import Trainer
+from nighttrain.errors import CheckError
+from nighttrain.ingest.ledger import EVERY_ROW_ONCE, Ledger, check_every_row_once, check_unreadable
+from nighttrain.ingest.parcel import ROW, Rows, Skipped, rows_of
+from nighttrain.ingest.sources import Catalog
+from nighttrain.ingest.work import Work
+from nighttrain.record import Check
+
+
+class Account:
+    def __init__(self, catalog: Catalog, max_unreadable: float, trainer: Trainer, unreadable_before: list[int]) -> None:
+        index = catalog.splits["train"]
+        self._files, self._max_unreadable, self._trainer = len(index), max_unreadable, trainer
+        self._due: Rows = np.empty(0, ROW)
+        self.ledger = Ledger()
+        """This rank's, since the last settlement. The loader runs ahead, so it may skip rows of later steps."""
+        self.rows = 0
+        self.nodes: set[str] = set()
+        names = map(catalog.source.name, index.take(np.array(unreadable_before, np.int64)).to_pylist())
+        self._skipped = {
+            row: Skipped(row, 0, 0, name, "found before the resume")
+            for row, name in zip(unreadable_before, names, strict=True)
+        }
+
+    @property
+    def unreadable_rows(self) -> list[int]:
+        return sorted(self._skipped)
+
+    @property
+    def unreadable(self) -> dict[str, str]:
+        return Ledger(skipped=list(self._skipped.values())).unreadable
+
+    def expect(self, work: Work) -> None:
+        rows = rows_of(work.rows)
+        self._due = np.concatenate([self._due, rows[np.argsort(rows["step"], kind="stable")]])
+
+    def settle(self, step: int) -> None:
+        """Every rank calls this together. Raises CheckError for a wrong row, or too many unreadable ones."""
+        skipped = [row for row in self.ledger.skipped if row.step <= step]
+        total = Ledger.total(self._trainer.gather(Ledger(self.ledger.used, skipped, set(self.ledger.nodes))))
+        del self.ledger.used[:], self.ledger.skipped[: len(skipped)]
+        due, self._due = np.split(self._due, [np.searchsorted(self._due["step"], step, side="right")])
+        self.rows += total.rows
+        self.nodes |= total.nodes
+        self._skipped |= {row.id: row for row in total.skipped}
+        for check in (check_every_row_once(total, due), self._readable()):
+            if not check.passed:
+                raise CheckError(f"{check.name}: {check.detail}")
+
+    def checks(self, step: int) -> list[Check]:
+        """What the settlements up to `step` have shown."""
+        return [Check(name=EVERY_ROW_ONCE, passed=True, detail=f"in all {step:,} steps, by id"), self._readable()]
+
+    def _readable(self) -> Check:
+        return check_unreadable(self.unreadable, self._files, self._max_unreadable)

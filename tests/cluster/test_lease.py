@@ -1,0 +1,31 @@
+from nighttrain.cluster.lease import Lease, our_leases
+from nighttrain.cluster.lifecycle import reap, tear_down
+from nighttrain.home import home
+
+
+def test_only_our_own_expired_or_ownerless_clusters_are_reaped(place):
+    live, expired = (Lease.take(name, "local", place, seconds) for name, seconds in [("live", 600), ("expired", -1)])
+    dead_owner = live.owner.model_copy(update={"started": 0})
+    stored = {
+        "ownerless": {"owner": dead_owner},
+        "elsewhere": {"owner": dead_owner.model_copy(update={"host": "another"})},
+        "foreign": {"owner": dead_owner, "installation": "another"},
+        "newer": {"owner": dead_owner, "version": 2},
+    }
+    for name, changes in stored.items():
+        lease = live.model_copy(update={"run_id": name, "cluster_id": name, **changes})
+        (place / f"leases/{name}.json").write_bytes(lease.model_dump_json().encode())
+    (place / "leases/damaged.json").write_bytes(b"{")
+
+    assert {lease.run_id for lease in reap(place)} == {expired.run_id, "ownerless"}
+    tear_down("live", place)
+    left = [file.name for file in (place / "leases").children()]
+    assert left == ["damaged.json", "elsewhere.json", "foreign.json", "newer.json"]
+
+
+def test_teardown_works_from_the_stored_copy_alone(place):
+    lease = Lease.take("run", "local", place, 600)
+    (home() / "leases" / f"{lease.cluster_id}.json").unlink()
+    assert our_leases(place) == [lease]
+    tear_down("run", place)
+    assert our_leases(place) == []

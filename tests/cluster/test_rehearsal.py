@@ -1,0 +1,53 @@
+import pytest
+
+from nighttrain.cluster.model import SUBCLUSTER_LABEL
+from nighttrain.cluster.settings import SHIPPED_CLUSTERS
+from nighttrain.errors import InputError
+from nighttrain.p2p.seats import choose_seats
+from tests.support.data import layout_of
+
+
+@pytest.mark.parametrize("cores", [1, 2, 64])
+@pytest.mark.parametrize("file", SHIPPED_CLUSTERS)
+def test_every_shipped_file_fits_and_leaves_ray_data_a_cpu(file, cores):
+    layout = layout_of(file, cores=cores)
+    assert (layout.trainers, layout.train_group.max_gpus, layout.emulated) == (2, 2, True)
+    assert 1 <= layout.loading_cpus <= cores + 2
+    assert all(layout.group_of(group.labels) is group for group in layout.groups)
+    assert len(choose_seats(layout, "sample")) >= 2
+
+
+def test_an_autoscaling_group_still_starts_from_zero():
+    [data] = layout_of("autoscaling").with_role("data")
+    assert (data.min_nodes, data.max_nodes) == (0, 2)
+
+
+@pytest.mark.parametrize(("placement", "loading"), [("anywhere", {"trainers", "data"}), ("data-nodes", {"data"})])
+def test_the_placement_decides_which_nodes_share_ray_datas_label(placement, loading):
+    layout = layout_of("nightly", placement)
+    wanted = layout.data_selector[SUBCLUSTER_LABEL]
+    assert {group.name for group in layout.groups if group.labels[SUBCLUSTER_LABEL] == wanted} == loading
+    assert {group.name for group in layout.loading_groups} == loading
+
+
+@pytest.mark.parametrize(("gpus", "trainers", "emulated"), [(1, 2, True), (2, 2, True), (3, 2, False), (8, 7, False)])
+def test_real_gpus_are_used_when_every_group_can_have_its_own(gpus, trainers, emulated):
+    layout = layout_of("nightly", gpus=gpus)
+    assert (layout.trainers, layout.emulated) == (trainers, emulated)
+
+
+def test_more_trainers_than_the_machine_can_rehearse_are_refused():
+    assert layout_of("nightly", trainers=4).train_group.max_gpus == 4
+    with pytest.raises(InputError, match="at most 4 logical GPUs"):
+        layout_of("nightly", trainers=5)
+
+
+def test_a_data_group_without_cpus_is_passed_over_or_refused(tmp_path):
+    (file := tmp_path / "cluster.yaml").write_text(
+        "head_node: {instance_type: m5.large}\nworker_nodes:\n"
+        "- {instance_type: g4dn.12xlarge, min_nodes: 1, max_nodes: 1}\n"
+        "- {instance_type: m5.large, min_nodes: 1, max_nodes: 1, resources: {CPU: 0}}"
+    )
+    assert layout_of(file).placement == "anywhere"
+    with pytest.raises(InputError, match="no data group with CPUs"):
+        layout_of(file, "data-nodes")

@@ -1,0 +1,70 @@
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from nighttrain.ingest.batches import batches
+from nighttrain.ingest.decode import Transform
+from nighttrain.ingest.ledger import check_every_row_once, check_unreadable
+from nighttrain.ingest.parcel import decode_parcel, rows_of
+from nighttrain.ingest.sources import DataSettings, scan
+from nighttrain.ingest.trace import trace_pass
+from nighttrain.ingest.work import Schedule, cycle
+from nighttrain.record import StageResult
+from nighttrain.storage import Location
+from tests.support.data import write_folders
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def catalog(tmp_path):
+    return scan(DataSettings(path=write_folders(Location(uri=str(tmp_path)), train=12).uri))
+
+
+def load(catalog, work):
+    images = (np.empty((len(rows), 16, 16, 3), np.uint8) for rows in work.parcels())
+    source, into = catalog.source, Transform(16).into
+    return [decode_parcel(rows, source.read(rows), next(images), into, source, 0) for rows in work.parcels()]
+
+
+@pytest.mark.parametrize(
+    ("delivered", "fault"),
+    [
+        ([0, 1, 2, 3], None),
+        ([0, 1, 3], "1 missing"),
+        ([0, 1, 2, 3, 3], "1 repeated"),
+        ([0, 1, 1, 3], "1 missing.*1 repeated"),
+    ],
+)
+def test_a_dropped_or_repeated_row_fails_the_stage(catalog, delivered, fault):
+    work = cycle(catalog.splits["train"], rows=30, parcel_rows=4)
+    parcels = load(catalog, work)
+    parcels[3] = dataclasses.replace(parcels[3], rows=parcels[3].rows[delivered], images=parcels[3].images[delivered])
+    check = check_every_row_once(trace_pass(parcels, CPU, 3, lambda batch: None).ledger, rows_of(work.rows))
+    result = StageResult(name="ingest", checks=[check])
+    assert result.status == ("failed" if fault else "completed")
+    assert re.search(fault or "30 rows", check.detail)
+
+
+def test_a_row_is_cropped_afresh_each_epoch_and_alike_each_run(catalog):
+    work = cycle(catalog.splits["train"], rows=24, parcel_rows=12)
+    first, second = (parcel.images[np.argsort(parcel.rows["id"])] for parcel in load(catalog, work))
+    assert not any(np.array_equal(*pair) for pair in zip(first, second, strict=True))
+    assert np.array_equal(load(catalog, work)[0].images, load(catalog, work)[0].images)
+
+
+def test_a_step_with_no_readable_row_is_still_a_step(catalog):
+    work = Schedule(catalog.splits["train"], trainers=1, batch_size=4, seed=0).work(0, 3)
+    for path in work.rows["path"].to_pylist()[3:8]:
+        Location(uri=path).write_bytes(b"not a picture")
+    [parcel] = load(catalog, work)
+    assert [len(batch.images) for batch in batches([parcel], CPU)] == [3, 0, 4]
+    assert len(parcel.skipped) == 5
+
+
+@pytest.mark.parametrize(("bad", "share", "passed"), [(0, 0, True), (1, 0.01, True), (2, 0.01, False), (100, 1, False)])
+def test_unreadable_files_pass_up_to_the_stated_share(bad, share, passed):
+    assert check_unreadable({f"{number}.jpg": "truncated" for number in range(bad)}, 100, share).passed == passed

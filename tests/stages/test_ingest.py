@@ -1,0 +1,57 @@
+import time
+
+import pytest
+
+from nighttrain.storage import Location
+from tests.support.data import write_folders, write_parquet
+
+pytestmark = pytest.mark.slow
+
+
+def test_every_loader_delivers_the_same_rows_as_the_same_tensors(cluster, tmp_path):
+    folders = write_folders(Location(uri=str(tmp_path / "folders")), side=64, train=50)
+    cut = folders / "train/red/0002.jpg"
+    cut.write_bytes(cut.read_bytes()[:-300])
+    write_parquet(tmp_path / "train.parquet", 50, side=64, row_group_size=20)
+    paths = [folders.uri, str(tmp_path / "train.parquet")]
+
+    result = cluster.new_run().stage("probe", "tests.stages.probes:load_each_way", paths=paths, rows=120)
+
+    assert len(result.details) == 8, result.failure
+    for case, found in result.details.items():
+        assert (found["once"], found["kinds"], found["same_labels"]) == (True, ["float32 (3, 32, 32)"], True), case
+        if not case.endswith("mock"):
+            assert found["unreadable"] == (["train/red/0002.jpg"] if "folders " in case else []), case
+            assert found["distance"] < 0.15, case  # two different pictures of noise are 0.3 apart
+
+
+def test_a_slow_bucket_is_named_as_reading_and_too_many_unreadable_files_fail(cluster, bucket, proxy):
+    photos = write_folders(bucket / "photos", train=96)
+    for name in ("blue/0000.jpg", "red/0002.jpg"):
+        (photos / f"train/{name}").write_bytes(b"<html>Not found</html>")
+    proxy.fault = lambda request: time.sleep(0.3 if request.path.endswith(".jpg") else 0)
+    settings = {"data.path": photos.uri, "data.endpoint": proxy.url, "ingest.rows": 384, "ingest.repeats": 1}
+    result = cluster.new_run(settings).ingest()
+
+    assert result.details["bottleneck"] == "reading", result
+    assert (result.metric("ingest.rows").value, result.metric("ingest.skipped_rows").value) == (376, 8)
+    assert result.failure.kind == "check"
+    assert "2 of 96 skipped" in result.failure.message
+    assert "train/blue/0000.jpg" in result.failure.message
+
+
+def test_a_slow_accelerator_is_named_as_the_trainer(cluster):
+    settings = {"ingest.step": "emulated", "ingest.accelerator_rows_per_s": 50, "ingest.rows": 768, "ingest.repeats": 1}
+    result = cluster.new_run(settings).ingest()
+    assert (result.status, result.details["bottleneck"]) == ("completed", "trainer"), result
+    assert 0.9 < result.metric("ingest.accelerator_utilization").value <= 1
+    assert result.metric("ingest.rows_per_s").value <= 3 * 50
+
+
+def test_large_photos_are_named_as_decoding_while_the_real_model_trains(cluster, tmp_path):
+    photos = write_folders(Location(uri=str(tmp_path)), side=1500, train=6)
+    settings = {"ingest.step": "model", "ingest.image_size": 32, "ingest.rows": 1100, "ingest.repeats": 1}
+    result = cluster.new_run({"data.path": photos.uri, **settings}).ingest()
+    assert (result.status, result.details["bottleneck"]) == ("completed", "decoding"), result
+    assert 0 < result.metric("ingest.accelerator_utilization").value < 0.9
+    assert "starved" in result.notes[1]

@@ -1,0 +1,61 @@
+import hashlib
+import itertools
+import time
+from functools import partial
+
+import pytest
+import torch
+
+from nighttrain.errors import InfrastructureError
+from nighttrain.train.checkpoints import transfer
+from nighttrain.train.checkpoints.transfer import abort_uploads, read_file, write_file
+from tests.support.fault_proxy import EXPIRED, INTERNAL_ERROR, RESET, SLOW_DOWN, is_part
+
+THREE_PARTS = partial(torch.save, torch.arange(5_000_000, dtype=torch.int32))
+
+
+def assert_whole(file, entry):
+    assert (len(content := file.read_bytes()), hashlib.sha256(content).hexdigest()) == (entry.bytes, entry.sha256)
+    assert read_file(file) == entry
+
+
+def test_the_entry_describes_what_is_stored(place):
+    assert_whole(place / "state.pt", write_file(place / "state.pt", THREE_PARTS))
+
+
+@pytest.mark.parametrize("fault", [SLOW_DOWN, RESET])
+def test_an_upload_outlives_passing_faults(bucket, proxy, fault):
+    parts = itertools.count()
+    proxy.fault = lambda request: fault if is_part(request) and 1 <= next(parts) <= 3 else None
+    assert_whole(bucket / "state.pt", write_file(proxy.before(bucket / "state.pt"), THREE_PARTS))
+    assert next(parts) > 4
+
+
+@pytest.mark.slow
+def test_an_upload_outlives_a_five_second_outage(bucket, proxy):
+    until = time.monotonic() + 5
+    proxy.fault = lambda request: RESET if time.monotonic() < until else None
+    assert_whole(bucket / "state.pt", write_file(proxy.before(bucket / "state.pt"), THREE_PARTS))
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (lambda request: INTERNAL_ERROR if "partNumber=2" in request.path else None, "500|InternalError"),
+        (lambda request: EXPIRED, "token has expired"),
+    ],
+)
+def test_a_lasting_fault_names_the_object_and_the_cause(bucket, proxy, monkeypatch, fault, cause):
+    monkeypatch.setattr(transfer, "RETRY_PAUSES_S", (0,))
+    proxy.fault = fault
+    with pytest.raises(InfrastructureError, match=f"could not write {bucket}/state.pt: .*({cause})"):
+        write_file(proxy.before(bucket / "state.pt"), THREE_PARTS)
+
+
+def test_abandoned_uploads_are_aborted_under_our_prefix_only(bucket, s3_client):
+    for key in ("ours/job/step-1/state.pt", "ours-too/state.pt"):
+        s3_client.create_multipart_upload(Bucket=bucket.bucket, Key=key)
+    assert abort_uploads(bucket / "ours") == 1
+    assert [one["Key"] for one in s3_client.list_multipart_uploads(Bucket=bucket.bucket)["Uploads"]] == [
+        "ours-too/state.pt"
+    ]
