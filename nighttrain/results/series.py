@@ -1,0 +1,118 @@
+"""A series is one metric under comparable conditions. This says which conditions count, and what each metric is for."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any, Literal, Self
+
+from nighttrain.record import Better, Metric, RunRecord, StageResult
+
+Role = Literal["headline", "watched", "finer"]
+
+# Settings that say how much work is done, and of what kind. Any other setting says how it is done: a change of it
+# continues the series, and is shown as a possible cause. Sizes, transports and modes are labels of the metrics.
+_DATA = ("data.generated_rows", "data.class_depth", "data.image_column", "data.label_column", "data.split_column")
+_MODEL = ("train.model", "train.batch_size", "train.image_size")
+_TRAINING = (
+    *_DATA,
+    *_MODEL,
+    *("data.holdout", "train.weights", "train.epochs", "train.augmentation"),
+    *("checkpoint.mode", "checkpoint.every_steps", "validation.fn"),
+)
+WORKLOAD = {
+    "ingest": (
+        *_DATA,
+        *("ingest.loader", "ingest.rows", "ingest.step", "ingest.accelerator_rows_per_s"),
+        *("ingest.batch_size", "ingest.image_size"),
+    ),
+    "train": _TRAINING,
+    "validate": (*_TRAINING, "validation.workers", "validation.checkpoint"),
+}
+SHAPE = ("role", "min_nodes", "max_nodes", "cpus_per_node", "gpus_per_node", "accelerator")
+
+HEADLINES = ("ingest.rows_per_s", "train.rows_per_s", "checkpoint.blocked_s", "validation.accuracy")
+# These explain an alert and raise none: tails, parts of a whole, and restatements of another metric.
+FINER = (
+    *("*_p50_*", "*_p99_*", "*_max_*", "cluster.*", "sendrecv.bandwidth_gb_s"),
+    *("ingest.spread", "ingest.rows", "ingest.upstream_rows_per_s", "ingest.operator_ms_per_row"),
+    *("ingest.cold_first_batch_s", "ingest.object_store_peak_mb", "ingest.spilled_mb"),
+    *("train.step_s", "train.final_wait_s", "checkpoint.step_slowdown"),
+)
+
+
+@dataclass(frozen=True)
+class Series:
+    key: str
+    """The metric with its labels, such as `signal.latency_us{channels=1,transport=shm}`."""
+    stage: str
+    metric: str
+    labels: dict[str, str | int]
+    unit: str
+    better: Better
+
+    @classmethod
+    def of(cls, stage: str, metric: Metric) -> Self:
+        return cls(key_of(metric), stage, metric.name, metric.labels, metric.unit, metric.better)
+
+    @property
+    def role(self) -> Role:
+        return _role(self.metric)
+
+    @property
+    def group(self) -> str:
+        """Series of one group share an alert."""
+        if "transport" in self.labels:
+            return f"{self.stage} over {self.labels['transport']}"
+        return "checkpoints" if self.metric.startswith("checkpoint.") else self.stage
+
+
+def key_of(metric: Metric) -> str:
+    labels = ",".join(f"{name}={value}" for name, value in sorted(metric.labels.items()))
+    return f"{metric.name}{{{labels}}}" if labels else metric.name
+
+
+@cache
+def _role(metric: str) -> Role:
+    if metric in HEADLINES:
+        return "headline"
+    return "finer" if any(fnmatchcase(metric, pattern) for pattern in FINER) else "watched"
+
+
+def is_comparable(stage: StageResult) -> bool:
+    """A failed stage's figures are not to be trusted, and a resumed training did only a part of the work."""
+    return stage.status == "completed" and not stage.details.get("resumed_at_step")
+
+
+def conditions(record: RunRecord, stage: str) -> dict[str, Any]:
+    """What two runs must share for this stage's figures to be in one series."""
+    cluster = record.cluster
+    found: dict[str, Any] = {
+        "deployment": record.name,
+        "emulated": record.emulated,
+        "provider": cluster.get("provider"),
+        "trainers": cluster.get("trainers"),
+        "nodes": sorted("/".join(str(group.get(fact)) for fact in SHAPE) for group in cluster.get("groups", [])),
+    }
+    if cluster.get("provider", "local") == "local":  # elsewhere, this machine only gives the orders
+        found["cpus"] = record.environment.get("cpus")
+    if stage in WORKLOAD:
+        found |= {"data": record.data.get("path"), "placement": cluster.get("placement")}
+        found |= {key: _setting(record, key) for key in WORKLOAD[stage]}
+        if found.get("ingest.step") == "model":
+            found["train.model"] = _setting(record, "train.model")
+    return found
+
+
+def conditions_id(record: RunRecord, stage: str) -> str:
+    return short_digest(json.dumps([stage, conditions(record, stage)], sort_keys=True))
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+
+
+def _setting(record: RunRecord, key: str) -> Any:
+    section, name = key.split(".")
+    return record.settings.get(section, {}).get(name)

@@ -1,0 +1,119 @@
+"""What the judge made of a run, as its record keeps it."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+Kind = Literal["regression", "improvement", "limit", "vanished", "missed"]
+Confirmation = Literal["confirmed", "not reproduced", "not rerun"]
+State = Literal["open", "noted", "dismissed", "recovered", "accepted"]
+"""Only an open alert is carried to the next night. An improvement or a missed night is noted; a suspect whose rerun
+was normal is dismissed."""
+
+MOST_DIFFERENCES_SHOWN = 6
+
+
+class Difference(BaseModel):
+    what: str
+    before: str
+    after: str
+
+    def __str__(self) -> str:
+        return f"{self.what} {self.before} → {self.after}"
+
+
+class Member(BaseModel):
+    """One of the series in an alert."""
+
+    series: str
+    before: float
+    """Its level before the change; for a limit, the limit."""
+    noise: float = 0.0
+    """Its deviation from night to night, in its own unit."""
+    since: str = ""
+    """The run from which its present level counts."""
+
+
+class Alert(BaseModel):
+    id: str
+    """The same on every night that lists this alert."""
+    kind: Kind
+    state: State = "open"
+    new: bool = True
+    """It was raised tonight, or has recovered tonight."""
+    stage: str = ""
+    group: str = ""
+    title: str
+    series: str = ""
+    """The series that the title and the size describe."""
+    size: float | None = None
+    """The relative change of the value: -0.5 is half as much. None where there is no level, or the level was 0."""
+    members: list[Member] = []
+    first_bad_at: datetime
+    first_bad_run: str = ""
+    last_good_run: str = ""
+    raised_at: datetime
+    confirmation: Confirmation = "not rerun"
+    rerun: str = ""
+    """What the rerun measured."""
+    differences: list[Difference] = []
+    """Between the last good run and the first bad one."""
+    finer: str = ""
+    """The finer metric that moved with it."""
+
+    @property
+    def text(self) -> str:
+        """One line."""
+        heading = {"recovered": "Recovered", "accepted": "Accepted", "dismissed": "Suspect"}.get(self.state)
+        if heading is None:
+            heading = {"limit": "Limit broken", "missed": "Never ran"}.get(self.kind, self.kind.capitalize())
+            heading += "" if self.new or self.state != "open" else ", still open"
+        checked = self.kind in ("regression", "limit") and self.state in ("open", "dismissed")
+        where = f" in {self.group}" if self.group else ""
+        return f"{heading}{where}: {self.title}" + (f" ({self.confirmation})" if checked else "")
+
+    def details(self) -> list[str]:
+        if self.kind == "missed" or self.state in ("recovered", "accepted"):
+            return []
+        if self.state == "dismissed":
+            return [f"Rerun: {self.rerun}"]
+        shown = [str(one) for one in self.differences[:MOST_DIFFERENCES_SHOWN]]
+        if more := len(self.differences) - len(shown):
+            shown.append(f"{more} more")
+        since = f"Since {self.first_bad_at:%Y-%m-%d %H:%M} UTC, run {self.first_bad_run[:8]}"
+        lines = [since + (f". Rerun: {self.rerun}" if self.rerun else "")]
+        if self.last_good_run:
+            lines.append(f"Differs from run {self.last_good_run[:8]}: {'; '.join(shown) or 'nothing that is recorded'}")
+        if self.finer:
+            lines.append(f"Moved with it: {self.finer}")
+        if self.state == "open" and self.kind != "limit":
+            lines.append(f"If it is intended: nighttrain alerts accept {self.id}")
+        return lines
+
+
+class Verdict(BaseModel):
+    summary: str = ""
+    alerts: list[Alert] = []
+    judged: int = 0
+    """How many series had enough history."""
+    too_young: int = 0
+    """How many had not."""
+    notes: list[str] = []
+
+    @property
+    def news(self) -> list[Alert]:
+        """What goes out with tonight's notification."""
+        return [alert for alert in self.alerts if alert.new and alert.state in ("open", "noted", "recovered")]
+
+    @property
+    def has_regression(self) -> bool:
+        """True on every night until it recovers or is accepted, not only on the first."""
+        return any(alert.state == "open" and alert.kind in ("regression", "limit") for alert in self.alerts)
+
+    def lines(self) -> list[str]:
+        """The summary, then each alert with its details indented, then the notes."""
+        lines = [self.summary]
+        for alert in self.alerts:
+            lines += [alert.text, *(f"  {detail}" for detail in alert.details())]
+        return lines + self.notes
