@@ -1,0 +1,143 @@
+"""A launch, step by step: Ray's launcher starts the head, and the head's autoscaler starts the workers."""
+
+import json
+import secrets
+import sys
+import time
+from pathlib import Path
+
+from nighttrain.cluster.aws import head, ray_logs
+from nighttrain.cluster.aws.ec2 import Instance, asking, client, instances, running_head
+from nighttrain.cluster.aws.launcher_config import launcher_config
+from nighttrain.cluster.aws.node_setup import node_files
+from nighttrain.cluster.aws.planning import launchable_node_types
+from nighttrain.cluster.aws.refusals import redact, redacting
+from nighttrain.cluster.aws.state import Access, ClusterState
+from nighttrain.cluster.jobs_api import JobsApi
+from nighttrain.cluster.lease import Lease
+from nighttrain.cluster.model import GROUP_LABEL
+from nighttrain.cluster.order import Order
+from nighttrain.cluster.readiness import missing_nodes
+from nighttrain.errors import InfrastructureError, NighttrainError
+from nighttrain.home import home
+
+POLL_S = 1.0
+DIAGNOSIS_S = 15.0
+
+
+class Launch:
+    def __init__(self, lease: Lease, order: Order, timeout_s: float) -> None:
+        assert order.file, "only an attached cluster has no file"
+        self._lease, self._order, self._file = lease, order, order.file
+        self._timeout_s, self._deadline = timeout_s, time.monotonic() + timeout_s
+        self._state = ClusterState(lease.cluster_id)
+        self._ec2 = client("ec2", lease.place["region"])
+        self._first_refused: dict[str, float] = {}
+
+    def run(self) -> JobsApi:
+        with redacting(self._file):
+            api = head.open_tunnel(self._state, self._start_head(self._prepare()))
+            self._await_workers(api)
+            return api
+
+    def _prepare(self) -> Path:
+        aws, layout, state = self._order.aws, self._order.layout, self._state
+        nodes = launchable_node_types(self._ec2, aws, self._file, layout)
+        state.create()
+        state.write(state.token_file.name, secrets.token_hex(32))
+        titles = {node.name: node.title for node in nodes}
+        state.save(Access(**aws.model_dump(include={"connect", "ssh_user", "ssh_proxy_command"}), titles=titles))
+        files = [state.write(*named) for named in node_files(aws.setup_commands, self._order.packages).items()]
+        config = launcher_config(
+            self._lease,
+            aws,
+            self._file,
+            layout,
+            nodes,
+            private_key=state.key_file,
+            public_key=state.new_key(),
+            files=files,
+        )
+        return state.write("launcher.json", json.dumps(config, indent=2, ensure_ascii=False, default=str))
+
+    def _start_head(self, config: Path) -> Instance:
+        command = [sys.executable, "-m", "nighttrain.cluster.aws.ray_up", str(config)]
+        launcher, can_terminate = self._state.start("launcher", command, "once"), False
+        while launcher.returncode is None:
+            log = self._state.log_of("launcher")
+            if ray_logs.has_head(log) and not can_terminate:
+                can_terminate = self._check_termination()
+            if self._is_late():
+                raise self._failure(f"the head was not up within {self._timeout_s:g} s{self._ssh_advice(log)}", log)
+            time.sleep(POLL_S)
+        log = self._state.log_of("launcher")
+        if launcher.returncode == 0 and (instance := running_head(self._ec2, self._lease)):
+            return instance
+        if refusal := ray_logs.head_refusal(log):
+            raise refusal.error("launch the head")
+        raise self._failure(f"the head could not be set up{self._ssh_advice(log)}", log)
+
+    def _check_termination(self) -> bool:
+        """EC2 can tell only once there is an instance. Then it is better to strand a head than a whole cluster."""
+        try:
+            for instance in instances(self._ec2, self._lease)[:1]:
+                harmless = ("DryRunOperation", "InvalidInstanceID.NotFound")
+                with asking("terminate the head in a dry run, so no workers are launched", harmless=harmless):
+                    self._ec2.terminate_instances(InstanceIds=[instance.id], DryRun=True)
+                return True
+        except InfrastructureError:
+            pass  # an outage is no answer
+        return False
+
+    def _ssh_advice(self, log: str) -> str:
+        if not ray_logs.is_waiting_for_ssh(log):
+            return ""
+        aws = self._order.aws
+        return (
+            f": SSH as {aws.ssh_user} to its {aws.connect} address never worked. Check aws.connect, aws.ssh_user, "
+            "and that aws.security_groups admit this machine to port 22"
+        )
+
+    def _await_workers(self, api: JobsApi) -> None:
+        next_diagnosis = time.monotonic() + DIAGNOSIS_S
+        while missing := missing_nodes(api, self._order.layout):
+            if (is_late := self._is_late()) or time.monotonic() > next_diagnosis:
+                self._diagnose(is_late)
+                next_diagnosis = time.monotonic() + DIAGNOSIS_S
+            if is_late:
+                log = head.output_of(self._state, ray_logs.SHOW_LOG) or self._state.log_of("tunnel")
+                raise self._failure(f"the cluster was not up within {self._timeout_s:g} s: {missing}", log)
+            time.sleep(POLL_S)
+
+    def _diagnose(self, is_late: bool) -> None:
+        """Raises what more waiting will not mend. The autoscaler itself would try for ever."""
+        try:
+            alive = [one for one in instances(self._ec2, self._lease) if one.state in ("pending", "running")]
+        except InfrastructureError:
+            return
+        if not any(instance.is_head for instance in alive):
+            raise InfrastructureError("the head was terminated while its workers were starting")
+        log, now = head.output_of(self._state, ray_logs.SHOW_FAILURES), time.monotonic()
+        refusals, abandoned = ray_logs.worker_refusals(log), ray_logs.abandoned_instances(log)
+        for group in self._order.layout.groups:
+            node_type = group.selector[GROUP_LABEL]
+            launched = [instance.id for instance in alive if instance.node_type == node_type]
+            if len(launched) < group.min_nodes and (refusal := refusals.get(node_type)):
+                waited_s = now - self._first_refused.setdefault(node_type, now)
+                is_worth_waiting = refusal.cause in ("no capacity", "an outage")
+                if is_late or not is_worth_waiting or waited_s >= self._order.aws.capacity_wait_s:
+                    wanted = f"{group.min_nodes} × {group.instance_type}; it has {len(launched)}"
+                    raise refusal.error(f"launch group {group.name} ({wanted}) from the head")
+            if broken := set(launched) & set(abandoned):
+                log = head.output_of(self._state, ray_logs.SHOW_LOG)
+                raise self._failure(f"the node {min(broken)} of group {group.name} could not be set up", log)
+
+    def _is_late(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def _failure(self, what: str, log: str) -> NighttrainError:
+        """Teardown removes the cluster's folder and the head, so the log is kept with the run's."""
+        kept = home() / "logs" / self._lease.run_id / f"launch-{self._lease.cluster_id}.log"
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        kept.write_text(log := redact(log, self._file), encoding="utf-8")
+        return InfrastructureError(f"{what}. The log is in {kept}, and ends:\n{ray_logs.last_words(log)}")

@@ -1,0 +1,63 @@
+"""What turns an instance into a node: Python, the packages at this machine's versions, and Ray's start."""
+
+import importlib.metadata
+import sys
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from nighttrain.cluster.requirements import node_requirements
+
+NODE_FOLDER = "/opt/nighttrain"
+PYTHON = f"{NODE_FOLDER}/venv/bin/python"
+DASHBOARD_PORT = 8265
+
+_INSTALL = f"""\
+cd {NODE_FOLDER}
+PATH="$PATH:$HOME/.local/bin:{NODE_FOLDER}/tools/bin"
+command -v uv >/dev/null || python3 -m pip install --quiet --target tools uv
+uv venv --allow-existing --python {sys.version_info.major}.{sys.version_info.minor} venv
+uv pip install --python {PYTHON} --compile-bytecode --requirement requirements.txt
+"""
+
+
+def node_files(setup_commands: list[str], packages: list[str]) -> dict[str, str]:
+    """Files rather than command lines, because a command or a requirement may hold the password of an index."""
+    return {
+        "requirements.txt": "".join(f"{line}\n" for line in requirements(packages)),
+        "setup.sh": "\n".join(["set -e", *setup_commands, _INSTALL]),
+    }
+
+
+def requirements(packages: list[str]) -> list[str]:
+    # nighttrain itself travels with each job. Whatever an index has under that name is not this installation.
+    theirs = [package for package in packages if canonicalize_name(Requirement(package).name) != "nighttrain"]
+    return [*map(_pinned, node_requirements()), *theirs]
+
+
+def _pinned(requirement: Requirement) -> str:
+    # Without its local part: a laptop's torch 2.16.0+cpu stands for 2.16.0, which has CUDA.
+    requirement.specifier = SpecifierSet(f"=={Version(importlib.metadata.version(requirement.name)).public}")
+    return str(requirement)
+
+
+def commands(region: str) -> dict[str, list[str]]:
+    """Every list of the launcher's, since its defaults install a nightly Ray and open the dashboard to the network."""
+    start = (
+        "ulimit -n 65536; unset OMP_NUM_THREADS PYTHONWARNINGS; "  # the launcher sets both, and jobs would inherit them
+        f"export PATH={NODE_FOLDER}/venv/bin:$PATH AWS_DEFAULT_REGION={region} RAY_USAGE_STATS_ENABLED=0 "
+        "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor; ray start"
+    )
+    return {
+        "initialization_commands": [],
+        "setup_commands": [],
+        "head_setup_commands": [f"bash {NODE_FOLDER}/setup.sh"],
+        "worker_setup_commands": [f"bash {NODE_FOLDER}/setup.sh"],
+        "head_start_ray_commands": [
+            f"{start} --head --port=6379 --dashboard-host=127.0.0.1 --dashboard-port={DASHBOARD_PORT} "
+            "--autoscaling-config=~/ray_bootstrap_config.yaml"
+        ],
+        "worker_start_ray_commands": [f"{start} --address=$RAY_HEAD_IP:6379"],
+    }

@@ -1,0 +1,71 @@
+"""Launches, finds and ends clusters on EC2."""
+
+import time
+
+from nighttrain.cluster.aws import head, ray_logs
+from nighttrain.cluster.aws.ec2 import client, instances, running_head
+from nighttrain.cluster.aws.launch import Launch
+from nighttrain.cluster.aws.state import ClusterState
+from nighttrain.cluster.aws.teardown import terminate_all
+from nighttrain.cluster.jobs_api import JobsApi
+from nighttrain.cluster.lease import Lease
+from nighttrain.cluster.order import Order
+from nighttrain.errors import InfrastructureError
+
+RECONNECT_S = 60.0
+POLL_S = 0.5
+
+
+class AwsProvider:
+    def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
+        return Launch(lease, order, timeout_s).run()
+
+    def status(self, lease: Lease) -> JobsApi | None:
+        """None has the cluster replaced, so a lost tunnel is reopened first, and an EC2 that is silent is an error."""
+        state = ClusterState(lease.cluster_id)
+        try:
+            if state.access().tunnel_port is None:  # the launch got only half way
+                return None
+        except FileNotFoundError:
+            return None
+        # Without our tunnel, whoever has its port now would be sent the token.
+        if state.is_running("tunnel") and _answers(api := head.jobs_api(state)):
+            return api
+        if (instance := running_head(client("ec2", lease.place["region"]), lease)) is None:
+            return None
+        api, deadline = head.open_tunnel(state, instance), time.monotonic() + RECONNECT_S
+        while not _answers(api):
+            if time.monotonic() > deadline:
+                return None
+            time.sleep(POLL_S)
+        return api
+
+    def terminate(self, lease: Lease) -> None:
+        state = ClusterState(lease.cluster_id)
+        survivors = state.stop()  # first, or the launcher could create a head behind our back
+        try:
+            terminate_all(lease)
+        finally:
+            state.remove()
+        if survivors:
+            raise InfrastructureError(f"processes {' '.join(map(str, survivors))} outlived it")
+
+    def list(self, lease: Lease) -> list[str]:
+        found = instances(client("ec2", lease.place["region"]), lease)
+        return [instance.id for instance in found if instance.state != "shutting-down"]
+
+    def explain(self, lease: Lease) -> str:
+        """What EC2 has refused the autoscaler, for a stage that waited in vain for a group to grow. May be empty."""
+        state = ClusterState(lease.cluster_id)
+        refusals = ray_logs.worker_refusals(head.output_of(state, ray_logs.SHOW_FAILURES))
+        return " ".join(
+            f"The autoscaler {refusal.error(f'launch {state.access().titles.get(name, name)}')}"
+            for name, refusal in refusals.items()
+        )
+
+
+def _answers(api: JobsApi) -> bool:
+    try:
+        return bool(api.live_nodes())
+    except InfrastructureError:
+        return False
