@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 Kind = Literal["regression", "improvement", "limit", "vanished", "missed"]
 Confirmation = Literal["confirmed", "not reproduced", "not rerun"]
-State = Literal["open", "noted", "dismissed", "recovered", "accepted"]
-"""Only an open alert is carried to the next night. An improvement or a missed night is noted; a suspect whose rerun
-was normal is dismissed."""
+State = Literal["open", "noted", "suspect", "recovered", "accepted"]
+"""Only an open alert is carried to the next night. An improvement or a missed night is noted; a suspect is listed and
+not sent, since its rerun was normal, or it had none and the next night must tell."""
 
 MOST_DIFFERENCES_SHOWN = 6
 
@@ -18,9 +18,11 @@ class Difference(BaseModel):
     what: str
     before: str
     after: str
+    at: datetime | None = None
+    """Set if it came a little before or after the first bad night, which is not sharp for a small change."""
 
     def __str__(self) -> str:
-        return f"{self.what} {self.before} → {self.after}"
+        return f"{self.what} {self.before} → {self.after}" + (f" (on {self.at:%Y-%m-%d})" if self.at else "")
 
 
 class Member(BaseModel):
@@ -65,19 +67,19 @@ class Alert(BaseModel):
     @property
     def text(self) -> str:
         """One line."""
-        heading = {"recovered": "Recovered", "accepted": "Accepted", "dismissed": "Suspect"}.get(self.state)
+        heading = {"recovered": "Recovered", "accepted": "Accepted", "suspect": "Suspect"}.get(self.state)
         if heading is None:
             heading = {"limit": "Limit broken", "missed": "Never ran"}.get(self.kind, self.kind.capitalize())
-            heading += "" if self.new or self.state != "open" else ", still open"
-        checked = self.kind in ("regression", "limit") and self.state in ("open", "dismissed")
+        checked = self.kind in ("regression", "limit") and self.state in ("open", "suspect")
         where = f" in {self.group}" if self.group else ""
-        return f"{heading}{where}: {self.title}" + (f" ({self.confirmation})" if checked else "")
+        still = ", still open" if self.state == "open" and not self.new else ""
+        return f"{heading}{where}{still}: {self.title}" + (f" ({self.confirmation})" if checked else "")
 
     def details(self) -> list[str]:
         if self.kind == "missed" or self.state in ("recovered", "accepted"):
             return []
-        if self.state == "dismissed":
-            return [f"Rerun: {self.rerun}"]
+        if self.state == "suspect":
+            return [f"Rerun: {self.rerun}" if self.rerun else "It becomes an alert if the next run agrees."]
         shown = [str(one) for one in self.differences[:MOST_DIFFERENCES_SHOWN]]
         if more := len(self.differences) - len(shown):
             shown.append(f"{more} more")
@@ -99,6 +101,8 @@ class Verdict(BaseModel):
     """How many series had enough history."""
     too_young: int = 0
     """How many had not."""
+    detectable: dict[str, float] = {}
+    """For each judged series, the smallest lasting relative change that the detector would find."""
     notes: list[str] = []
 
     @property

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from nighttrain.cli import check, cluster, data, init, run, serve
+from nighttrain.cli import alerts, check, cluster, compare, data, export, history, init, run, serve
 from nighttrain.errors import InputError, NighttrainError
 
 app = typer.Typer(
@@ -15,6 +15,9 @@ app = typer.Typer(
 )
 for verb in (run.run, check.check, serve.serve, init.init):
     app.command()(verb)
+for verb in (history.history, compare.compare, export.export):
+    app.command()(verb)
+app.add_typer(alerts.app, name="alerts")
 app.add_typer(cluster.app, name="cluster")
 app.add_typer(data.app, name="data")
 

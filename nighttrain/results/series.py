@@ -33,13 +33,17 @@ WORKLOAD = {
 SHAPE = ("role", "min_nodes", "max_nodes", "cpus_per_node", "gpus_per_node", "accelerator")
 
 HEADLINES = ("ingest.rows_per_s", "train.rows_per_s", "checkpoint.blocked_s", "validation.accuracy")
-# These explain an alert and raise none: tails, parts of a whole, and restatements of another metric.
+# These explain an alert and raise none: parts of a whole, restatements of another metric, tails and one-off readings.
+PARTS = ("ingest.operator_ms_per_row", "train.step_s", "train.final_wait_s", "checkpoint.step_slowdown")
+RESTATEMENTS = ("ingest.upstream_rows_per_s", "ingest.rows", "sendrecv.bandwidth_gb_s")
 FINER = (
-    *("*_p50_*", "*_p99_*", "*_max_*", "cluster.*", "sendrecv.bandwidth_gb_s"),
-    *("ingest.spread", "ingest.rows", "ingest.upstream_rows_per_s", "ingest.operator_ms_per_row"),
+    *PARTS,
+    *RESTATEMENTS,
+    *("*_p50_*", "*_p99_*", "*_max_*", "cluster.*", "ingest.spread"),
     *("ingest.cold_first_batch_s", "ingest.object_store_peak_mb", "ingest.spilled_mb"),
-    *("train.step_s", "train.final_wait_s", "checkpoint.step_slowdown"),
 )
+LABELS_OF_THE_RUN = ("loader", "transport")
+"""An alert's group, or the run's settings, already say these."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,12 @@ class Series:
         if "transport" in self.labels:
             return f"{self.stage} over {self.labels['transport']}"
         return "checkpoints" if self.metric.startswith("checkpoint.") else self.stage
+
+    def title(self, apart_from: "Series | None" = None) -> str:
+        """For a sentence: the metric, and the labels that tell it from its neighbours."""
+        known = {*LABELS_OF_THE_RUN, *(apart_from.labels if apart_from else ())}
+        labels = ", ".join(f"{name} {value}" for name, value in self.labels.items() if name not in known)
+        return f"{self.metric} ({labels})" if labels else self.metric
 
 
 def key_of(metric: Metric) -> str:

@@ -1,12 +1,146 @@
-from collections.abc import Callable
+"""The verdict on one run, from the runs before it."""
 
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Callable, Set
+from functools import cache, partial
+
+from nighttrain.errors import InputError
 from nighttrain.record import RunRecord, StageResult
+from nighttrain.results.alerts import absences, changes, limits, standing
+from nighttrain.results.alerts.accepting import accepted_ids
+from nighttrain.results.alerts.detector import MIN_HISTORY
+from nighttrain.results.alerts.watch import Watch, is_ignored
+from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.results.history import History
+from nighttrain.results.nights import Nights, nights_up_to, runs_before
+from nighttrain.results.series import is_comparable, key_of
 from nighttrain.results.settings import AlertSettings
+from nighttrain.results.wording import count, percent
 from nighttrain.storage import Location
-from nighttrain.verdict import Verdict
+from nighttrain.verdict import Alert, Verdict
+
+URGENCY = ("open", "suspect", "noted", "recovered", "accepted")
+NOUNS = {"limit": "broken limit", "vanished": "vanished metric", "missed": "gap in the schedule"}
+MOST_DAMAGED_NAMED = 3
 
 
 def judge(
     record: RunRecord, storage: Location, settings: AlertSettings, rerun: Callable[[str], StageResult | None]
 ) -> Verdict:
-    return Verdict(summary="Too little history")
+    """`rerun` runs a stage again, or returns None if it cannot. It is called at most once for each suspect stage."""
+    history, accepted, verdict = History(storage), accepted_ids(storage), Verdict()
+    stages = nights_up_to(record, history)
+    judged = [nights for nights in stages if is_comparable(record.stage(nights.stage))]
+    for nights in stages:
+        if nights in judged:
+            part = judge_stage(nights, settings, accepted, cache(partial(_values_again, rerun, nights.stage)))
+            verdict.alerts += part.alerts
+            verdict.judged += part.judged
+            verdict.too_young += part.too_young
+            verdict.detectable |= part.detectable
+        else:
+            verdict.alerts += [alert for alert in standing.carried(nights, accepted) if alert.state == "open"]
+    verdict.alerts += absences.missed(record, history.records(runs_before(record, history)))
+    verdict.alerts.sort(key=lambda alert: URGENCY.index(alert.state))
+
+    told = _told_by_earlier_attempts(record, storage)
+    for alert in verdict.alerts:
+        alert.new = alert.new and (alert.id, alert.state) not in told
+    left_out = [nights.stage for nights in stages if nights not in judged]
+    verdict.summary = _summary(verdict, judged, left_out)
+    verdict.notes = [*_sensitivity(verdict, judged), *_idle_limits(record, settings, judged), *_damage(history)]
+    return verdict
+
+
+def judge_stage(nights: Nights, settings: AlertSettings, accepted: Set[str], rerun: changes.Rerun) -> Verdict:
+    alerts = [alert for alert in standing.carried(nights, accepted) if alert.kind != "limit"]
+    ignored = {key for key, series in nights.tonight.series.items() if is_ignored(series, settings)}
+    watched = [series for key, series in nights.tonight.series.items() if series.role != "finer" and key not in ignored]
+    alerts = [alert for alert in alerts if not all(member.series in ignored for member in alert.members)]
+    for alert in alerts:
+        if alert.kind == "regression":
+            standing.follow_regression(alert, nights, settings.min_change)
+        else:
+            absences.follow_vanished(alert, nights)
+    watch = Watch(nights, watched, alerts, settings.min_change)
+    alerts += changes.improvements(nights, watch, alerts, settings.min_change)
+    alerts += changes.regressions(nights, watch, alerts, rerun, settings.min_change)
+    alerts += limits.broken_limits(nights, settings, rerun)
+    alerts += [alert for alert in absences.vanished(nights, settings) if alert.id not in {one.id for one in alerts}]
+    sizes = zip(watched, watch.detector.detectable(), strict=True)
+    return Verdict(
+        alerts=alerts,
+        judged=len(watch.judged),
+        too_young=len(watched) - len(watch.judged),
+        detectable={series.key: round(size, 4) for series, size in sizes if size is not None},
+    )
+
+
+def _values_again(rerun: Callable[[str], StageResult | None], stage: str) -> dict[str, float] | None:
+    result = rerun(stage)
+    if result is None or not is_comparable(result):
+        return None
+    return {key_of(metric): metric.value for metric in result.metrics if math.isfinite(metric.value)}
+
+
+def _told_by_earlier_attempts(record: RunRecord, storage: Location) -> set[tuple[str, str]]:
+    told: set[tuple[str, str]] = set()
+    for number in range(1, record.attempt):
+        with contextlib.suppress(FileNotFoundError, InputError):
+            if verdict := Attempt(run_folder(storage, record.run_id), number).read().verdict:
+                told |= {(alert.id, alert.state) for alert in verdict.news}
+    return told
+
+
+def _summary(verdict: Verdict, judged: list[Nights], left_out: list[str]) -> str:
+    parts = [count(number, noun) for noun, number in Counter(map(_noun, verdict.alerts)).items() if noun]
+    parts = [", ".join(parts)] if parts else []
+    if verdict.judged:
+        parts = [f"{parts[0]} in {verdict.judged:,} series" if parts else f"no change in {verdict.judged:,} series"]
+        if verdict.too_young:
+            parts.append(f"too little history for {verdict.too_young:,} more")
+    elif verdict.too_young:
+        runs = min(max(len(nights.earlier) for nights in judged), MIN_HISTORY - 1)
+        parts.append(f"too little history for a verdict: {runs} of the {MIN_HISTORY} comparable runs that it takes")
+    if left_out:
+        parts.append(f"not judged: {', '.join(left_out)}")
+    summary = "; ".join(parts) or "nothing to judge"
+    return summary[0].upper() + summary[1:]
+
+
+def _noun(alert: Alert) -> str:
+    if alert.state in ("open", "noted"):
+        noun = NOUNS.get(alert.kind, alert.kind)
+        return noun if alert.new or alert.state == "noted" else f"open {noun}"
+    return {"suspect": "unconfirmed suspect", "recovered": "recovered alert"}.get(alert.state, "")
+
+
+def _sensitivity(verdict: Verdict, judged: list[Nights]) -> list[str]:
+    """On a noisy machine, "no change" says little. This says how little."""
+    sizes = [
+        f"{percent(verdict.detectable[key])} in {series.metric}"
+        for nights in judged
+        for key, series in nights.tonight.series.items()
+        if series.role == "headline" and key in verdict.detectable
+    ]
+    return [f"Smallest change that would show: {', '.join(sizes)}"] if sizes else []
+
+
+def _idle_limits(record: RunRecord, settings: AlertSettings, judged: list[Nights]) -> list[str]:
+    """A misspelt limit would otherwise be met for ever."""
+    measured = [series for nights in judged for series in nights.tonight.series.values()]
+    families = {series.metric.partition(".")[0] for series in measured}
+    return [
+        f"alerts.limits: this run measured no {limit.metric}" + (f" with {limit.labels}" if limit.labels else "")
+        for limit in settings.limits
+        if not any(limits.applies(limit, series) for series in measured)
+        and (limit.metric.partition(".")[0] in families or record.name == "nightly/full")
+    ]
+
+
+def _damage(history: History) -> list[str]:
+    warnings = history.warnings()
+    more = len(warnings) - MOST_DAMAGED_NAMED
+    return warnings[:MOST_DAMAGED_NAMED] + ([f"Skipped {count(more, 'more damaged run')}"] if more > 0 else [])

@@ -1,0 +1,74 @@
+"""`nighttrain alerts`: what is open, accepting a new level, and trying the detector on your own series."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nighttrain.cli.history import name_the_damaged, settings_of
+from nighttrain.cli.options import AsJson, Assignments, Config
+
+app = typer.Typer(help="List the open alerts; accept a new level; try the detector.")
+
+
+@app.callback(invoke_without_command=True)
+def alerts(
+    context: typer.Context, as_json: AsJson = False, config: Config = None, assignments: Assignments = None
+) -> None:
+    context.obj = (config, assignments or [])
+    if context.invoked_subcommand:
+        return
+    from nighttrain.configs.preset import NIGHTLY
+    from nighttrain.results.alerts.accepting import open_alerts, overdue
+    from nighttrain.results.history import History
+
+    history = History(settings_of(None, config, assignments).storage.location)
+    found = open_alerts(history)
+    if late := overdue(history, NIGHTLY, datetime.now(UTC)):
+        found.setdefault(NIGHTLY, []).append(late)
+    name_the_damaged(history)
+    if as_json:
+        listed = [{"deployment": name, **one.model_dump(mode="json")} for name, its in found.items() for one in its]
+        typer.echo(json.dumps(listed, indent=2))
+        return
+    for name, its in found.items():
+        typer.echo(name)
+        for alert in its:
+            typer.echo("\n    ".join([f"  {alert.text}", *alert.details()]))
+    if not found:
+        latest = next(history.records(history.runs()), None)
+        said = latest.verdict.summary if latest and latest.verdict else "not judged"
+        typer.echo(f"No open alerts. The last run: {said}." if latest else f"No runs in {history.storage}.")
+
+
+@app.command()
+def accept(
+    context: typer.Context,
+    ids: Annotated[list[str] | None, typer.Argument(help="Default: every open alert.", show_default=False)] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Take an alert's new level as the normal one."""
+    from nighttrain.results.alerts import accepting
+    from nighttrain.results.history import History
+
+    settings = settings_of(None, config or context.obj[0], context.obj[1] + (assignments or []))
+    accepted = accepting.accept(History(settings.storage.location), ids or [])
+    typer.echo("\n".join(f"Accepted {alert.id}: {alert.title}" for alert in accepted) or "No alert to accept.")
+
+
+@app.command()
+def backtest(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help='JSON Lines of {"values": [...], "better": "higher" or "lower"}.')],
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Print, for each series in a file, the nights on which the detector would have alerted."""
+    from nighttrain.results.alerts.backtest import backtest as run_backtest
+
+    settings = settings_of(None, config or context.obj[0], context.obj[1] + (assignments or []))
+    for result in run_backtest(file, settings.alerts.min_change):
+        typer.echo(json.dumps(result))

@@ -1,0 +1,47 @@
+"""`nighttrain export`: the history as a table."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nighttrain.cli.history import full_name, name_the_damaged, settings_of
+from nighttrain.cli.options import Assignments, Config
+from nighttrain.errors import InputError
+
+
+class Format(StrEnum):
+    csv = "csv"
+    parquet = "parquet"
+
+
+def export(
+    file: Annotated[
+        Path | None, typer.Argument(help="A .csv or .parquet file. Default: CSV on stdout.", show_default=False)
+    ] = None,
+    format: Annotated[Format | None, typer.Option(help="Default: by the file's ending.")] = None,
+    name: Annotated[str | None, typer.Option("--deployment", help="Only this deployment's runs.")] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Write every metric of every run, oldest first, as CSV or Parquet."""
+    from nighttrain.results import export as exporting
+    from nighttrain.results.digests import digests
+    from nighttrain.results.history import History
+    from nighttrain.results.wording import count
+
+    ending = format or (file.suffix.lower().removeprefix(".") if file else "csv")
+    if ending not in tuple(Format):
+        raise InputError(f"{file} ends in neither .csv nor .parquet. Name it so, or give --format.")
+    if ending == "parquet" and not file:
+        raise InputError("Parquet needs a file, as in: nighttrain export history.parquet")
+    history = History(settings_of(name, config, assignments).storage.location)
+    runs = digests(history, history.runs(full_name(name))[::-1])
+    if file:
+        rows = exporting.export_to_file(runs, file, "csv" if ending == "csv" else "parquet")
+        typer.echo(f"Wrote {count(rows, 'row')} to {file}.")
+    else:
+        exporting.export(runs, sys.stdout.buffer, "csv")
+    name_the_damaged(history)

@@ -1,0 +1,127 @@
+"""`nighttrain history`: the runs in storage, or one metric over the nights."""
+
+import json
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nighttrain.cli.options import AsJson, Assignments, Config, request_of
+from nighttrain.errors import InputError
+
+if TYPE_CHECKING:
+    from nighttrain.configs.model import RunSettings
+    from nighttrain.results.history import History
+
+RUNS_ON_A_SCREEN = 20
+SPARKS = "▁▂▃▄▅▆▇█"
+
+Deployment = Annotated[str | None, typer.Argument(help="A deployment. Default: all of them.", show_default=False)]
+
+
+def settings_of(name: str | None, config: Path | None, assignments: list[str] | None) -> "RunSettings":
+    from nighttrain.configs.loader import load_settings
+
+    return load_settings(request_of(name or "nightly", config, assignments))
+
+
+def full_name(name: str | None) -> str | None:
+    from nighttrain.configs.preset import find_preset
+
+    return name and find_preset(name).name
+
+
+def name_the_damaged(history: "History") -> None:
+    for warning in history.warnings():
+        typer.echo(warning, err=True)
+
+
+def columns(rows: list[list[str]], right: tuple[int, ...] = ()) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    aligners = [str.rjust if column in right else str.ljust for column in range(len(widths))]
+    return "\n".join(
+        "  ".join(align(cell, width) for align, cell, width in zip(aligners, row, widths, strict=True)).rstrip()
+        for row in rows
+    )
+
+
+def history(
+    name: Deployment = None,
+    last: Annotated[int | None, typer.Option(min=1, help="How many runs. Default: 20, or all with --json.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="Show the latest run's series whose name has this in it, over the nights.")
+    ] = None,
+    as_json: AsJson = False,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """List the runs, newest first, each with its verdict."""
+    from nighttrain.results.history import History
+
+    stored = History(settings_of(name, config, assignments).storage.location)
+    if metric is None:
+        _show_runs(stored, full_name(name), last or (None if as_json else RUNS_ON_A_SCREEN), as_json)
+    else:
+        _show_series(stored, full_name(name), metric, last or (None if as_json else RUNS_ON_A_SCREEN), as_json)
+    name_the_damaged(stored)
+
+
+def _show_runs(stored: "History", name: str | None, last: int | None, as_json: bool) -> None:
+    from nighttrain.results.digests import digests
+    from nighttrain.results.summary import duration
+
+    runs = stored.runs(name)
+    shown = list(digests(stored, runs[:last]))
+    if as_json:
+        typer.echo("[" + ",\n".join(run.model_dump_json(exclude={"open_alerts"}) for run in shown) + "]")
+        return
+    rows = [
+        [
+            run.run_id[:8],
+            f"{run.started_at:%Y-%m-%d %H:%M}",
+            run.name + " (emulated)" * run.emulated,
+            "unfinished" if run.status == "crashed" and not run.seconds else run.status,
+            duration(run.seconds) if run.seconds else "",
+            run.verdict or "",
+        ]
+        for run in shown
+    ]
+    heading = ["run", "started (UTC)", "deployment", "status", "took", "verdict"]
+    typer.echo(columns([heading, *rows], right=(4,)) if rows else f"No runs in {stored.storage}.")
+    if last and len(runs) > last:
+        typer.echo(f"The last {last:,} of {len(runs):,} runs; --last shows more.")
+
+
+def _show_series(stored: "History", name: str | None, wanted: str, last: int | None, as_json: bool) -> None:
+    from dataclasses import asdict
+
+    from nighttrain.results.series import key_of
+    from nighttrain.results.trends import trends_in
+    from nighttrain.results.wording import figure, percent
+
+    for record in stored.records(stored.runs(name)[: 5 * RUNS_ON_A_SCREEN]):
+        if any(wanted in key_of(m) for stage in record.stages if stage.status == "completed" for m in stage.metrics):
+            break
+    else:
+        raise InputError(f"no recent run has a metric with {wanted!r} in its name. Try rows_per_s, or latency_us.")
+    found = [trend for trend in trends_in(stored, record) if wanted in trend.series.key]
+    if as_json:
+        typer.echo(json.dumps([asdict(trend) for trend in found], default=lambda moment: moment.isoformat()))
+        return
+    rows = [
+        [
+            trend.series.key,
+            figure(trend.points[-1].value, trend.series.unit),
+            _sparkline([point.value for point in trend.points[-(last or 0) :]]),
+            "–" if trend.detectable is None else percent(trend.detectable),
+        ]
+        for trend in found
+    ]
+    typer.echo(f"{record.name}, up to run {record.run_id[:8]}")
+    typer.echo(columns([["series", "latest", "nights", "detectable"], *rows], right=(1, 3)))
+
+
+def _sparkline(values: list[float]) -> str:
+    low, span = min(values), (max(values) - min(values)) or math.inf
+    return "".join(SPARKS[round((value - low) / span * (len(SPARKS) - 1))] for value in values)

@@ -1,0 +1,114 @@
+"""What should be there and is not: a usual metric, or a scheduled run."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import islice, takewhile
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from nighttrain.record import RunRecord
+from nighttrain.results.alerts.causes import what_differs
+from nighttrain.results.alerts.detector import MIN_HISTORY
+from nighttrain.results.alerts.watch import is_ignored
+from nighttrain.results.history import utc
+from nighttrain.results.nights import Night, Nights
+from nighttrain.results.series import Series, short_digest
+from nighttrain.results.settings import AlertSettings
+from nighttrain.results.wording import count
+from nighttrain.verdict import Alert, Member
+
+USUAL_NIGHTS = 20
+SELECTING = ("p2p.transports", "p2p.pairs", "p2p.sizes", "p2p.directions", "p2p.channels", "p2p.patterns")
+"""Settings that choose what is measured. What the user left out has not vanished."""
+OCCASIONAL = (
+    *("ingest.spread", "ingest.object_store_peak_mb", "ingest.spilled_mb", "train.step_s", "checkpoint.step_slowdown"),
+    *("cluster.first_data_node_s", "cluster.last_data_node_s"),
+)
+"""A sound run may have no reading of these."""
+MOST_MISSED = 1000
+
+
+def vanished(nights: Nights, settings: AlertSettings) -> list[Alert]:
+    """Series that every recent night had, up to the last that was judged."""
+    alike = [night for night in nights.earlier if _selection(night) == _selection(nights.tonight)]
+    judged = [place for place, night in enumerate(alike) if night.alerts is not None]
+    usual = alike[: judged[-1] + 1 if judged else None][-USUAL_NIGHTS:]
+    if len(usual) < MIN_HISTORY:
+        return []
+    groups: dict[str, list[Series]] = defaultdict(list)
+    for key, series in usual[-1].series.items():
+        if key in nights.tonight.values or series.metric in OCCASIONAL or is_ignored(series, settings):
+            continue
+        if all(key in night.values for night in usual):
+            groups[series.group].append(series)
+    return [_vanished(nights, [*alike, nights.tonight], gone) for gone in groups.values()]
+
+
+def follow_vanished(alert: Alert, nights: Nights) -> None:
+    if alert.state == "open" and all(member.series in nights.tonight.values for member in alert.members):
+        alert.state, alert.new = "recovered", True
+        alert.title = alert.title.replace("no longer measured", "measured again")
+
+
+def _selection(night: Night) -> list[str | None]:
+    return [night.facts.get(key) for key in SELECTING]
+
+
+def _vanished(nights: Nights, alike: list[Night], gone: list[Series]) -> Alert:
+    lead = gone[0]
+    onset = 1 + max(place for place, night in enumerate(alike) if lead.key in night.values)
+    what = f"{lead.title()} and {count(len(gone) - 1, 'more series')} are" if gone[1:] else f"{lead.title()} is"
+    return Alert(
+        id=short_digest(f"{nights.conditions} {lead.group} vanished {alike[onset].run_id}"),
+        kind="vanished",
+        stage=nights.stage,
+        group=lead.group,
+        title=f"{what} no longer measured",
+        series=lead.key,
+        members=[Member(series=series.key, before=nights.values(series.key)[-1]) for series in gone],
+        first_bad_at=alike[onset].at,
+        first_bad_run=alike[onset].run_id,
+        last_good_run=alike[onset - 1].run_id,
+        raised_at=nights.tonight.at,
+        differences=what_differs(alike, onset),
+    )
+
+
+def scheduled_for(record: RunRecord) -> datetime | None:
+    moment = record.environment.get("scheduled_for")
+    return utc(datetime.fromisoformat(moment)) if moment else None
+
+
+def due_between(record: RunRecord, start: datetime, end: datetime) -> list[datetime]:
+    """When the record's schedule wanted a run, both ends left out."""
+    schedule = record.settings.get("schedule", {})
+    if not schedule.get("cron"):
+        return []
+    ticks = CronSim(schedule["cron"], start.astimezone(ZoneInfo(schedule.get("timezone", "UTC"))))
+    return list(islice(takewhile(lambda tick: tick < end, map(utc, ticks)), MOST_MISSED))
+
+
+def missed(record: RunRecord, earlier: Iterable[RunRecord]) -> list[Alert]:
+    """The nights without a run since the last scheduled one that was judged. `earlier` is newest first."""
+    if (tonight := scheduled_for(record)) is None:
+        return []
+    ran = set()
+    for other in earlier:
+        if moment := scheduled_for(other):
+            if other.settings.get("schedule") != record.settings.get("schedule"):
+                break
+            ran.add(moment)
+            if other.verdict:
+                break
+    nights = [due for due in due_between(record, min(ran, default=tonight), tonight) if due not in ran]
+    return [never_ran(record.name, nights, utc(record.started_at))] if nights else []
+
+
+def never_ran(name: str, nights: list[datetime], now: datetime) -> Alert:
+    when = " to ".join(dict.fromkeys(f"{night:%Y-%m-%d %H:%M}" for night in (nights[0], nights[-1])))
+    title = f"{name} left no record of {count(len(nights), 'scheduled run')}, {when} UTC"
+    return Alert(
+        id=short_digest(title), kind="missed", state="noted", title=title, first_bad_at=nights[0], raised_at=now
+    )

@@ -1,0 +1,59 @@
+"""What may have caused a change: what differs from the last good night, and which finer metric moved with it."""
+
+import statistics
+from itertools import pairwise
+
+from nighttrain.results.facts import differences
+from nighttrain.results.nights import Night, Nights
+from nighttrain.results.series import PARTS, RESTATEMENTS, Series
+from nighttrain.results.wording import movement, relative_change
+from nighttrain.verdict import Difference
+
+STEADY_NIGHTS = 10
+NEARBY_NIGHTS = 3
+MOVED_DEVIATIONS = 2.5
+
+
+def has_likely_cause(nights: list[Night], onset: int) -> bool:
+    """Whether something changed on this night that had stayed the same before. A daily commit is no such thing."""
+    return bool(_rare_differences(nights, onset))
+
+
+def what_differs(nights: list[Night], onset: int, sharp: bool = True) -> list[Difference]:
+    found = differences(nights[onset - 1].facts, nights[onset].facts)
+    if not sharp:
+        for near in range(max(1, onset - NEARBY_NIGHTS), min(len(nights), onset + NEARBY_NIGHTS + 1)):
+            if near != onset:
+                found += [one.model_copy(update={"at": nights[near].at}) for one in _rare_differences(nights, near)]
+    return found
+
+
+def _rare_differences(nights: list[Night], onset: int) -> list[Difference]:
+    steady = [night.facts for night in nights[max(0, onset - STEADY_NIGHTS) : onset]]
+    return [
+        difference
+        for difference in differences(steady[-1], nights[onset].facts)
+        if all(one.get(difference.what) == other.get(difference.what) for one, other in pairwise(steady))
+    ]
+
+
+def finer_metric(nights: Nights, lead: Series, first: Night, worse: bool, min_change: float) -> str:
+    """A part of the work says more than a tail does; among equals, the one that moved most clearly."""
+    moved = []
+    for series in nights.tonight.series.values():
+        shared = series.labels.keys() & lead.labels.keys()
+        if series.role != "finer" or any(series.labels[name] != lead.labels[name] for name in shared):
+            continue
+        before = [night.values[series.key] for night in nights.having(series.key) if night.at < first.at]
+        since = nights.values(series.key)[len(before) :]
+        if len(before) < 2 or series.metric in RESTATEMENTS:
+            continue
+        before = before[-2 * STEADY_NIGHTS :]
+        old, new = statistics.median(before), statistics.median(since)
+        noise = max(1.4826 * statistics.median(abs(value - old) for value in before), min_change * abs(old), 1e-12)
+        same_way = ((new < old) == (series.better == "higher")) == worse
+        if same_way and (deviations := abs(new - old) / noise) >= MOVED_DEVIATIONS:
+            clearly = deviations * min(abs(relative_change(old, new) or 1), 1)
+            text = movement(series.title(apart_from=lead), old, new, series.unit)
+            moved.append((series.metric in PARTS, clearly, text))
+    return max(moved)[-1] if moved else ""

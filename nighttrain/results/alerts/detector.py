@@ -1,0 +1,150 @@
+"""Finds steps and drifts in many series at once, from the nights so far.
+
+Each recent night is tried as the first of a change. The nights since are measured against the nights before it, in
+deviations of their noise, and summed as in a CUSUM. One night counts for at most CLIP, so that a lone dip is no change.
+"""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nighttrain.results.alerts.baseline import Floats, Ruler, baseline
+
+MIN_HISTORY = 5
+BASELINE = 60
+LOOK_BACK = 20
+
+SLACK = 1.0
+"""A night adds to the evidence only what it is worse than this many deviations."""
+CLIP = 2.8
+ALARM = 4.4
+IMPROVEMENT_ALARM = 5.3
+"""Higher, since good news can wait, and a lucky spell that became the baseline would make normal nights look bad."""
+DETECTABLE = 2.0
+"""A step of this many deviations is found within ten nights, nine times in ten."""
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A departure of one series from its level. Nights are positions in the series; figures are in its unit."""
+
+    row: int
+    onset: int
+    night: int
+    worse: bool
+    evidence: float
+    deviations: float
+    """Its size, or the last night's if that is less."""
+    before: float
+    after: float
+    noise: float
+
+    @property
+    def nights(self) -> int:
+        return self.night - self.onset + 1
+
+
+class Detector:
+    def __init__(self, rows: Sequence[Sequence[float]], higher_is_better: Sequence[bool], min_change: float) -> None:
+        """Rows hold finite values, oldest first, and may differ in length: all end on the last night."""
+        self.nights = max(map(len, rows), default=0)
+        self._min_change = min_change
+        self._rulers = [Ruler.of(row[:MIN_HISTORY], higher) for row, higher in zip(rows, higher_is_better, strict=True)]
+        self._logarithmic = np.array([ruler.logarithmic for ruler in self._rulers], bool)
+        width = BASELINE + LOOK_BACK + self.nights
+        self._first = np.array([width - len(row) for row in rows], int)
+        self._start = self._first.copy()
+        """Where the present level began. Earlier nights are kept as residuals, which still tell of the noise."""
+        self._badness = np.full((len(rows), width), np.nan)
+        for index, row in enumerate(rows):
+            self._badness[index, self._first[index] :] = self._rulers[index].badness(np.asarray(row, float))
+        self._level, self._noise, self._doubt = np.full((3, len(rows), width), np.nan)
+        self._measured = np.zeros((len(rows), width), bool)
+
+    def restart(self, row: int, night: int) -> None:
+        """Takes the nights from this one on as the series' new level."""
+        start, end = self._start[row], self._first[row] + night
+        if end > start:
+            self._badness[row, start:end] -= np.median(self._badness[row, max(start, end - BASELINE) : end])
+            if end - start == 1:
+                self._badness[row, start] = np.nan  # a lone night says nothing about noise
+            self._start[row] = end
+            self._measured[row] = False
+
+    def shifts(self, least_worse: float, least_better: float, nights_ago: int = 0) -> list[Shift]:
+        """The shifts that are large enough to matter, and have at least this much evidence."""
+        recent = self._measure(nights_ago)
+        level, doubt = self._level[:, recent], self._doubt[:, recent]
+        deviations = (self._badness[:, None, recent] - level[:, :, None]) / doubt[:, :, None]  # row, onset, night
+        clipped, since_onset = np.clip(deviations, -CLIP, CLIP), np.triu(np.ones((LOOK_BACK, LOOK_BACK), bool))
+        sums, slack = clipped.sum(axis=2, where=since_onset), SLACK * since_onset.sum(axis=1)
+        found = []
+        for sign, least in ((1, least_worse), (-1, least_better)):
+            evidence = np.nan_to_num(sign * sums - slack, nan=-np.inf)
+            evidence[~(sign * deviations[:, :, -1] > SLACK)] = -np.inf  # what is over is not news
+            for row in np.flatnonzero(evidence.max(axis=1) >= least).tolist():
+                best = int(evidence[row].argmax())
+                onset = recent.start + best + _first_changed(sign * deviations[row, best, best:])
+                shift = self._shift(row, onset, recent.stop - 1, sign, float(evidence[row, best]))
+                if shift.deviations > 0 and abs(shift.after - shift.before) > self._min_change * abs(shift.before):
+                    found.append(shift)
+        return found
+
+    def detectable(self) -> list[float | None]:
+        """For each series, the smallest relative change that would be found. None if it is too young, or at 0."""
+        recent = self._measure(0)
+        found: list[float | None] = []
+        for row, ruler in enumerate(self._rulers):
+            known = recent.start + np.flatnonzero(~np.isnan(self._doubt[row, recent]))
+            if not len(known) or not (before := ruler.value(level := self._level[row, known[-1]])):
+                found.append(None)
+                continue
+            after = ruler.value(level + DETECTABLE * self._doubt[row, known[-1]])
+            found.append(max(self._min_change, abs(after / before - 1)))
+        return found
+
+    def _shift(self, row: int, onset: int, last: int, sign: int, evidence: float) -> Shift:
+        ruler, level, first = self._rulers[row], self._level[row, onset], int(self._first[row])
+        since = self._badness[row, onset : last + 1].tolist()
+        now = statistics.median(since)
+        deviations = float(min(sign * (now - level), sign * (since[-1] - level)) / self._doubt[row, onset])
+        before = ruler.value(level)
+        noise = float(self._noise[row, onset]) * (before if ruler.logarithmic else 1)
+        return Shift(row, onset - first, last - first, sign > 0, evidence, deviations, before, ruler.value(now), noise)
+
+    def _measure(self, nights_ago: int) -> slice:
+        """Sees to it that each recent night has the baseline of the nights before it."""
+        end = self._badness.shape[1] - nights_ago
+        recent = slice(end - LOOK_BACK, end)
+        rows, columns = np.nonzero(~self._measured[:, recent])
+        columns += recent.start
+        self._measured[:, recent] = True
+        enough = (columns - self._first[rows] >= MIN_HISTORY) & (columns > self._start[rows])
+        self._doubt[rows[~enough], columns[~enough]] = np.nan
+        rows, columns = rows[enough], columns[enough]
+        windows = sliding_window_view(self._badness, BASELINE, axis=1)[rows, columns - BASELINE]
+        at_level = np.arange(-BASELINE, 0) >= (self._start[rows] - columns)[:, None]
+        measured = baseline(windows, at_level, self._logarithmic[rows], self._min_change)
+        self._level[rows, columns], self._noise[rows, columns], self._doubt[rows, columns] = measured
+        return recent
+
+
+def _first_changed(deviations: Floats) -> int:
+    """The sum takes in any poor night just before a large step. This finds where the step itself is."""
+    nights = deviations.tolist()
+    size = nights[-1] if nights[-1] > 2 * CLIP else statistics.median(nights)
+    return int(np.cumsum((np.minimum(deviations, size) - size / 2)[::-1])[::-1].argmax())
+
+
+def replay(rows: Sequence[Sequence[float]], higher_is_better: Sequence[bool], min_change: float) -> list[list[Shift]]:
+    """Each series' alarms, night by night. After an alarm, the new level is the baseline."""
+    detector = Detector(rows, higher_is_better, min_change)
+    alarms: list[list[Shift]] = [[] for _ in rows]
+    for nights_ago in reversed(range(detector.nights)):
+        for shift in detector.shifts(ALARM, IMPROVEMENT_ALARM, nights_ago):
+            alarms[shift.row].append(shift)
+            detector.restart(shift.row, shift.onset)
+    return alarms

@@ -1,0 +1,65 @@
+"""Which shifts of a group are worth an alert.
+
+The detector's own alarm is right for one series. A nightly has hundreds, so each group gets the false alarms of less
+than one: the fewer of its series have moved, the more each must show (as in Simes' test).
+"""
+
+import math
+from dataclasses import dataclass
+
+from nighttrain.results.alerts.detector import ALARM, Shift
+from nighttrain.results.nights import Night
+from nighttrain.results.series import Series
+
+LEAST_EVIDENCE = 1.5
+"""One clearly bad night."""
+SUDDEN = 4.0
+"""A step of this many deviations needs only to be seen twice: in a rerun, or on a second night."""
+SUDDEN_WITH_CAUSE = 2.8
+LASTING = ALARM + 2.6
+"""The evidence that a smaller step, or a drift, needs."""
+PER_RIVAL = 1.5
+WITHOUT_RERUN = 2.0
+DESPITE_RERUN = 7.0
+
+
+@dataclass(frozen=True)
+class Moved:
+    series: Series
+    shift: Shift
+    nights: list[Night]
+    """Those that have the series."""
+    has_cause: bool
+
+    @property
+    def first(self) -> Night:
+        return self.nights[self.shift.onset]
+
+    @property
+    def is_sudden(self) -> bool:
+        return self.shift.deviations >= (SUDDEN_WITH_CAUSE if self.has_cause else SUDDEN)
+
+    def is_repeated_by(self, value: float) -> bool:
+        """Nearer to the new level than to the old."""
+        before, after = self.shift.before, self.shift.after
+        middle = math.sqrt(before * after) if before > 0 and after > 0 else (before + after) / 2
+        return value >= middle if after > before else value <= middle
+
+
+def convincing(moved: list[Moved], watched: int, extra: float = 0, sudden_for: float = 1) -> list[Moved]:
+    """Those that clear the bar, in a group of `watched` series; `sudden_for` is the nights that a step must last."""
+
+    def clears(one: Moved, rivals: float) -> bool:
+        sudden = (SUDDEN_WITH_CAUSE if one.has_cause else SUDDEN) * math.sqrt(rivals)
+        if one.shift.deviations >= sudden and one.shift.nights >= sudden_for:
+            return True
+        return one.shift.evidence >= LASTING + extra + PER_RIVAL * math.log(rivals)
+
+    # Drop those that fall short; that raises the bar for the rest.
+    while moved:
+        rivals = watched / len(moved)
+        cleared = [one for one in moved if clears(one, 1 if one.series.role == "headline" else rivals)]
+        if len(cleared) == len(moved):
+            break
+        moved = cleared
+    return moved

@@ -1,0 +1,54 @@
+"""The detector over one stage's nights, starting each series anew where an earlier alert found a new level."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from nighttrain.results.alerts.causes import has_likely_cause
+from nighttrain.results.alerts.detector import MIN_HISTORY, Detector
+from nighttrain.results.alerts.suspects import LEAST_EVIDENCE, Moved
+from nighttrain.results.nights import Nights
+from nighttrain.results.series import Series
+from nighttrain.results.settings import AlertSettings
+from nighttrain.verdict import Alert
+
+
+def is_ignored(series: Series, settings: AlertSettings) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in settings.ignore for name in (series.key, series.metric))
+
+
+def new_levels(nights: Nights, alerts_tonight: Iterable[Alert] = ()) -> dict[str, list[int]]:
+    """For each series, the places in its values at which an alert has started a new level."""
+    runs = defaultdict(set)
+    for alert in (*(alert for night in nights.earlier for alert in night.alerts or []), *alerts_tonight):
+        if alert.state != "suspect" and alert.kind in ("regression", "improvement"):
+            for member in alert.members:
+                runs[member.series].add(member.since)
+    return {
+        key: [place for place, night in enumerate(nights.having(key)) if night.run_id in since]
+        for key, since in runs.items()
+    }
+
+
+class Watch:
+    def __init__(self, nights: Nights, series: list[Series], alerts_tonight: list[Alert], min_change: float) -> None:
+        self._nights, self._series = nights, series
+        rows = [nights.values(one.key) for one in series]
+        self.judged = [one for one, row in zip(series, rows, strict=True) if len(row) > MIN_HISTORY]
+        self.group_sizes = Counter(one.group for one in self.judged)
+        self.detector = Detector(rows, [one.better == "higher" for one in series], min_change)
+        levels = new_levels(nights, alerts_tonight)
+        for row, one in enumerate(series):
+            for place in levels.get(one.key, []):
+                self.detector.restart(row, place)
+
+    def moved(self, worse: bool, nights_ago: int = 0) -> dict[str, list[Moved]]:
+        """By group, the series that show any sign of a change."""
+        least = (LEAST_EVIDENCE, math.inf) if worse else (math.inf, LEAST_EVIDENCE)
+        groups = defaultdict(list)
+        for shift in self.detector.shifts(*least, nights_ago):
+            series = self._series[shift.row]
+            nights = self._nights.having(series.key)
+            groups[series.group].append(Moved(series, shift, nights, has_likely_cause(nights, shift.onset)))
+        return groups

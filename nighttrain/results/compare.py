@@ -1,0 +1,156 @@
+"""Two runs side by side, with the uncertainty that their samples allow."""
+
+import math
+import statistics
+from typing import Literal
+
+from pydantic import BaseModel
+from scipy.special import stdtrit
+
+from nighttrain.record import Better, Metric, RunRecord, Table
+from nighttrain.results.facts import differences, facts
+from nighttrain.results.series import Series, conditions, is_comparable, key_of
+from nighttrain.results.wording import count, figure, relative_change
+from nighttrain.verdict import Difference
+
+CONFIDENCE = 0.95
+
+Outcome = Literal["better", "worse", "within noise", "too small", "same", "no samples"]
+
+
+class Change(BaseModel):
+    stage: str
+    series: str
+    unit: str
+    better: Better
+    a: float
+    b: float
+    change: float | None
+    """Relative to a; None if a is 0."""
+    interval: tuple[float, float] | None
+    """Of the change. None unless both have two samples or more."""
+    outcome: Outcome
+
+
+class Comparison(BaseModel):
+    a: str
+    b: str
+    changes: list[Change] = []
+    only_in_a: list[str] = []
+    only_in_b: list[str] = []
+    differences: list[Difference] = []
+    warnings: list[str] = []
+
+
+def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
+    result = Comparison(a=a.run_id, b=b.run_id)
+    first, second = _metrics(a), _metrics(b)
+    for key, (series, old) in first.items():
+        if key in second:
+            result.changes.append(_change(series, old, second[key][1], min_change))
+    result.only_in_a = [series.key for key, (series, _) in first.items() if key not in second]
+    result.only_in_b = [series.key for key, (series, _) in second.items() if key not in first]
+
+    unlike: dict[str, Difference] = {}
+    for stage in (name for name in (one.name for one in a.stages) if name in {one.name for one in b.stages}):
+        before, after = ({key: str(value) for key, value in conditions(one, stage).items()} for one in (a, b))
+        unlike |= {one.what: one for one in differences(before, after)}
+        found = differences(facts(a, a.stage(stage)), facts(b, b.stage(stage)))
+        result.differences += [one for one in found if one not in result.differences and one.what not in unlike]
+    if unlike:
+        result.warnings.append(f"These runs are not of one series: {'; '.join(map(str, unlike.values()))}")
+    result.warnings += [
+        f"Left out: {stage.name} of run {record.run_id[:8]} ({'resumed' if stage.status == 'completed' else stage.status})"
+        for record in (a, b)
+        for stage in record.stages
+        if not is_comparable(stage)
+    ]
+    return result
+
+
+def _metrics(record: RunRecord) -> dict[str, tuple[Series, Metric]]:
+    """By a key without the labels that the whole stage shares, so that one loader can be set against another."""
+    found = {}
+    for stage in filter(is_comparable, record.stages):
+        shared = {
+            label
+            for label in ("loader", "mode", "validation")
+            if len({metric.labels[label] for metric in stage.metrics if label in metric.labels}) == 1
+        }
+        for metric in stage.metrics:
+            own = metric.model_copy(update={"labels": {k: v for k, v in metric.labels.items() if k not in shared}})
+            found[key_of(own)] = (Series.of(stage.name, own), metric)
+    return found
+
+
+def _change(series: Series, a: Metric, b: Metric, min_change: float) -> Change:
+    difference, margin = b.value - a.value, _margin(a.samples, b.samples)
+    outcome: Outcome
+    if difference == 0:
+        outcome = "same"
+    elif margin is None:
+        outcome = "no samples"
+    elif abs(difference) <= margin:
+        outcome = "within noise"
+    elif abs(difference) <= min_change * abs(a.value):
+        outcome = "too small"
+    else:
+        outcome = "better" if (difference > 0) == (series.better == "higher") else "worse"
+    interval = None
+    if margin is not None and a.value:
+        interval = ((difference - margin) / abs(a.value), (difference + margin) / abs(a.value))
+    return Change(
+        stage=series.stage,
+        series=series.key,
+        unit=series.unit,
+        better=series.better,
+        a=a.value,
+        b=b.value,
+        change=relative_change(a.value, b.value),
+        interval=interval,
+        outcome=outcome,
+    )
+
+
+def _margin(a: list[float], b: list[float]) -> float | None:
+    """Welch's interval, for the difference of two medians."""
+    if min(len(a), len(b)) < 2:
+        return None
+    variances = [_variance_of_median(samples) for samples in (a, b)]
+    if not (total := sum(variances)):
+        return 0.0
+    freedom = 1 / sum((one / total) ** 2 / (len(samples) - 1) for one, samples in zip(variances, (a, b), strict=True))
+    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(total)
+
+
+def _variance_of_median(samples: list[float]) -> float:
+    """Of many samples, from their middle half: a few stalls say little about a median."""
+    if len(samples) < 8:
+        return statistics.variance(samples) / len(samples) * (1 if len(samples) == 2 else 1.35)
+    lower, _, upper = statistics.quantiles(samples, n=4)
+    return math.pi / 2 * ((upper - lower) / 1.349) ** 2 / len(samples)
+
+
+def comparison_table(comparison: Comparison, everything: bool) -> tuple[Table, str]:
+    """The table, and a line on what it leaves out: by default, tails and points of p2p without a clear change."""
+    shown = [one for one in comparison.changes if everything or _is_notable(one)]
+    rows = [
+        [
+            one.series,
+            figure(one.a),
+            figure(one.b),
+            one.unit,
+            "" if one.change is None else f"{one.change:+.1%}",
+            "" if one.interval is None else f"{one.interval[0]:+.1%} to {one.interval[1]:+.1%}",
+            one.outcome,
+        ]
+        for one in shown
+    ]
+    columns = ["series", "A", "B", "unit", "change", f"{CONFIDENCE:.0%} interval", ""]
+    hidden = len(comparison.changes) - len(shown)
+    rest = f"{count(hidden, 'more series')} without a clear change; --all shows them." if hidden else ""
+    return Table(title=f"A: {comparison.a}\nB: {comparison.b}", columns=columns, rows=rows), rest
+
+
+def _is_notable(change: Change) -> bool:
+    return change.outcome in ("better", "worse") or "transport=" not in change.series

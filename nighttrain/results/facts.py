@@ -1,0 +1,56 @@
+"""What a stage ran with. Whatever differs between a good run and a bad one may be the cause."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from nighttrain.record import RunRecord, StageResult
+from nighttrain.verdict import Difference
+
+IDENTIFYING_DETAILS = ("decoder", "recipe")
+_TRAINING = ("train", "checkpoint", "validation", "data", "tracking")
+SECTIONS = {
+    "ingest": ("ingest", "data"),
+    "train": _TRAINING,
+    "validate": _TRAINING,
+    "sendrecv": ("p2p",),
+    "signal": ("p2p",),
+}
+ENVIRONMENT = ("driver", "gpu", "cpu_model", "cpus", "memory_gib", "python", "git_commit", "code_digest", "platform")
+MOST_CHARACTERS = 80
+
+
+def facts(record: RunRecord, stage: StageResult) -> dict[str, str]:
+    """The likelier causes come first."""
+    sections = [*SECTIONS.get(stage.name, ("ingest", "data")), "code", "cluster"]
+    environment, groups = record.environment, record.cluster.get("groups", [])
+    found = {name: stage.details.get(name) for name in IDENTIFYING_DETAILS}
+    found |= {section: record.settings.get(section) for section in sections}
+    found |= environment.get("packages", {})
+    found |= {f"instance type of {group.get('name')}": group.get("instance_type") for group in groups}
+    if "data" in sections:
+        found |= {f"data {name}": record.data.get(name) for name in ("fingerprint", "rows", "layout")}
+    found |= {name.replace("_", " "): environment.get(name) for name in (*ENVIRONMENT, "host")}
+    return dict(_flattened(found))
+
+
+def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Difference]:
+    return [
+        Difference(what=what, before=_brief(before.get(what)), after=_brief(after.get(what)))
+        for what in {**after, **before}
+        if before.get(what) != after.get(what)
+    ]
+
+
+def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in content.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _brief(value: str | None) -> str:
+    if value is None:
+        return "none"
+    return value if len(value) <= MOST_CHARACTERS else f"…{value[1 - MOST_CHARACTERS :]}"

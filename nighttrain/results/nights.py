@@ -1,0 +1,88 @@
+"""One stage over the nights on which it ran under the same conditions."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Self
+
+from nighttrain.record import RunRecord, StageResult
+from nighttrain.results.facts import facts
+from nighttrain.results.history import History, Listed, utc
+from nighttrain.results.series import Series, conditions_id, is_comparable
+from nighttrain.verdict import Alert
+
+NIGHTS_KEPT = 90
+RUNS_SEARCHED = 500
+
+
+@dataclass
+class Night:
+    run_id: str
+    at: datetime
+    series: dict[str, Series]
+    values: dict[str, float]
+    facts: dict[str, str]
+    alerts: list[Alert] | None = None
+    """The stage's own; None if the run was not judged."""
+
+    @classmethod
+    def of(cls, record: RunRecord, stage: StageResult) -> Self:
+        measured = [(Series.of(stage.name, m), m.value) for m in stage.metrics if math.isfinite(m.value)]
+        return cls(
+            record.run_id,
+            utc(record.started_at),
+            {series.key: series for series, _ in measured},
+            {series.key: value for series, value in measured},
+            facts(record, stage),
+            [alert for alert in record.verdict.alerts if alert.stage == stage.name] if record.verdict else None,
+        )
+
+
+class Nights:
+    def __init__(self, stage: str, conditions: str, earlier: list[Night], tonight: Night) -> None:
+        """`earlier` is oldest first."""
+        self.stage, self.conditions, self.earlier, self.tonight = stage, conditions, earlier, tonight
+        self.all = [*earlier, tonight]
+
+    def having(self, key: str) -> list[Night]:
+        """A night without the series is a gap, and is passed over."""
+        return [night for night in self.all if key in night.values]
+
+    def values(self, key: str) -> list[float]:
+        return [night.values[key] for night in self.all if key in night.values]
+
+    def position(self, run_id: str) -> int:
+        """Among all nights; -1 for a run that is older than they are."""
+        return self._positions.get(run_id, -1)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {night.run_id: position for position, night in enumerate(self.all)}
+
+    @property
+    def last_alerts(self) -> list[Alert]:
+        return next((night.alerts for night in reversed(self.earlier) if night.alerts is not None), [])
+
+
+def runs_before(record: RunRecord, history: History) -> list[Listed]:
+    began = utc(record.started_at)
+    earlier = [run for run in history.runs(record.name) if run.started_at <= began and run.run_id != record.run_id]
+    return earlier[:RUNS_SEARCHED]
+
+
+def nights_up_to(record: RunRecord, history: History) -> list[Nights]:
+    """For each of the run's stages."""
+    wanted = {stage.name: conditions_id(record, stage.name) for stage in record.stages}
+    found: dict[str, list[Night]] = {name: [] for name in wanted}
+    for earlier in history.records(runs_before(record, history)):
+        for stage in earlier.stages:
+            if is_comparable(stage) and wanted.get(stage.name) == conditions_id(earlier, stage.name):
+                found[stage.name].append(Night.of(earlier, stage))
+        wanted = {name: conditions for name, conditions in wanted.items() if len(found[name]) < NIGHTS_KEPT}
+        if not wanted:
+            break
+    return [
+        Nights(stage.name, conditions_id(record, stage.name), found[stage.name][::-1], Night.of(record, stage))
+        for stage in record.stages
+    ]

@@ -1,0 +1,28 @@
+"""Figures and changes in words."""
+
+import math
+
+
+def figure(value: float, unit: str = "") -> str:
+    """Three significant digits at least."""
+    number = f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.3g}".replace("1e+03", "1,000")
+    return number if unit in ("", "ratio") else f"{number} {unit}"
+
+
+def relative_change(before: float, after: float) -> float | None:
+    change = (after - before) / abs(before) if before else math.inf
+    return change if math.isfinite(change) else None
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if abs(share) < 0.0995 else f"{share:,.0%}"
+
+
+def movement(name: str, before: float, after: float, unit: str) -> str:
+    size = relative_change(before, after)
+    by = "" if size is None else f" {percent(abs(size))},"
+    return f"{name} {'rose' if after > before else 'fell'}{by} from {figure(before)} to {figure(after, unit)}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 or noun.endswith('s') else 's'}"
