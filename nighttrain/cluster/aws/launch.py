@@ -42,8 +42,8 @@ class Launch:
 
     def _prepare(self) -> Path:
         aws, layout, state = self._order.aws, self._order.layout, self._state
-        nodes = launchable_node_types(self._ec2, aws, self._file, layout)
         state.create()
+        nodes = launchable_node_types(self._ec2, aws, self._file, layout)
         state.write(state.token_file.name, secrets.token_hex(32))
         titles = {node.name: node.title for node in nodes}
         state.save(Access(**aws.model_dump(include={"connect", "ssh_user", "ssh_proxy_command"}), titles=titles))
@@ -58,20 +58,21 @@ class Launch:
             public_key=state.new_key(),
             files=files,
         )
-        return state.write("launcher.json", json.dumps(config, indent=2, ensure_ascii=False, default=str))
+        return state.write("launcher.json", json.dumps(config, indent=2, default=str))
 
     def _start_head(self, config: Path) -> Instance:
         command = [sys.executable, "-m", "nighttrain.cluster.aws.ray_up", str(config)]
         launcher, can_terminate = self._state.start("launcher", command, "once"), False
-        while launcher.returncode is None:
-            log = self._state.log_of("launcher")
+        while True:
+            status, log = launcher.returncode, self._state.log_of("launcher")
             if ray_logs.has_head(log) and not can_terminate:
                 can_terminate = self._check_termination()
+            if status is not None:
+                break
             if self._is_late():
                 raise self._failure(f"the head was not up within {self._timeout_s:g} s{self._ssh_advice(log)}", log)
             time.sleep(POLL_S)
-        log = self._state.log_of("launcher")
-        if launcher.returncode == 0 and (instance := running_head(self._ec2, self._lease)):
+        if status == 0 and (instance := running_head(self._ec2, self._lease)):
             return instance
         if refusal := ray_logs.head_refusal(log):
             raise refusal.error("launch the head")
@@ -128,6 +129,8 @@ class Launch:
                 if is_late or not is_worth_waiting or waited_s >= self._order.aws.capacity_wait_s:
                     wanted = f"{group.min_nodes} × {group.instance_type}; it has {len(launched)}"
                     raise refusal.error(f"launch group {group.name} ({wanted}) from the head")
+            if group.min_nodes and (refusal := ray_logs.denial(log)):
+                raise refusal.error(f"launch group {group.name} from the head")
             if broken := set(launched) & set(abandoned):
                 log = head.output_of(self._state, ray_logs.SHOW_LOG)
                 raise self._failure(f"the node {min(broken)} of group {group.name} could not be set up", log)

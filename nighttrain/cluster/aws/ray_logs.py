@@ -9,11 +9,14 @@ from collections import Counter
 from nighttrain.cluster.aws.refusals import Refusal
 
 _LOGS = "/tmp/ray/session_latest/logs/monitor"
-SHOW_FAILURES = f"grep -hE 'Failed to launch|Ray installation failed' {_LOGS}.log | tail -n 200"
-SHOW_LOG = f"tail -q -n 300 {_LOGS}.log {_LOGS}.out {_LOGS}.err"
+SHOW_FAILURES = f"grep -hE 'Failed to launch|Ray installation failed|An error occurred' {_LOGS}.log | tail -n 200"
+SHOW_LOG = f"tail -q -n 300 {_LOGS}.log {_LOGS}.err {_LOGS}.out"
 SETUP_ATTEMPTS = 3  # then the autoscaler replaces the instance, and so on for ever
 
-_REFUSAL = re.compile(r"(?:Node Launch Exception|An error occurred) \(([\w.]+)\)[^:\n]*: (.*)")
+_REFUSAL = re.compile(r"Node Launch Exception \(([\w.]+)\): (.*)")
+_DENIAL = re.compile(
+    r"An error occurred \((UnauthorizedOperation)\) when (calling the (?:DescribeInstances|CreateTags) .*)"
+)
 _WORKER_REFUSAL = re.compile(r"Failed to launch \d+ nodes of type (\S+): (.*)")
 _FAILED_SETUP = re.compile(r"Ray installation failed on instance (i-\w+)")
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
@@ -21,9 +24,14 @@ _LOG_PREFIX = re.compile(r"^\d{4}-\d\d-\d\d [\d:,]+\s+\w+ \S+ -- ")
 
 
 def head_refusal(launcher_log: str) -> Refusal | None:
-    """The refusal that ended the launcher, unlike those that it retried or could do without."""
-    match = _REFUSAL.search(launcher_log.rpartition("Traceback (most recent call last)")[2])
-    return Refusal(*match.groups()) if match and "Traceback" in launcher_log and not has_head(launcher_log) else None
+    match = _REFUSAL.search(launcher_log)
+    return Refusal(*match.groups()) if match else denial(launcher_log)
+
+
+def denial(log: str) -> Refusal | None:
+    """Of a call without which Ray can set up no node at all."""
+    match = _DENIAL.search(log)
+    return Refusal(*match.groups()) if match else None
 
 
 def has_head(launcher_log: str) -> bool:
@@ -39,7 +47,9 @@ def worker_refusals(autoscaler_log: str) -> dict[str, Refusal]:
     refusals = {}
     for node_type, reason in _WORKER_REFUSAL.findall(autoscaler_log):
         match = _REFUSAL.search(reason)
-        refusals[node_type] = Refusal(*match.groups()) if match else Refusal("InternalError", reason)
+        refusals[node_type] = (
+            Refusal(*match.groups()) if match else Refusal("InternalError", reason)
+        )  # such as a timeout
     return refusals
 
 

@@ -17,11 +17,11 @@ class AwsSettings(Settings):
     security_groups: list[Annotated[str, Field(pattern=r"^sg-[0-9a-f]+$")]] = []
     """They must let the nodes reach each other, and this machine reach the head's port 22."""
     image: Annotated[str, Field(pattern=r"^ami-[0-9a-f]+$")] | None = None
-    """A Linux image with cloud-init, rsync, pip or uv, and NVIDIA's driver."""
+    """A Linux image with cloud-init, rsync, a C compiler, pip or uv, and NVIDIA's driver."""
     instance_profile: str | None = None
     """The name or ARN of the head's instance profile, with which it launches workers and reaches storage."""
     worker_instance_profile: str | None = None
-    """The workers' profile, which needs only storage. Default: the cluster file's, else the head's."""
+    """The workers' profile, which needs only storage. Default: instance_profile."""
     head_type: str | None = None
     """The head's instance type. Default: the cluster file's."""
     disk_gb: Annotated[int, Field(ge=8)] | None = None

@@ -11,54 +11,62 @@ SETTLE_S = 10.0
 """EC2 lists a new instance only after a while, so one empty listing proves nothing."""
 DYING_HEAD_S = 90.0
 """How long a head that is shutting down is taken to be able to launch workers."""
-DEADLINE_S = 240.0
+DEADLINE_S = 180.0
 
 
 def terminate_all(lease: Lease) -> None:
-    left: list[Instance] | None = None
+    left: list[str] = []
     try:
-        ec2, started = client("ec2", lease.place["region"]), time.monotonic()
-        quiet_since = started
-        while True:
-            try:
-                found = instances(ec2, lease)
-                left = [instance for instance in found if instance.state != "shutting-down"]  # the rest cost nothing
-                _terminate(ec2, left)
-                is_head_dying = any(one.is_head for one in found) and time.monotonic() - started < DYING_HEAD_S
-                if left or is_head_dying:
-                    quiet_since = time.monotonic()
-                elif time.monotonic() - quiet_since >= SETTLE_S:
-                    break
-                trouble = InfrastructureError(f"instances kept appearing for {DEADLINE_S:g} s.")
-            except InfrastructureError as error:
-                trouble, quiet_since = error, time.monotonic()
-            if quiet_since - started > DEADLINE_S:
-                raise trouble
-            time.sleep(POLL_S)
+        _repeat_until_quiet(client("ec2", lease.place["region"]), lease, left)
         _refuse_another_account(lease)
     except NighttrainError as error:
         raise InfrastructureError(f"{error} {_what_is_left(lease, left)}") from error
 
 
-def _terminate(ec2: Client, left: list[Instance]) -> None:
-    """The head goes first, or it would replace its workers. Removes from `left` what goes while something else stays."""
-    failures: dict[Instance, NighttrainError] = {}
-    for batch in ([one for one in left if one.is_head], [one for one in left if not one.is_head]):
-        # One protected instance fails a whole request, and must not save the others.
+def _repeat_until_quiet(ec2: Client, lease: Lease, left: list[str]) -> None:
+    """Keeps in `left` the instances that are not known to be ending."""
+    started = quiet_since = head_ended_at = time.monotonic()
+    while True:
+        try:
+            found = instances(ec2, lease)
+            billed = [instance for instance in found if instance.state != "shutting-down"]
+            left[:] = [instance.id for instance in billed]
+            if any(instance.is_head for instance in billed):
+                head_ended_at = time.monotonic()
+            if failures := _terminate(ec2, billed):
+                left[:] = failures
+                # What may pass is tried again, before what cannot pass ends the teardown.
+                raise min(failures.values(), key=lambda error: isinstance(error, InputError))
+            if billed:
+                raise InfrastructureError(f"instances kept appearing for {DEADLINE_S:g} s.")
+        except InfrastructureError:
+            if (quiet_since := time.monotonic()) - started > DEADLINE_S:
+                raise
+        else:
+            if any(instance.is_head for instance in found) and time.monotonic() - head_ended_at < DYING_HEAD_S:
+                quiet_since = time.monotonic()
+            elif time.monotonic() - quiet_since >= SETTLE_S:
+                return
+        time.sleep(POLL_S)
+
+
+def _terminate(ec2: Client, billed: list[Instance]) -> dict[str, NighttrainError]:
+    """The head goes first, or it would replace its workers. Returns why each instance that stays does."""
+    failures = {}
+    for is_head in (True, False):
+        batch = [instance.id for instance in billed if instance.is_head == is_head]
         if batch and (error := _request(ec2, batch)):
+            # One protected instance fails a whole request, and must not save the others.
             one_by_one = isinstance(error, InputError) and len(batch) > 1
             errors = {one: _request(ec2, [one]) if one_by_one else error for one in batch}
             failures |= {one: error for one, error in errors.items() if error}
-    if failures:
-        left[:] = failures
-        # What may pass is tried again, before what cannot pass ends the teardown.
-        raise min(failures.values(), key=lambda error: isinstance(error, InputError))
+    return failures
 
 
-def _request(ec2: Client, batch: list[Instance]) -> NighttrainError | None:
+def _request(ec2: Client, ids: list[str]) -> NighttrainError | None:
     try:
         with asking("terminate instances", harmless=("InvalidInstanceID.NotFound",)):  # too new: the next round has it
-            ec2.terminate_instances(InstanceIds=[instance.id for instance in batch])
+            ec2.terminate_instances(InstanceIds=ids)
     except NighttrainError as error:
         return error
     return None
@@ -71,10 +79,10 @@ def _refuse_another_account(lease: Lease) -> None:
         raise InputError(f"it is in the AWS account {expected}, and these credentials are for {actual}.")
 
 
-def _what_is_left(lease: Lease, left: list[Instance] | None) -> str:
+def _what_is_left(lease: Lease, left: list[str]) -> str:
     region = f"--region {lease.place['region']}"
     if left:
-        ids = " ".join(instance.id for instance in left)
+        ids = " ".join(left)
         what = f"Left: {ids}."
     else:
         filters = " ".join(f"Name=tag:{key},Values={value}" for key, value in identity_of(lease).items())

@@ -1,0 +1,37 @@
+"""The clusters that the tests ask for."""
+
+from nighttrain.cluster.aws.planning import check_launch
+from nighttrain.cluster.aws.settings import AwsSettings
+from nighttrain.cluster.files import read_cluster_file
+from nighttrain.cluster.layout import at_full_size
+from nighttrain.cluster.order import Order
+from nighttrain.cluster.settings import ClusterSettings
+from tests.cluster.aws.cloud import REGION
+
+SMALL = """
+head_node: {instance_type: m5.large}
+worker_nodes:
+  - {name: "my trainers", instance_type: g4dn.xlarge, min_nodes: 1, max_nodes: 1}
+  - {name: loaders, instance_type: r6i.4xlarge, min_nodes: 1, max_nodes: 3}
+"""
+PLACE = {"region": REGION, "account": "123456789012"}
+
+
+def settings_for(cloud):
+    return {
+        "region": REGION,
+        "subnets": [cloud.subnet],
+        "security_groups": [cloud.security_group],
+        "image": cloud.image,
+        "instance_profile": "head",
+    }
+
+
+def order_of(path, aws, packages=()):
+    file = read_cluster_file(path)
+    layout = at_full_size(file, "data-nodes", None, None, file.idle_timeout_s)
+    return Order(ClusterSettings(provider="aws"), layout, file, AwsSettings(**aws), list(packages), PLACE)
+
+
+def check(order):
+    return check_launch(order.aws, order.file, order.layout)
