@@ -1,12 +1,81 @@
-"""Puts the page together."""
+"""Gathers the page's parts, and fills in the templates."""
 
+import functools
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from nighttrain.errors import NighttrainError
 from nighttrain.record import RunRecord
-from nighttrain.results.summary import summary_text
+from nighttrain.results import summary, wording
+from nighttrain.results.history import History, utc
+from nighttrain.results.report.about import about
+from nighttrain.results.report.checkpoints import checkpoint_table, score_charts
+from nighttrain.results.report.ingest_charts import ingest_charts
+from nighttrain.results.report.links import NOTICEABLE, link_matrices, slow_factor
+from nighttrain.results.report.opening import caveats, opening, tone_of
+from nighttrain.results.report.series_tables import change_text, series_tables
+from nighttrain.results.report.sweeps import sweep_charts
+from nighttrain.results.report.timeline import timelines
+from nighttrain.results.report.trainings import trainings
+from nighttrain.results.report.trend_charts import alert_charts, headline_charts
+from nighttrain.results.trends import NIGHTS_OF_A_LEVEL, Trend, trends_in
 from nighttrain.storage import Location
+
+MOST_WARNINGS = 3
+CHARTED_STAGES = ("ingest", "validate", "sendrecv", "signal")
+"""Their tables are folded away. Any other stage's tables are its result, and are shown with the verdict."""
 
 
 def render_report(record: RunRecord, storage: Location) -> str:
     """For a run of any status, stored or not. `storage` holds the runs before it."""
-    from markupsafe import escape
+    trends, history_warnings = _read_trends(record, storage)
+    alerts = record.verdict.alerts if record.verdict else []
+    said = record.verdict.notes if record.verdict else []
+    checkpointed = [training for training in trainings(record) if training.uploads or training.checkpoints]
+    page = _templates().get_template("page.html")
+    html = page.render(
+        record=record,
+        opening=opening(record),
+        caveats=caveats(record),
+        alerts=list(zip(alerts, alert_charts(alerts, trends), strict=True)),
+        history_warnings=[warning for warning in history_warnings if warning not in said],
+        headlines=headline_charts(trends),
+        series_tables=series_tables(record, trends),
+        timelines=timelines(record),
+        ingest_charts=ingest_charts(record),
+        sweep_charts=sweep_charts(record),
+        matrices=link_matrices(record),
+        slow_factor=slow_factor(record),
+        checkpoint_tables=[checkpoint_table(training) for training in checkpointed],
+        score_charts=score_charts(checkpointed[0]) if checkpointed else [],
+        about=about(record),
+    )
+    return html.encode(errors="replace").decode()  # a file's name need not be valid UTF-8
 
-    return f'<!doctype html><meta charset="utf-8"><title>{escape(record.name)}</title><pre>{escape(summary_text(record))}</pre>'
+
+def _read_trends(record: RunRecord, storage: Location) -> tuple[list[Trend], list[str]]:
+    """A run that failed because storage did still gets its report."""
+    history = History(storage)
+    try:
+        return trends_in(history, record), history.warnings()[:MOST_WARNINGS]
+    except NighttrainError as error:
+        return [], [f"There are no trends, because the history could not be read: {error}"]
+
+
+@functools.cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    helpers = (summary.checks_passed, summary.duration, summary.next_step, wording.count, wording.figure)
+    templates.globals |= {helper.__name__: helper for helper in (*helpers, wording.percent, change_text, tone_of, utc)}
+    templates.globals |= {
+        "NIGHTS_OF_A_LEVEL": NIGHTS_OF_A_LEVEL,
+        "NOTICEABLE": NOTICEABLE,
+        "CHARTED_STAGES": CHARTED_STAGES,
+    }
+    return templates

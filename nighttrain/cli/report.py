@@ -1,0 +1,37 @@
+"""`nighttrain report`: a run as one HTML file."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nighttrain.cli.options import Assignments, Config, request_of
+from nighttrain.errors import InputError
+
+
+def report(
+    run: Annotated[str, typer.Argument(help="The start of a run's id, or latest, or previous.")] = "latest",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The file to write. Default: report-<run>.html, here.")
+    ] = None,
+    config: Config = None,
+    assignments: Assignments = None,
+) -> None:
+    """Write a run's report as one self-contained HTML file, and print its path."""
+    from nighttrain.configs.loader import load_settings
+    from nighttrain.results.history import History
+    from nighttrain.results.report import render_report
+
+    storage = load_settings(request_of("nightly", config, assignments)).storage.location
+    history = History(storage)
+    record = history.find(run)
+    for warning in history.warnings():  # the latest run may be among them
+        typer.echo(warning, err=True)
+    file = output or Path(f"report-{record.run_id[:8]}.html")
+    html = render_report(record, storage)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(html, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror}. Name another file with --output.") from error
+    typer.echo(file.absolute())

@@ -1,0 +1,123 @@
+"""matplotlib's figures as inline SVG, coloured and lettered by the page's style sheet.
+
+Only numbers and dates are drawn. Titles and legends are HTML, so that they wrap, and so that no name of the user's
+is ever read as markup or as mathematics.
+"""
+
+import functools
+import io
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from markupsafe import Markup
+
+from nighttrain.home import home
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+WIDTH, HEIGHT = 320, 160
+LEFT, RIGHT, TOP, BOTTOM = 46, 16, 16, 22
+LINES = ("line-1", "line-2", "line-3", "line-4", "line-5", "line-6")
+INK = {name: f"#0000{n:02x}" for n, name in enumerate(("muted", "rule", "good", "bad", "warn", *LINES), start=1)}
+"""For each colour of the style sheet, a stand-in that matplotlib accepts."""
+
+_STYLE = {
+    "svg.fonttype": "none",
+    "font.size": 11,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "axes.edgecolor": INK["rule"],
+    "grid.color": INK["rule"],
+    "lines.linewidth": 1.75,
+    "lines.markersize": 4,
+    "lines.markeredgewidth": 0,
+    **{f"axes.spines.{side}": False for side in ("left", "right", "top")},
+    "xtick.color": INK["rule"], "xtick.labelcolor": INK["muted"], "xtick.minor.bottom": False,
+    "ytick.left": False, "ytick.labelcolor": INK["muted"], "ytick.major.pad": 2,
+}
+_NEEDLESS = re.compile(
+    r' id="[\w.]+_\d+"|font(-size|-family)?: [^;"]+;? ?| transform="rotate\(-?0 [^"]*"|xlink:|(?<=\.\d\d)\d{3,4}(?=[ "\n)])'
+)
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    subtitle: str
+    svg: Markup
+    legend: Sequence[tuple[str, str]] = ()
+    """Names, each with its colour."""
+
+
+def draw(description: str, plot: Callable[["Axes"], object]) -> Markup:
+    """`description` is for screen readers, and tells this chart from the page's others."""
+    _import_quietly()
+    import matplotlib
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    style: Any = {**matplotlib.rcParamsDefault, **_STYLE, "svg.hashsalt": description}
+    del style["backend"]  # reading it would start the search for a window system
+    with matplotlib.rc_context(style):
+        figure = Figure(figsize=(WIDTH / 72, HEIGHT / 72))
+        axes = figure.add_axes((LEFT / WIDTH, BOTTOM / HEIGHT, 1 - (LEFT + RIGHT) / WIDTH, 1 - (TOP + BOTTOM) / HEIGHT))
+        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(lambda value, _: tick(value))
+        plot(axes)
+        file = io.StringIO()
+        figure.savefig(file, format="svg", transparent=True)
+    svg = file.getvalue()
+    body = _NEEDLESS.sub("", svg[svg.index('<g id="figure_1"') :])
+    for name, stand_in in INK.items():
+        body = body.replace(stand_in, f"var(--{name})")
+    opening = Markup('<svg viewBox="0 0 {} {}" role="img" aria-label="{}">').format(WIDTH, HEIGHT, description)
+    return opening + Markup(" ".join(body.split()).replace("> <", "><"))
+
+
+def tick(value: float) -> str:
+    """Short enough for the margin."""
+    if value and not 1e-4 <= abs(value) < 1e15:
+        return f"{value:.2g}"
+    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= max(size, 1e4):
+            return f"{value / size:.4g}{suffix}"
+    return f"{value:,.4g}"
+
+
+def whole_numbers_along(axes: "Axes") -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.xaxis.set_major_formatter(lambda value, _: tick(value))
+
+
+@functools.cache
+def _import_quietly() -> None:
+    """On import matplotlib reads the user's settings, writes a list of fonts, and complains about either."""
+    logger = logging.getLogger("matplotlib")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with _environment(MPLCONFIGDIR=str(home() / "matplotlib"), MPLBACKEND="svg"):
+            import matplotlib.figure  # noqa: F401
+    finally:
+        logger.setLevel(level)
+
+
+@contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)

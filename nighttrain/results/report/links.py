@@ -1,0 +1,99 @@
+"""The link matrix: each pair of ranks, shaded by how it compares with its peers."""
+
+import math
+import re
+import statistics
+from dataclasses import dataclass
+
+from nighttrain.p2p.settings import P2PSettings
+from nighttrain.p2p.sizes import format_size
+from nighttrain.record import Metric, RunRecord
+from nighttrain.results.report.trainings import stage_named
+from nighttrain.results.wording import count, figure
+
+MOST_RANKS = 16
+NOTICEABLE = 1.25
+_LINK = re.compile(r"(.+/\d+):(.+/\d+)")
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    shade: str
+    """Its class in the style sheet."""
+
+
+@dataclass(frozen=True)
+class Matrix:
+    title: str
+    subtitle: str
+    rows: dict[str, list[Cell | None]]
+    """By rank; the columns are in the same order."""
+
+
+def measured(record: RunRecord, name: str, mode: str, amount: str) -> dict[str, list[Metric]]:
+    """A p2p metric, by its label `mode`."""
+    found: dict[str, list[Metric]] = {}
+    for metric in stage_named(record, name.partition(".")[0]).metrics:
+        if metric.name == name and {"transport", mode, amount} <= metric.labels.keys() and 0 < metric.value < math.inf:
+            found.setdefault(str(metric.labels[mode]), []).append(metric)
+    return dict(sorted(found.items()))
+
+
+def crosses_nodes(metric: Metric) -> bool:
+    return len({rank.rpartition("/")[0] for rank in _ends(metric)}) > 1
+
+
+def link_matrices(record: RunRecord) -> list[Matrix]:
+    """At both ends of the sweep, since a link can be slow to answer, or narrow."""
+    factor = slow_factor(record)
+    found = []
+    for title, name, mode, amount, end in (
+        ("Latency", "sendrecv.latency_us", "direction", "bytes", min),
+        ("Bandwidth", "sendrecv.bandwidth_gb_s", "direction", "bytes", max),
+        ("Signal latency", "signal.latency_us", "pattern", "channels", min),
+    ):
+        first_mode, metrics = next(iter(measured(record, name, mode, amount).items()), ("", []))
+        for transport in dict.fromkeys(metric.labels["transport"] for metric in metrics if _ends(metric)):
+            own = [metric for metric in metrics if metric.labels["transport"] == transport and _ends(metric)]
+            at = end(int(metric.labels[amount]) for metric in own)
+            where = f"at {format_size(at)}" if amount == "bytes" else f"on {count(at, 'channel')}"
+            links = [metric for metric in own if metric.labels[amount] == at]
+            found.append(_matrix(f"{title}, {transport}", f"{own[0].unit} {where}, {first_mode}", links, factor))
+    return found
+
+
+def slow_factor(record: RunRecord) -> float:
+    return float(record.settings.get("p2p", {}).get("slow_factor", P2PSettings().slow_factor))
+
+
+def _matrix(title: str, subtitle: str, links: list[Metric], factor: float) -> Matrix:
+    slowness = _slowness(links)
+    cells = {
+        frozenset(_ends(link)): Cell(
+            figure(link.value), "slow" if times >= factor else "lagging" * (times >= NOTICEABLE)
+        )
+        for link, times in zip(links, slowness, strict=True)
+    }
+    ranks = list(dict.fromkeys(rank for link in links for rank in _ends(link)))
+    if len(ranks) > MOST_RANKS:
+        subtitle += f"; the {MOST_RANKS} of {len(ranks)} ranks with the slowest links"
+        worst_first = sorted(zip(slowness, map(_ends, links), strict=True), reverse=True)
+        ranks = list(dict.fromkeys(rank for _, ends in worst_first for rank in ends))[:MOST_RANKS]
+    ranks.sort(key=lambda rank: re.sub(r"\d+", lambda number: number[0].zfill(9), rank))
+    return Matrix(title, subtitle, {row: [cells.get(frozenset((row, column))) for column in ranks] for row in ranks})
+
+
+def _slowness(links: list[Metric]) -> list[float]:
+    """Against the better half of the links of its kind: one slow node of four spoils half of the links."""
+    costs = [(crosses_nodes(link), link.value if link.better == "lower" else 1 / link.value) for link in links]
+    usual = {}
+    for kind in {kind for kind, _ in costs}:
+        peers = sorted(cost for its, cost in costs if its == kind)
+        usual[kind] = statistics.median(peers[: -(-len(peers) // 2)])
+    return [cost / usual[kind] for kind, cost in costs]
+
+
+def _ends(metric: Metric) -> tuple[str, ...]:
+    match = _LINK.fullmatch(str(metric.labels.get("link")))
+    return match.groups() if match else ()
