@@ -68,9 +68,9 @@ def group_noise(rng: np.random.Generator, kind: str, nights: int, size: int) -> 
         draws = rng.standard_normal((nights, runs, width))
         if kind == "heavy-tailed":
             return draws / np.sqrt(rng.chisquare(3, draws.shape))
-        if kind == "correlated" and runs == 1:  # 0.8 in the half that lasts the night is 0.4 in all
+        if memory := {"correlated": 0.4, "wandering": 0.8 * (runs == 1)}.get(kind):
             for night in range(1, nights):
-                draws[night] = 0.8 * draws[night - 1] + 0.6 * draws[night]
+                draws[night] = memory * draws[night - 1] + np.sqrt(1 - memory**2) * draws[night]
         return draws
 
     noise = sum(part(runs, width) for runs in (1, 2) for width in (1, size)) / 2

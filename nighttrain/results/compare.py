@@ -60,7 +60,7 @@ def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
     if unlike:
         result.warnings.append(f"These runs are not of one series: {'; '.join(map(str, unlike.values()))}")
     result.warnings += [
-        f"Left out: {stage.name} of run {record.run_id[:8]} ({'resumed' if stage.status == 'completed' else stage.status})"
+        f"Left out: {stage.name} of run {record.run_id[:8]} ({stage.status.replace('completed', 'resumed')})"
         for record in (a, b)
         for stage in record.stages
         if not is_comparable(stage)

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-OUTLIER = 3.0
+OUTLIER = 3.6
 NORMAL_80TH = 1.2816
 """Four in five normal values lie within this many deviations of their mean."""
-YOUTH = 4
+YOUTH = 5
 """Noise that is known from n nights is taken to be 1 + YOUTH / n times as large."""
+BEGINNERS_LUCK = 0.08
+"""A few nights may agree by chance, so noise is taken to be at least this share of the level, over n."""
 TINY = 1e-12
 
 
@@ -54,7 +56,8 @@ def baseline(
     noise = np.sqrt(np.square(windows - at_level * level[:, None]).sum(axis=1, where=usual) / np.maximum(nights - 1, 1))
 
     # However steady a series has been, a change too small to matter is no more than three deviations.
-    least = np.maximum(max(min_change / 3, 1e-6) * np.where(logarithmic, 1, np.abs(level)), TINY)
+    share = np.maximum(max(min_change / 3, 1e-6), (noise > TINY) * BEGINNERS_LUCK / nights)
+    least = np.maximum(share * np.where(logarithmic, 1, np.abs(level)), TINY)
     doubt = noise * (1 + YOUTH / nights) * np.sqrt(1 + 1 / nights_at_level)
     return level, noise, np.maximum(doubt, least)
 

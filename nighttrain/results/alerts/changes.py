@@ -27,7 +27,7 @@ def improvements(nights: Nights, watch: Watch, standing: list[Alert], min_change
     alerts = []
     for nights_ago in range(min(unjudged, LOOK_BACK), -1, -1):
         for group, moved in watch.moved(worse=False, nights_ago=nights_ago).items():
-            better = convincing(moved, watch.group_sizes[group], suspects.WITHOUT_RERUN, sudden_for=2)
+            better = convincing(moved, watch.group_sizes[group], suspects.OF_GOOD_NEWS, sudden_for=2)
             for one in better:
                 watch.detector.restart(one.shift.row, one.shift.onset)
             if news := [one for one in better if not _joins(one, standing)]:
@@ -97,7 +97,9 @@ def _joins(one: Moved, standing: list[Alert]) -> bool:
             continue
         shift, member = one.shift, next((m for m in alert.members if m.series == one.series.key), None)
         if member is None:
-            if shift.worse and one.first.at <= alert.raised_at:
+            stands_out = one.is_sudden or one.series.role == "headline"
+            soon_after = sum(alert.raised_at < night.at <= one.first.at for night in one.nights) <= LOOK_BACK
+            if shift.worse and (one.first.at <= alert.raised_at or (soon_after and not stands_out)):
                 alert.members.append(_member(one))
                 return True
         elif shift.worse and _is_second_step(one):

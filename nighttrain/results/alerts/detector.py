@@ -7,22 +7,27 @@ deviations of their noise, and summed as in a CUSUM. One night counts for at mos
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nighttrain.results.alerts.baseline import Floats, Ruler, baseline
+from nighttrain.results.alerts.baseline import Ruler, baseline
 
 MIN_HISTORY = 5
 BASELINE = 60
 LOOK_BACK = 20
+SINCE_ONSET = np.triu(np.ones((LOOK_BACK, LOOK_BACK), bool))
 
 SLACK = 1.0
 """A night adds to the evidence only what it is worse than this many deviations."""
-CLIP = 2.8
-ALARM = 4.4
-IMPROVEMENT_ALARM = 5.3
-"""Higher, since good news can wait, and a lucky spell that became the baseline would make normal nights look bad."""
+CLIP = 2.5
+UNSURE_LEVEL = 1.5
+ALARM = 4.3
+IMPROVEMENT_ALARM = 20.0
+"""Far higher, since a lucky spell that became the baseline would make normal nights look bad."""
+SUDDEN = 4.0
+"""A step of this many deviations is no lucky spell."""
 DETECTABLE = 2.0
 """A step of this many deviations is found within ten nights, nine times in ten."""
 
@@ -79,18 +84,25 @@ class Detector:
         recent = self._measure(nights_ago)
         level, doubt = self._level[:, recent], self._doubt[:, recent]
         deviations = (self._badness[:, None, recent] - level[:, :, None]) / doubt[:, :, None]  # row, onset, night
-        clipped, since_onset = np.clip(deviations, -CLIP, CLIP), np.triu(np.ones((LOOK_BACK, LOOK_BACK), bool))
-        sums, slack = clipped.sum(axis=2, where=since_onset), SLACK * since_onset.sum(axis=1)
+        # A level that rests on few nights may be off, and every night since would repeat that error.
+        nights_at_level = np.maximum(np.arange(recent.start, recent.stop) - self._start[:, None], 1)
+        allowance = np.maximum(UNSURE_LEVEL * (1 / np.sqrt(nights_at_level) - 1 / np.sqrt(LOOK_BACK)), 0)[:, :, None]
         found = []
         for sign, least in ((1, least_worse), (-1, least_better)):
-            evidence = np.nan_to_num(sign * sums - slack, nan=-np.inf)
-            evidence[~(sign * deviations[:, :, -1] > SLACK)] = -np.inf  # what is over is not news
+            if least == np.inf:
+                continue
+            gains = np.clip(sign * deviations - allowance, -CLIP, CLIP) - SLACK
+            evidence = np.where(gains[:, :, -1] > 0, gains.sum(axis=2, where=SINCE_ONSET), -np.inf)  # not if it is over
             for row in np.flatnonzero(evidence.max(axis=1) >= least).tolist():
                 best = int(evidence[row].argmax())
-                onset = recent.start + best + _first_changed(sign * deviations[row, best, best:])
-                shift = self._shift(row, onset, recent.stop - 1, sign, float(evidence[row, best]))
-                if shift.deviations > 0 and abs(shift.after - shift.before) > self._min_change * abs(shift.before):
-                    found.append(shift)
+                since = (sign * deviations[row]).tolist()
+                if since[best][-1] > 2 * CLIP:  # a large step, or a lone dip: the mild nights before are no part of it
+                    best += _first_changed(since[best][best:], SUDDEN)
+                if evidence[row, best] >= least:
+                    onset = recent.start + best + _first_changed(since[best][best:])
+                    shift = self._shift(row, onset, recent.stop - 1, sign, float(evidence[row, best]))
+                    if shift.deviations > 0 and abs(shift.after - shift.before) > self._min_change * abs(shift.before):
+                        found.append(shift)
         return found
 
     def detectable(self) -> list[float | None]:
@@ -132,11 +144,11 @@ class Detector:
         return recent
 
 
-def _first_changed(deviations: Floats) -> int:
-    """The sum takes in any poor night just before a large step. This finds where the step itself is."""
-    nights = deviations.tolist()
-    size = nights[-1] if nights[-1] > 2 * CLIP else statistics.median(nights)
-    return int(np.cumsum((np.minimum(deviations, size) - size / 2)[::-1])[::-1].argmax())
+def _first_changed(deviations: list[float], size: float | None = None) -> int:
+    """Where a step of this size fits best; by default, a step of their median."""
+    size = size or statistics.median(deviations)
+    gains = list(accumulate(min(deviation, size) - size / 2 for deviation in reversed(deviations)))
+    return len(gains) - 1 - gains.index(max(gains))
 
 
 def replay(rows: Sequence[Sequence[float]], higher_is_better: Sequence[bool], min_change: float) -> list[list[Shift]]:
@@ -144,7 +156,8 @@ def replay(rows: Sequence[Sequence[float]], higher_is_better: Sequence[bool], mi
     detector = Detector(rows, higher_is_better, min_change)
     alarms: list[list[Shift]] = [[] for _ in rows]
     for nights_ago in reversed(range(detector.nights)):
-        for shift in detector.shifts(ALARM, IMPROVEMENT_ALARM, nights_ago):
-            alarms[shift.row].append(shift)
-            detector.restart(shift.row, shift.onset)
+        for shift in detector.shifts(ALARM, ALARM, nights_ago):
+            if shift.worse or shift.evidence >= IMPROVEMENT_ALARM or shift.deviations >= SUDDEN:
+                alarms[shift.row].append(shift)
+                detector.restart(shift.row, shift.onset)
     return alarms

@@ -7,20 +7,23 @@ than one: the fewer of its series have moved, the more each must show (as in Sim
 import math
 from dataclasses import dataclass
 
-from nighttrain.results.alerts.detector import ALARM, Shift
+from nighttrain.results.alerts.detector import ALARM, SUDDEN, Shift
 from nighttrain.results.nights import Night
 from nighttrain.results.series import Series
 
-LEAST_EVIDENCE = 1.5
+LEAST_EVIDENCE = 0.9
 """One clearly bad night."""
-SUDDEN = 4.0
-"""A step of this many deviations needs only to be seen twice: in a rerun, or on a second night."""
-SUDDEN_WITH_CAUSE = 2.8
-LASTING = ALARM + 2.6
-"""The evidence that a smaller step, or a drift, needs."""
-PER_RIVAL = 1.5
-WITHOUT_RERUN = 2.0
-DESPITE_RERUN = 7.0
+LEAST_DEVIATIONS = 1.3
+SUDDEN_WITH_CAUSE = 2.3
+"""A SUDDEN step need only be seen twice: in a rerun, or on a second night. With a likely cause, so need this."""
+LASTING = ALARM + 3.0
+"""The evidence that a smaller step, or a drift, needs. The figures below add to it."""
+PER_RIVAL = 2.5
+YOUNG_BASELINE = 40
+"""Divided by its nights, which may have been calm by chance."""
+WITHOUT_RERUN = 1.5
+OF_GOOD_NEWS = 6.0
+DESPITE_RERUN = 6.0
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,8 @@ def convincing(moved: list[Moved], watched: int, extra: float = 0, sudden_for: f
         sudden = (SUDDEN_WITH_CAUSE if one.has_cause else SUDDEN) * math.sqrt(rivals)
         if one.shift.deviations >= sudden and one.shift.nights >= sudden_for:
             return True
-        return one.shift.evidence >= LASTING + extra + PER_RIVAL * math.log(rivals)
+        bar = LASTING + extra + PER_RIVAL * math.log(rivals) + YOUNG_BASELINE / one.shift.onset
+        return one.shift.evidence >= bar and one.shift.deviations >= LEAST_DEVIATIONS
 
     # Drop those that fall short; that raises the bar for the rest.
     while moved:
