@@ -30,6 +30,7 @@ INK = {name: f"#0000{n:02x}" for n, name in enumerate(("muted", "rule", "good", 
 _STYLE = {
     "svg.fonttype": "none",
     "font.size": 11,
+    "axes.titley": 1,
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
@@ -39,11 +40,19 @@ _STYLE = {
     "lines.markersize": 4,
     "lines.markeredgewidth": 0,
     **{f"axes.spines.{side}": False for side in ("left", "right", "top")},
-    "xtick.color": INK["rule"], "xtick.labelcolor": INK["muted"], "xtick.minor.bottom": False,
-    "ytick.left": False, "ytick.labelcolor": INK["muted"], "ytick.major.pad": 2,
+    "xtick.color": INK["rule"],
+    "xtick.labelcolor": INK["muted"],
+    "xtick.minor.bottom": False,
+    "ytick.left": False,
+    "ytick.labelcolor": INK["muted"],
+    "ytick.major.pad": 2,
 }
 _NEEDLESS = re.compile(
-    r' id="[\w.]+_\d+"|font(-size|-family)?: [^;"]+;? ?| transform="rotate\(-?0 [^"]*"|xlink:|(?<=\.\d\d)\d{3,4}(?=[ "\n)])'
+    r' id="[\w.]+_\d+"'  # every figure has the same ids
+    r'|font(-size|-family)?: [^;"]+;? ?'
+    r'| transform="rotate\(-?0 [^"]*"'
+    r"|xlink:"
+    r'|(?<=\.\d\d)\d{3,4}(?=[ "\n)])'  # a hundredth of a pixel is enough
 )
 
 
@@ -68,8 +77,10 @@ def draw(description: str, plot: Callable[["Axes"], object]) -> Markup:
     with matplotlib.rc_context(style):
         figure = Figure(figsize=(WIDTH / 72, HEIGHT / 72))
         axes = figure.add_axes((LEFT / WIDTH, BOTTOM / HEIGHT, 1 - (LEFT + RIGHT) / WIDTH, 1 - (TOP + BOTTOM) / HEIGHT))
-        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        axes.yaxis.set_major_formatter(lambda value, _: tick(value))
+        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
+        axes.yaxis.set_major_formatter(lambda value, _: tick(round(value, 15)))  # a zero may come as 1e-17
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_label_coords(0, 0)  # or matplotlib measures every tick to place a label that we never set
         plot(axes)
         file = io.StringIO()
         figure.savefig(file, format="svg", transparent=True)
@@ -88,7 +99,7 @@ def tick(value: float) -> str:
     for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= max(size, 1e4):
             return f"{value / size:.4g}{suffix}"
-    return f"{value:,.4g}"
+    return f"{value:,.5g}"
 
 
 def whole_numbers_along(axes: "Axes") -> None:

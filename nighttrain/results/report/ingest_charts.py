@@ -26,7 +26,9 @@ def ingest_charts(record: RunRecord) -> list[Chart]:
     flowing = points[next((n for n, point in enumerate(points) if point["rows_per_s"]), 0) :]
     if len({point["data_nodes"] for point in flowing}) > 1:
         by_nodes = draw("Rows per second by number of data nodes", lambda axes: _by_nodes(axes, flowing))
-        charts.append(Chart("What the nodes bought", "mean rows/s against the number of data nodes", by_nodes))
+        charts.append(
+            Chart("What the nodes bought", "mean rows/s against data nodes, from the first batch on", by_nodes)
+        )
     return charts
 
 
@@ -42,9 +44,12 @@ def _over_time(axes: "Axes", points: Points) -> None:
 
     right = axes.twinx()
     right.stairs(nodes, edges, baseline=None, color=INK["line-2"], linewidth=1.75)
-    right.set(ylim=(0, 1.05 * max(nodes) or 1), yticks=sorted({0, min(nodes), max(nodes)}))
+    most = max(nodes)
+    fewest = [min(nodes)] * (0.1 * most < min(nodes) < 0.85 * most)  # if its label has room
+    right.set(ylim=(0, 1.05 * most or 1), yticks=[*fewest, most])
     right.tick_params(right=False, left=False, length=0, labelcolor=INK["line-2"])
     right.grid(False)
+    axes.tick_params(left=False)  # twinx turns them on
 
 
 def _by_nodes(axes: "Axes", points: Points) -> None:

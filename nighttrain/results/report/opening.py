@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nighttrain.record import RunRecord
-from nighttrain.results.wording import count
 from nighttrain.verdict import Alert, Verdict
 
 Tone = Literal["good", "warn", "bad", "muted"]
 
-NOUNS = {"limit": "broken limit", "vanished": "vanished metric", "missed": "gap in the schedule"}
+NOUNS = {
+    "limit": "broken limit",
+    "vanished": "vanished metric",
+    "missed": "missed run",
+    "suspect": "suspected regression",
+    "recovered": "recovered alert",
+}
+MOST_STAGES_NAMED = 2
 
 
 @dataclass(frozen=True)
@@ -31,9 +37,8 @@ def _passed(verdict: Verdict | None) -> Opening:
     alerts = verdict.alerts if verdict else []
     tones: tuple[Tone, ...] = ("bad", "warn", "good")
     for tone in tones:
-        if found := Counter(_noun(alert) for alert in alerts if tone_of(alert) == tone):
-            news = " and ".join(_counted(number, noun) for noun, number in found.items())
-            return Opening(f"Passed, with {news}", tone)
+        if worst := [alert for alert in alerts if tone_of(alert) == tone]:
+            return Opening(f"Passed, with {_news(worst)}", tone)
     # Without history, "nothing changed" would claim more than anyone knows.
     return Opening("Passed, and no change was found" if verdict and verdict.judged else "Passed", "good")
 
@@ -46,16 +51,13 @@ def tone_of(alert: Alert) -> Tone:
     return "bad" if alert.state == "open" and alert.kind in ("regression", "limit") else "warn"
 
 
-def _noun(alert: Alert) -> str:
-    if alert.state in ("suspect", "recovered"):
-        return "suspect" if alert.state == "suspect" else "recovered alert"
-    noun = NOUNS.get(alert.kind, alert.kind)
-    return f"open {noun}" if alert.state == "open" and not alert.new else noun
-
-
-def _counted(number: int, noun: str) -> str:
-    first, within, rest = noun.partition(" in ")
-    return count(number, first) + within + rest
+def _news(alerts: list[Alert]) -> str:
+    """Only what kind and where; the verdict's summary, just below, has the counts."""
+    nouns = Counter(NOUNS.get(alert.state) or NOUNS.get(alert.kind, alert.kind) for alert in alerts)
+    what = [f"{noun}s" if n > 1 else f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}" for noun, n in nouns.items()]
+    stages = list(dict.fromkeys(alert.stage for alert in alerts))
+    where = f" in {' and '.join(stages)}" if all(stages) and len(stages) <= MOST_STAGES_NAMED else ""
+    return " and ".join(what) + where
 
 
 def caveats(record: RunRecord) -> dict[str, str]:

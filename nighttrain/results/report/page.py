@@ -30,6 +30,7 @@ def render_report(record: RunRecord, storage: Location) -> str:
     """For a run of any status, stored or not. `storage` holds the runs before it."""
     trends, history_warnings = _read_trends(record, storage)
     alerts = record.verdict.alerts if record.verdict else []
+    charted = alert_charts(alerts, trends)
     said = record.verdict.notes if record.verdict else []
     checkpointed = [training for training in trainings(record) if training.uploads or training.checkpoints]
     page = _templates().get_template("page.html")
@@ -37,9 +38,9 @@ def render_report(record: RunRecord, storage: Location) -> str:
         record=record,
         opening=opening(record),
         caveats=caveats(record),
-        alerts=list(zip(alerts, alert_charts(alerts, trends), strict=True)),
+        alerts=list(zip(alerts, charted, strict=True)),
         history_warnings=[warning for warning in history_warnings if warning not in said],
-        headlines=headline_charts(trends),
+        headlines=headline_charts(trends, charted),
         series_tables=series_tables(record, trends),
         timelines=timelines(record),
         ingest_charts=ingest_charts(record),

@@ -84,11 +84,12 @@ def _spaced(amounts: list[int]) -> list[int]:
     for amount in reversed(amounts[:-1]):
         if math.log2(kept[-1] / amount) >= gap:
             kept.append(amount)
-    return kept
+    return kept[::-1]
 
 
 def _decades(axes: "Axes") -> None:
-    low, high = axes.get_ylim()
+    low, high = axes.dataLim.intervaly
     powers = range(math.floor(low), math.ceil(high) + 1)
     powers = powers[:: 1 + len(powers) // 8]
     axes.set_yticks(powers, [tick(10.0**power) for power in powers])
+    axes.set_ylim(math.floor(low) - 0.05, math.ceil(high) + 0.05)

@@ -45,7 +45,8 @@ def alert_charts(alerts: Sequence[Alert], trends: Sequence[Trend]) -> list[Trend
     return charts
 
 
-def headline_charts(trends: Sequence[Trend]) -> list[TrendChart]:
+def headline_charts(trends: Sequence[Trend], shown: Sequence[TrendChart | None]) -> list[TrendChart]:
+    """Without those that are `shown` already."""
     groups: dict[tuple[str, str], list[Trend]] = {}
     for trend in trends:
         groups.setdefault((trend.series.stage, trend.series.group), []).append(trend)
@@ -53,6 +54,7 @@ def headline_charts(trends: Sequence[Trend]) -> list[TrendChart]:
     for members in groups.values():
         headlines = [trend for trend in members if trend.series.role == "headline"]
         chosen += headlines or [min(members, key=lambda trend: trend.series.role != "watched")]
+    chosen = [trend for trend in chosen if not any(chart and chart.trend is trend for chart in shown)]
     return [_chart(trend) for trend in chosen[:MOST_HEADLINES]]
 
 
