@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
-.PHONY: run test test-all lint install lock
+.PHONY: run test test-all drills lint install lock
 
 run: install
 	@$(BIN)/nighttrain run nightly $(ARGS)
@@ -12,6 +12,9 @@ test: install
 
 test-all: install
 	$(BIN)/pytest $(ARGS)
+
+drills: install
+	$(BIN)/pytest tests/drills -v $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

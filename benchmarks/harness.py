@@ -28,7 +28,7 @@ class Cluster:
         self.id, self._deployment, self._overrides = uuid.uuid4().hex, deployment, overrides
         self.plan = self._plan({}, Path.cwd())
         storage = self.plan.settings.storage.location
-        self.api = ensure_cluster(self.id, "local", self.plan.layout, storage, timeout_s=180, lifetime_s=LIFETIME_S)
+        self.api = ensure_cluster(self.id, self.plan.order, storage, timeout_s=180, lifetime_s=LIFETIME_S)
 
     def new_run(self, overrides: dict[str, Any] | None = None, project: Path | None = None) -> "Run":
         """The overrides must leave the cluster's shape as it is."""
@@ -77,21 +77,22 @@ class Run:
             "validate", function, settings=settings.validation, trained_by=trained.details["job_id"], **arguments
         )
 
-    def stage(
-        self, name: str, function: str, runtime_env: dict[str, Any] | None = None, **arguments: Any
-    ) -> StageResult:
+    def stage(self, name: str, function: str, **arguments: Any) -> StageResult:
         context, api = self.context(f"{name}-{self.id}-{next(self._jobs)}"), self.cluster.api
         self.log_file = home() / "logs" / f"{context.job_id}.log"
-        if self.plan.project:
-            runtime_env = {"working_dir": api.upload(self.plan.project.archive())}
         return run_job(
             api,
-            JobSpec(stage=name, function=function, context=context, arguments=to_jsonable_python(arguments)),
+            JobSpec(
+                stage=name,
+                function=function,
+                context=context,
+                arguments=to_jsonable_python(arguments),
+                timeout_s=STAGE_TIMEOUT_S,
+            ),
             log_file=self.log_file,
-            timeout_s=STAGE_TIMEOUT_S,
             stall_s=self.settings.deadlines.stall_s,
             on_progress=self._note,
-            runtime_env=runtime_env,
+            project=self.plan.project,
         )
 
     def _note(self, progress: Progress) -> None:

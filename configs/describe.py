@@ -8,14 +8,31 @@ from nighttrain.configs.plan import Plan
 
 
 def describe_cluster(plan: Plan) -> list[str]:
-    rehearsed = {group.name: group for group in plan.layout.groups}
-    lines = [f"Cluster file {plan.settings.cluster.file}, scaled down to this machine:"]
-    for group in plan.cluster_file.groups:
-        here = rehearsed[group.name].describe() if group.name in rehearsed else "left out"
-        lines.append(f"  {group.name} ({group.role}): {group.describe()} → {here}")
+    cluster, order = plan.settings.cluster, plan.order
+    if cluster.provider == "local" and order.file:
+        rehearsed = {group.name: group.describe() for group in plan.layout.groups}
+        lines = [f"Cluster file {cluster.file}, scaled down to this machine:"]
+        lines += [
+            f"  {group.name} ({group.role}): {group.describe()} → {rehearsed.get(group.name, 'left out')}"
+            for group in order.file.groups
+        ]
+    else:
+        lines = [f"Cluster: {cluster.address or cluster.file} ({cluster.provider})"]
+        lines += [f"  {group.name} ({group.role}): {group.describe()}" for group in plan.layout.groups]
     if plan.layout.emulated:
         lines.append("  GPUs are logical: the work runs on CPUs, and every figure is emulated.")
-    return lines + [f"  {note}" for note in plan.cluster_file.notes]
+    return lines + [f"  {note}" for note in order.notes]
+
+
+def describe_limits(plan: Plan) -> str:
+    nodes, hours = 1 + sum(group.max_nodes for group in plan.layout.groups), plan.lifetime_s / 3600
+    limits = (
+        f"At most {nodes} nodes, the head included, for {hours:.1f} h by the deadlines: {nodes * hours:,.1f} node-hours"
+    )
+    if plan.settings.cluster.provider == "local" and plan.order.file:
+        in_file = 1 + sum(group.max_nodes for group in plan.order.file.groups)
+        return f"{limits} ({in_file} nodes and {in_file * hours:,.1f} node-hours at the file's full size)."
+    return f"{limits}."
 
 
 def describe_data(plan: Plan) -> list[str]:
@@ -28,7 +45,7 @@ def describe_data(plan: Plan) -> list[str]:
 
 def describe_plan(plan: Plan) -> list[str]:
     return [
-        f"{plan.preset.name}: {', '.join(plan.preset.stages)}",
+        f"{plan.preset.name}: {', '.join(plan.stages)}",
         f"Settings: {plan.settings_file or 'the defaults'}",
         f"Storage: {plan.settings.storage.uri}",
         *describe_data(plan),
@@ -40,7 +57,7 @@ def describe_changes(plan: Plan) -> list[str]:
     defaults = RunSettings().model_dump(mode="json")
     changed = [
         f"  {section}.{key}: {json.dumps(value, ensure_ascii=False)}"
-        for section, values in plan.settings.model_dump(mode="json").items()
+        for section, values in plan.settings.shown().items()
         for key, value in values.items()
         if value != defaults[section][key]
     ]
@@ -54,5 +71,5 @@ def cluster_facts(plan: Plan) -> dict[str, Any]:
         "trainers": plan.layout.trainers,
         "placement": plan.layout.placement,
         "groups": [group.facts() for group in plan.layout.groups],
-        "groups_in_file": [group.facts() for group in plan.cluster_file.groups],
+        "groups_in_file": [group.facts() for group in (plan.order.file.groups if plan.order.file else [])],
     }

@@ -5,7 +5,9 @@ Lowest priority first: defaults, the top level of the file, the preset, the depl
 
 import contextlib
 import difflib
-from collections.abc import Iterator, Mapping
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,11 +18,13 @@ from pydantic_core import ErrorDetails
 from nighttrain.configs.model import SECTIONS, RunSettings
 from nighttrain.configs.preset import SHORT_NAMES, find_preset
 from nighttrain.errors import InputError
+from nighttrain.redaction import MASK, without_passwords
 from nighttrain.settings import local_path, paths_relative_to
 from nighttrain.yaml_file import parse_yaml, read_text
 
 SETTINGS_FILE = "nighttrain.yaml"
 KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
+SECRET_KEYS = ("notify.webhook", "notify.ping")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,25 @@ class Request:
     config: Path | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     overrides_origin: str = "overrides"
+    only: Sequence[str] = ()
+    """The stages to run; none means all."""
+    rerun: str | None = None
+    """The id of an earlier run, or its start, of which this is a further attempt."""
+
+    def without_secrets(self) -> dict[str, Any]:
+        """The overrides, as they may be stored and shown."""
+        flat = dict(_flattened(self.overrides, self.overrides_origin))
+        shown: dict[str, Any] = json.loads(without_passwords(json.dumps(flat, indent=0, default=str)))
+        return {key: MASK if key in SECRET_KEYS and value else value for key, value in shown.items()}
+
+    def command(self) -> str:
+        config = ["--config", str(self.settings_file)] if self.config else []
+        sets = [
+            part
+            for key, value in self.without_secrets().items()
+            for part in ("--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}")
+        ]
+        return shlex.join(["nighttrain", "run", self.name, *config, *sets])
 
     @property
     def settings_file(self) -> Path | None:
@@ -68,13 +91,17 @@ def load_settings(request: Request) -> RunSettings:
         raise InputError(f"the project folder {request.project} does not exist")
     preset, file = find_preset(request.name), request.settings_file
     top, sections = _read_file(file) if file else ({}, {})
-    layers = [
-        top,
-        _layer(preset.settings, f"the preset of {preset.name}", request.project),
-        sections.pop(preset.name, {}),
-        _layer(request.overrides, request.overrides_origin, request.project),
-    ]
-    settings = _build({key: given for layer in layers for key, given in layer.items()})
+    origin = f"the preset of {preset.name}"
+    given = (
+        _layer(preset.defaults, origin, request.project)
+        | top
+        | _layer(preset.settings, origin, request.project)
+        | sections.pop(preset.name, {})
+        | _layer(request.overrides, request.overrides_origin, request.project)
+    )
+    if _build(given).cluster.provider == "local":
+        given = _layer(preset.rehearsal_defaults, origin, request.project) | given
+    settings = _build(given)
     for section in sections.values():  # a mistake for another deployment is better found now than at night
         _build(top | section)
     return settings.with_data(settings.data)
@@ -167,4 +194,5 @@ def _explain(problem: ErrorDetails, given: dict[str, _Given]) -> str:
         origins = dict.fromkeys(one.origin for name, one in given.items() if name.startswith(f"{place[0]}."))
         return f"{' and '.join(origins)}: {place[0]}: {reason}"
     inside = f" at {'.'.join(place[2:])}" if place[2:] else ""
-    return f"{given[key].origin}: {key} is {given[key].value!r:.200}{inside}: {reason}"
+    value = MASK if key in SECRET_KEYS else without_passwords(repr(given[key].value))
+    return f"{given[key].origin}: {key} is {value:.200}{inside}: {reason}"

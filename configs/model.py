@@ -1,18 +1,25 @@
 """All settings of a run. Each library package keeps its own section."""
 
+import json
+import re
 from datetime import UTC, datetime
-from typing import Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import Field, field_validator
 
+from nighttrain.cluster.aws.settings import AwsSettings
 from nighttrain.cluster.settings import ClusterSettings
-from nighttrain.ingest.settings import IngestSettings
+from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.p2p.settings import P2PSettings
-from nighttrain.settings import Settings
+from nighttrain.redaction import without_passwords
+from nighttrain.results.notice import NotifySettings
+from nighttrain.results.retention import RetentionSettings
+from nighttrain.results.settings import AlertSettings
+from nighttrain.settings import FunctionName, Settings
 from nighttrain.storage import StorageSettings
 from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
 from nighttrain.train.tracking.settings import TrackingSettings
@@ -37,13 +44,21 @@ class DeadlineSettings(Settings):
     """For the sendrecv stage."""
     signal_s: float = Field(default=900, gt=0, le=WEEK_S)
     """For the signal stage."""
+    sizing_s: float = Field(default=3600, gt=0, le=WEEK_S)
+    """For the sizing stage, with its waits for nodes."""
+    benchmark_s: float = Field(default=900, gt=0, le=WEEK_S)
+    """For each benchmark of your own."""
+    judge_s: float = Field(default=1800, gt=0, le=WEEK_S)
+    """For judging the run against its history, with the reruns of suspect benchmarks."""
+    queue_s: float = Field(default=6 * 3600, gt=0, le=WEEK_S)
+    """For a run to wait until another has left the machine or the attached cluster."""
     stall_s: float = Field(default=600, ge=10, le=WEEK_S)
     """A try that reports no progress for this long is ended."""
     retries: int = Field(default=2, ge=0, le=100)
     """Further tries after an infrastructure failure. No other failure is retried."""
 
     def of(self, step: str) -> float:
-        return float(getattr(self, f"{step}_s"))
+        return float(getattr(self, f"{step}_s", self.benchmark_s))
 
 
 class ScheduleSettings(Settings):
@@ -51,12 +66,14 @@ class ScheduleSettings(Settings):
     """When `nighttrain serve` starts nightly/full; null for never."""
     timezone: str = "UTC"
     """The time zone of the cron expression, such as Europe/Paris."""
+    max_late_s: float = Field(default=4 * 3600, gt=0)
+    """A scheduled run that would start later than this is skipped."""
 
     @field_validator("cron")
     @classmethod
     def _is_cron(cls, cron: str | None) -> str | None:
         try:
-            if cron is not None and len(CronSim(cron, datetime.now(UTC)).parts) != 5:
+            if cron is not None and CronSim(cron, datetime.now(UTC)) and len(cron.split()) != 5:
                 raise CronSimError("Wrong number of fields")
         except CronSimError as error:
             raise ValueError(
@@ -76,6 +93,18 @@ class ScheduleSettings(Settings):
 class CodeSettings(Settings):
     packages: list[str] = []
     """What your model and functions need on the nodes, as pip requirements, such as timm>=1."""
+    benchmarks: dict[str, FunctionName] = {}
+    """Benchmarks of your own, which the nightly runs as further stages, such as {matmul: my_benchmarks:matmul}."""
+
+    @field_validator("benchmarks")
+    @classmethod
+    def _have_names_of_their_own(cls, benchmarks: dict[str, str]) -> dict[str, str]:
+        for name in benchmarks:
+            if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
+                raise ValueError(f"{name!r} must be lower-case letters, digits, - and _")
+            if f"{name}_s" in DeadlineSettings.model_fields or name in ("teardown", "record", "notify", "prune"):
+                raise ValueError(f"{name} is the name of one of nighttrain's own steps")
+        return benchmarks
 
     @field_validator("packages")
     @classmethod
@@ -90,17 +119,27 @@ class CodeSettings(Settings):
 
 class RunSettings(Settings):
     cluster: ClusterSettings = ClusterSettings()
+    aws: AwsSettings = AwsSettings()
     storage: StorageSettings = Field(default_factory=StorageSettings)
     data: DataSettings = DataSettings()
     ingest: IngestSettings = IngestSettings()
+    sizing: SizingSettings = SizingSettings()
     train: TrainSettings = TrainSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     validation: ValidationSettings = ValidationSettings()
     p2p: P2PSettings = P2PSettings()
     code: CodeSettings = CodeSettings()
     tracking: TrackingSettings = TrackingSettings()
+    alerts: AlertSettings = AlertSettings()
+    notify: NotifySettings = NotifySettings()
+    retention: RetentionSettings = RetentionSettings()
     deadlines: DeadlineSettings = DeadlineSettings()
     schedule: ScheduleSettings = ScheduleSettings()
+
+    def shown(self) -> dict[str, Any]:
+        """For the record and the terminal: without secrets."""
+        shown: dict[str, Any] = json.loads(without_passwords(self.model_dump_json(indent=0)))
+        return shown
 
     def with_data(self, data: DataSettings) -> Self:
         endpoint = data.endpoint or self.storage.endpoint

@@ -4,23 +4,26 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from nighttrain.cluster.files import ClusterFile, read_cluster_file, refuse_unknown_resources
-from nighttrain.cluster.layout import choose_placement, refuse_no_room_to_validate, refuse_too_many_trainers
-from nighttrain.cluster.local import machine
-from nighttrain.cluster.local.rehearsal import rehearse
+import pyarrow.compute as pc
+
 from nighttrain.cluster.model import Layout
+from nighttrain.cluster.order import Order
+from nighttrain.configs.cluster_plan import plan_cluster
 from nighttrain.configs.loader import Request, load_settings
 from nighttrain.configs.model import RunSettings
-from nighttrain.configs.preset import Preset, cluster_path, find_preset
+from nighttrain.configs.preset import NIGHTLY, Preset, find_preset
 from nighttrain.errors import CheckError, InfrastructureError, InputError
+from nighttrain.ingest.sizing.model import refuse_nothing_to_size
 from nighttrain.ingest.sources import Catalog, DataSettings, scan
 from nighttrain.p2p.availability import refuse_missing
 from nighttrain.p2p.seats import choose_seats
-from nighttrain.project import Project, check_project, require_extra
+from nighttrain.project import Project, check_project, require_extra, require_packages
+from nighttrain.results.attempts import find_rerun
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.settings import is_users
 
+DATA_STAGES = {"ingest", "sizing", "train", "validate"}
 ROWS_PER_TRAINER = 2  # batch norm needs as many
 
 
@@ -29,8 +32,10 @@ class Plan:
     preset: Preset
     settings: RunSettings
     settings_file: Path | None
-    cluster_file: ClusterFile
-    layout: Layout
+    stages: list[str]
+    rerun: str | None
+    """The id of the run that this continues."""
+    order: Order
     catalog: Catalog | None
     """None if no stage reads data."""
     project: Project | None
@@ -39,55 +44,83 @@ class Plan:
     """The one to score, for a run that validates without training."""
 
     @property
+    def layout(self) -> Layout:
+        return self.order.layout
+
+    @property
     def lifetime_s(self) -> float:
         """The longest that the cluster can be needed."""
-        return sum(self.settings.deadlines.of(step) + 60 for step in ["provision", *self.preset.stages])
+        return sum(self.settings.deadlines.of(step) + 60 for step in ["provision", *self.stages, "judge"])
 
 
 def make_plan(request: Request) -> Plan:
     """The quickest checks come first."""
     preset, settings = find_preset(request.name), load_settings(request)
-    stages = set(preset.stages)
-    cluster_file, layout = _plan_cluster(settings, preset)
+    names = _stages(preset, settings, request)
+    stages, order = set(names), plan_cluster(settings, preset)
+    if "sizing" in stages:
+        refuse_nothing_to_size(order.layout)
     if stages & {"sendrecv", "signal"}:
-        _check_links(settings, layout)
+        _check_links(settings, order)
 
-    checkpoint = _find_checkpoint(settings) if stages == {"validate"} else None
+    checkpoint = _find_checkpoint(settings) if preset.name == "validate/checkpoint" else None
     if checkpoint and settings.data.path is None:
         settings = settings.with_data(DataSettings.model_validate(checkpoint.manifest.data))
     if "train" in stages:
         _check_weights(settings)
         for tracker in settings.tracking.trackers:
             require_extra(tracker, [tracker], f"tracking.{tracker}")
+    settings.notify.url("webhook")
+    settings.notify.url("ping")
+    _refuse_unshared(order, _places(settings, stages, checkpoint))
     _check_storage(settings.storage.location)
-    catalog = _plan_data(settings, stages, layout) if stages & {"ingest", "train", "validate"} else None
+    rerun = find_rerun(settings.storage.location, request.rerun, preset.name) if request.rerun else None
+    catalog = _plan_data(settings, stages, order) if stages & DATA_STAGES else None
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]
     unwanted = [settings.storage.uri, settings.data.path]
-    project = check_project(_functions(settings, stages, checkpoint), settings.code.packages, folders, unwanted)
-    return Plan(preset, settings, request.settings_file, cluster_file, layout, catalog, project, checkpoint)
+    if settings.cluster.provider == "local":  # other clusters' nodes are asked once they are up
+        require_packages(settings.code.packages)
+    project = check_project(_functions(settings, stages, checkpoint), folders, unwanted)
+    return Plan(preset, settings, request.settings_file, names, rerun, order, catalog, project, checkpoint)
 
 
-def _plan_cluster(settings: RunSettings, preset: Preset) -> tuple[ClusterFile, Layout]:
-    path = cluster_path(settings.cluster.file)
-    shape, file = read_cluster_file(path, settings.cluster.instance_types), f"the cluster file {settings.cluster.file}"
-    refuse_unknown_resources(shape, path)
-    refuse_too_many_trainers(shape, settings.train.workers, file)
-    placement = choose_placement(shape, settings.ingest.placement, file)
-    is_inline = settings.validation.fn == "inline" and preset.name != "train/compare"
-    if "validate" in preset.stages and not is_inline:
-        refuse_no_room_to_validate(shape, settings.validation.workers, file)
-    if is_inline and preset.stages == ["validate"]:
-        raise InputError("validation.fn is inline, which needs a training to run in. Set validation.fn=map_batches.")
-    trainers, validators = settings.train.workers, settings.validation.workers
-    return shape, rehearse(shape, placement, trainers, validators, cores=machine.cores(), gpus=len(machine.gpu_ids()))
+def _stages(preset: Preset, settings: RunSettings, request: Request) -> list[str]:
+    """The stages in the run's record. A rerun has them all, and takes over those that it does not run."""
+    stages = [*preset.stages, *(settings.code.benchmarks if preset.name == NIGHTLY else [])]
+    if unknown := [name for name in request.only if name not in stages]:
+        raise InputError(f"{preset.name} has no stage {unknown[0]}. Its stages are {', '.join(stages)}.")
+    if request.rerun or not request.only:
+        return stages
+    if "validate" in request.only and "train" in stages and "train" not in request.only:
+        raise InputError("validate scores a run's checkpoints. Name that run with --rerun, or add the stage train.")
+    return [name for name in stages if name in request.only]
 
 
-def _check_links(settings: RunSettings, layout: Layout) -> None:
-    seats = choose_seats(layout, settings.p2p.pairs)
+def _check_links(settings: RunSettings, order: Order) -> None:
+    seats = choose_seats(order.layout, settings.p2p.pairs)
     if len(seats) < 2:
         raise InputError("The p2p benchmarks need two ranks, and this cluster has room for one. Set train.workers=2.")
-    refuse_missing(settings.p2p, gpus=0 if layout.emulated else len(seats), shared_host=True, on_this_machine=True)
+    refuse_missing(
+        settings.p2p,
+        gpus=0 if order.layout.emulated else len(seats),
+        shared_host=order.is_on_this_machine or len({seat.name for seat in seats}) < len(seats),
+        on_this_machine=order.is_on_this_machine,
+    )
+
+
+def _refuse_unshared(order: Order, places: dict[str, str | None]) -> None:
+    for setting, place in places.items():
+        if place and not _nodes_can_read(order, place):
+            raise InputError(
+                f"{setting}: {place} is on this machine, where the nodes of a cluster of several hosts cannot see it. "
+                "Use s3://bucket/prefix, or list a folder that every node mounts in cluster.shared_folders."
+            )
+
+
+def _nodes_can_read(order: Order, place: str) -> bool:
+    is_shared = any(Path(place).is_relative_to(folder) for folder in order.settings.shared_folders)
+    return order.is_on_this_machine or is_shared or "://" in place
 
 
 def _find_checkpoint(settings: RunSettings) -> StoredCheckpoint:
@@ -124,9 +157,21 @@ def _check_storage(storage: Location) -> None:
         raise InputError(f"storage.uri: {storage} cannot be written: {reason}") from error
 
 
-def _plan_data(settings: RunSettings, stages: set[str], layout: Layout) -> Catalog:
-    data = settings.data
-    catalog = scan(data)
+def _places(settings: RunSettings, stages: set[str], checkpoint: StoredCheckpoint | None) -> dict[str, str | None]:
+    """What the nodes read or write, by the setting that names it."""
+    return {
+        "storage.uri": settings.storage.uri,
+        "data.path": settings.data.path if stages & DATA_STAGES else None,
+        "train.weights": settings.train.weights if "train" in stages else None,
+        "validation.checkpoint": checkpoint.folder.uri if checkpoint else None,
+    }
+
+
+def _plan_data(settings: RunSettings, stages: set[str], order: Order) -> Catalog:
+    data, layout = settings.data, order.layout
+    catalog = scan(data, generated_in=None if order.is_on_this_machine else settings.storage.location / "generated")
+    for split in catalog.splits.values() if not order.is_on_this_machine else []:  # a table may name local files
+        _refuse_unshared(order, {"data.path": pc.min(split["path"]).as_py()})
     if "validate" in stages:
         catalog = catalog.with_validation(data.holdout, data.seed)
     rows, needed = catalog.splits["train"].num_rows, layout.trainers * (ROWS_PER_TRAINER if "train" in stages else 1)
@@ -151,6 +196,7 @@ def _functions(settings: RunSettings, stages: set[str], checkpoint: StoredCheckp
         named["checkpoint.fn"] = settings.checkpoint.fn
     if "validate" in stages:
         named["validation.fn"] = settings.validation.fn
+    named |= {f"code.benchmarks.{name}": fn for name, fn in settings.code.benchmarks.items() if name in stages}
     if checkpoint:
         named["the checkpoint's model"] = checkpoint.manifest.recipe.model
     if stages & {"sendrecv", "signal"}:

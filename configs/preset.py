@@ -21,6 +21,10 @@ class Preset(BaseModel):
     stages: list[str]
     settings: dict[str, Any] = {}
     """The few keys that make this deployment what it is."""
+    defaults: dict[str, Any] = {}
+    """Keys that the user's settings file overrides."""
+    rehearsal_defaults: dict[str, Any] = {}
+    """The same, on the local provider only."""
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import logging
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+import httpx
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import TerminationSignal
 from prefect.logging.handlers import APILogWorker
@@ -12,9 +13,10 @@ from prefect.logging.handlers import APILogWorker
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan
 from nighttrain.deployments.catalog import flow_of
+from nighttrain.errors import InfrastructureError
 from nighttrain.flows.night import RunFailed
 from nighttrain.home import home
-from nighttrain.tasks.lifecycle import checked_plan
+from nighttrain.tasks.lifecycle import already_checked
 from nighttrain.tasks.listener import Listener, listener
 
 FLUSH_TIMEOUT_S = 10
@@ -23,12 +25,16 @@ FLUSH_TIMEOUT_S = 10
 def run_here(request: Request, plan: Plan, watching: Listener) -> None:
     """The listener gets the record, however the run ends."""
     _send_console_log_to(home() / "logs" / "prefect.log")
-    checked_plan.set(plan)
+    already_checked.set((request, plan))
     listener.set(watching)
     flow, parameters = flow_of(plan.preset.name, request.settings_file, request.project)
+    parameters |= {"overrides": request.without_secrets(), "rerun": plan.rerun}
+    parameters |= {"only": list(request.only)} if request.only and "only" in flow.parameters.properties else {}
     try:
         with contextlib.suppress(RunFailed, KeyboardInterrupt, TerminationSignal):
-            flow(**parameters, overrides=dict(request.overrides))
+            flow(**parameters)
+    except httpx.HTTPError as error:
+        raise InfrastructureError(f"the Prefect server does not answer: {error!r}") from error
     finally:
         # Logs and task states travel in the background, and would otherwise find the server gone.
         EventsWorker.drain_all(timeout=FLUSH_TIMEOUT_S)

@@ -17,10 +17,15 @@ from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.home import home
 from nighttrain.processes import ProcessId
 from nighttrain.quiet import LOOPBACK, proxy_exemption
+from nighttrain.redaction import without_passwords
 
 START_TIMEOUT_S = 180
 NO_TELEMETRY = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}
-OWN_SERVER = {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false", "PREFECT_SERVER_LOGGING_LEVEL": "WARNING"}
+OWN_SERVER = {
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    "PREFECT_SERVER_LOGGING_LEVEL": "WARNING",
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+}
 
 
 class _Served(BaseModel):
@@ -29,10 +34,10 @@ class _Served(BaseModel):
 
 
 @contextlib.contextmanager
-def prefect_server(serve_on: int | None = None) -> Iterator[str]:
+def prefect_server(serve_on: int | None = None, must_run: bool = False) -> Iterator[str]:
     """Yields the API's URL: PREFECT_API_URL's, that of a running `nighttrain serve`, or a new server's.
 
-    With `serve_on`, a port, the new server has its UI and runs schedules.
+    With `serve_on`, a port, the new server has its UI and runs schedules. With `must_run`, none is started.
     """
     os.environ.update(NO_TELEMETRY | proxy_exemption())
     if url := os.environ.get("PREFECT_API_URL"):
@@ -54,6 +59,10 @@ def prefect_server(serve_on: int | None = None) -> Iterator[str]:
         os.environ["PREFECT_API_URL"] = served.url
         yield served.url
         return
+    if must_run:
+        raise InputError(
+            "Set PREFECT_API_URL to the Prefect server that your workers poll, and PREFECT_API_KEY if it has one."
+        )
     with _own_server(folder, serve_on) as url:
         yield url
 
@@ -62,7 +71,9 @@ def _require_answer(url: str) -> None:
     try:
         httpx.get(f"{url.rstrip('/')}/health", timeout=10)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise InputError(f"PREFECT_API_URL is {url}, which does not answer ({error}). Start it, or unset it.") from None
+        raise InputError(
+            f"PREFECT_API_URL is {without_passwords(url)}, which does not answer ({error}). Start it, or unset it."
+        ) from None
 
 
 def _served(folder: Path) -> _Served | None:

@@ -5,24 +5,31 @@ import signal
 import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, TypeVar
 
 from prefect import Task, get_run_logger
 from prefect.client.schemas.objects import State
+from prefect.runtime import flow_run
+from pydantic_core import to_jsonable_python
 
 from nighttrain.configs.loader import Request, load_settings
+from nighttrain.configs.preset import find_preset
 from nighttrain.errors import InfrastructureError
-from nighttrain.record import RunRecord, StageResult
+from nighttrain.record import Failure, RunRecord, StageResult
+from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.results.claims import Claim
 from nighttrain.results.summary import duration, outcome, summary_text
-from nighttrain.tasks import lifecycle
+from nighttrain.tasks import artifacts, closing, judging, lifecycle
+from nighttrain.tasks.admission import taking_turns
+from nighttrain.tasks.dead_runs import close_dead_runs
 from nighttrain.tasks.listener import listener, say
-from nighttrain.tasks.run import Run
+from nighttrain.tasks.run import Run, blank_record
 from nighttrain.tasks.steps import failure_in, run_step
 
 T = TypeVar("T")
-
-CLOSING_DEADLINE_S = 120
+CLOSING_DEADLINE_S = 300
+FLUSH_S = 20
+HURRIED_FLUSH_S = 5  # Prefect kills a cancelled flow after 30 s
 
 
 class RunFailed(Exception):
@@ -33,18 +40,33 @@ class RunFailed(Exception):
 
 
 class Night:
-    def __init__(self, request: Request) -> None:
-        self._deadlines = load_settings(request).deadlines
+    def __init__(self, request: Request, claim: Claim) -> None:
+        self._request, self._claim, self.settings = request, claim, load_settings(request)
         self._last: State[Any] | None = None
-        self._run: Run = self._step(lifecycle.check, request, self._deadlines.check_s).result()
+        self._run: Run | None = None
+        # Until the check has passed, this is all that there is to record.
+        self._attempt = Attempt(run_folder(self.settings.storage.location, claim.flow_run_id), claim.flow_run_count)
+        stages = find_preset(request.name).stages
+        self.record = blank_record(claim.flow_run_id, request, self.settings, self._attempt, stages)
 
-    @property
-    def record(self) -> RunRecord:
-        return self._run.record
+    def begin(self) -> None:
+        if checked := self._passes(lifecycle.check, self._request, self.settings.deadlines.check_s):
+            self._run = run = checked.result()
+            self.record, self._attempt, claim = run.record, run.attempt, self._claim
+            claim.storage, claim.run_folder, claim.attempt = run.storage, run.attempt.run_folder, run.attempt.number
+            claim.save()
+            self._passes(lifecycle.provision, run, run.seconds_left("provision"))
+        if self.record.failure:
+            raise RunFailed(self.record)
 
     def stage(self, task: Task[[Run], None], needs: str | None = None) -> None:
         """A stage that fails blocks only those that `need` it."""
         run, name = self._run, task.name
+        assert run is not None
+        if name not in run.plan.stages or (run.request.only and not {name, needs} & {*run.request.only}):
+            if name in run.plan.stages and (earlier := run.attempt.last_result(name)):
+                run.set_result(earlier)
+            return
         if needs and self.record.stage(needs).status != "completed":
             run.set_result(StageResult(name=name, status="skipped", summary=f"it needs {needs}"))
             return
@@ -64,47 +86,78 @@ class Night:
         except InfrastructureError as error:  # the record holds it too, and storage may be back by then
             self.record.warnings.append(str(error))
 
-    def provision(self) -> None:
-        if not self._passes(lifecycle.provision, self._run.seconds_left("provision")):
-            raise RunFailed(self.record)
+    def judge(self) -> None:
+        assert self._run is not None
+        state = self._step(judging.judge, self._run, self._run.seconds_left("judge"))
+        if not state.is_completed():
+            self.record.warnings.append(f"The run was not compared with its history: {failure_in(state).message}")
+
+    def tear_down(self) -> None:
+        if self._run:
+            self._passes(lifecycle.teardown, self._run, CLOSING_DEADLINE_S)
 
     def close(self, interrupted: bool) -> None:
-        run, record = self._run, self.record
-        self._passes(lifecycle.teardown, CLOSING_DEADLINE_S)
+        record, request = self.record, self._request
         passed = not record.failure and all(stage.status == "completed" for stage in record.stages)
         record.status = "cancelled" if interrupted and not record.failure else "completed" if passed else "failed"
-        record.warnings += run.trackers.close(passed, hurry=interrupted)
+        record.warnings += self._run.trackers.close(passed, hurry=interrupted) if self._run else []
         record.seconds = (datetime.now(UTC) - record.started_at).total_seconds()
-        if not self._passes(lifecycle.record, CLOSING_DEADLINE_S):
-            record.status = "failed"
-        get_run_logger().info("%s\n\nRecord: %s", summary_text(record), run.attempt.record_file)
+        ending = closing.Ending(record, self.settings, self._attempt, bool(request.only and not request.rerun))
+        if self._passes(closing.record, ending, CLOSING_DEADLINE_S) or not self._run:
+            self._claim.release()
+        else:
+            record.status, self._claim.unstored = "failed", record
+            self._claim.save()
+            ending.links = [f"Record: {self._claim.file}, until the next run can put it in storage"]
+        get_run_logger().info("%s", "\n".join([summary_text(record), "", *ending.links]))
         if watching := listener.get():
-            watching.recorded(record, run.attempt.record_file)
+            watching.recorded(record, ending.links)
+        if record.status != "cancelled":
+            self._step(closing.notify, ending, CLOSING_DEADLINE_S)
+        if self._run and not interrupted:
+            self._step(closing.prune, ending, CLOSING_DEADLINE_S)
+        artifacts.flush(HURRIED_FLUSH_S if interrupted else FLUSH_S)
 
-    def _passes(self, task: Task[[Run], None], deadline_s: float) -> bool:
-        state = self._step(task, self._run, deadline_s)
+    def fail(self, step: str, failure: Failure) -> None:
+        earlier = f"{self.record.failure.message}; " if self.record.failure else ""
+        self.record.failure = failure.model_copy(update={"message": f"{earlier}{step}: {failure.message}"})
+
+    def _passes(self, task: Task[[T], Any], argument: T, deadline_s: float) -> State[Any] | None:
+        state = self._step(task, argument, deadline_s)
         if not state.is_completed():
-            failure = failure_in(state)
-            earlier = f"{self.record.failure.message}; " if self.record.failure else ""
-            self.record.failure = failure.model_copy(update={"message": f"{earlier}{task.name}: {failure.message}"})
-        return state.is_completed()
+            self.fail(task.name, failure_in(state))
+        return state if state.is_completed() else None
 
     def _step(self, task: Task[[T], Any], argument: T, deadline_s: float) -> State[Any]:
-        self._last = run_step(task, argument, deadline_s=deadline_s, retries=self._deadlines.retries, after=self._last)
+        retries = self.settings.deadlines.retries
+        self._last = run_step(task, argument, deadline_s=deadline_s, retries=retries, after=self._last)
         return self._last
 
 
 @contextlib.contextmanager
-def night(name: str, config: str | None, project: str | None, overrides: dict[str, Any] | None) -> Iterator[Night]:
+def night(request: Request) -> Iterator[Night]:
     """Raises RunFailed at the end unless every stage passed."""
-    folder = Path(project or ".").absolute()
-    tonight = Night(Request(name, folder, Path(config) if config else None, overrides or {}))
-    interrupted = False
+    asked = to_jsonable_python({key: getattr(request, key) for key in ("name", "project", "config", "overrides")})
+    claim = Claim(flow_run_id=str(flow_run.get_id()), flow_run_count=flow_run.get_run_count(), request=asked)
+    tonight, interrupted = Night(request, claim), False
+    claim.save()
     try:
-        tonight.provision()
-        yield tonight
+        with taking_turns(tonight.settings):
+            for sentence in close_dead_runs():
+                say(sentence)
+            try:
+                tonight.begin()
+                yield tonight
+                tonight.judge()
+            finally:
+                with _undisturbed():
+                    tonight.tear_down()
+    except RunFailed:
+        raise
     except BaseException as error:
         interrupted = not isinstance(error, Exception)  # Ctrl-C, SIGTERM, or Cancel in the UI
+        if not interrupted:
+            tonight.fail("the flow", Failure.of(error, "check"))
         raise
     finally:
         with _undisturbed():

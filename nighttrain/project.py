@@ -1,5 +1,6 @@
 """The user's own code: checked here before a cluster starts, then shipped to the nodes."""
 
+import hashlib
 import importlib.metadata
 import importlib.util
 import io
@@ -32,15 +33,17 @@ class Project:
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
             for file in self.files:
-                archive.write(file, Path("project", file.relative_to(self.folder)))
+                archive.write(file, file.relative_to(self.folder))
         return buffer.getvalue()
 
+    def digest(self) -> str:
+        """Changes with the source code, committed or not."""
+        sources = (file.read_bytes() for file in self.files if file.suffix in (".py", ".c"))
+        return hashlib.sha256(b"\0".join(sources)).hexdigest()[:12]
 
-def check_project(
-    functions: dict[str, str], packages: list[str], folders: list[Path], unwanted: list[str | None]
-) -> Project | None:
+
+def check_project(functions: dict[str, str], folders: list[Path], unwanted: list[str | None]) -> Project | None:
     """Imports each function, named by its setting, from the first of `folders` that has one of their modules."""
-    require_packages(packages)
     if not functions:
         return None
     modules = {name.partition(":")[0].partition(".")[0] for name in functions.values()}

@@ -4,16 +4,21 @@ import statistics
 import traceback
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from nighttrain.errors import FailureKind, NighttrainError
+from nighttrain.redaction import redact
+from nighttrain.user_code import frame_text, own_frames
+from nighttrain.verdict import Verdict
 
 SCHEMA_VERSION = 1
+MOST_FRAMES = 6
 
 Status = Literal["completed", "failed", "skipped", "cancelled", "crashed"]
 Better = Literal["higher", "lower"]
+Redacted = Annotated[str, AfterValidator(redact)]
 
 
 class Metric(BaseModel):
@@ -46,21 +51,29 @@ class Table(BaseModel):
 
 class Failure(BaseModel):
     kind: FailureKind
-    message: str
-    traceback: str = ""
+    message: Redacted
+    traceback: Redacted = ""
+    frames: list[Redacted] = []
+    """The user's own frames, outermost first; or, after a stall, what each rank was doing."""
+    rank: int | None = None
+    node: str | None = None
 
     @classmethod
     def of(cls, error: BaseException, otherwise: FailureKind) -> Self:
         """Our own errors know their kind; any other is of the kind `otherwise`."""
-        frames = "".join(traceback.format_exception(error))
-        if isinstance(error, NighttrainError):
-            return cls(kind=error.kind, message=str(error), traceback=frames)
-        return cls(kind=otherwise, message=f"{type(error).__name__}: {error}", traceback=frames)
+        whole = "".join(traceback.format_exception(error))
+        if not isinstance(error, NighttrainError):
+            return cls(kind=otherwise, message=f"{type(error).__name__}: {error}", traceback=whole)
+        theirs = own_frames(error.__cause__) if error.kind == "user code" and error.__cause__ else []
+        return cls(
+            kind=error.kind, message=str(error), traceback=whole, frames=[*map(frame_text, theirs[-MOST_FRAMES:])]
+        )
 
 
 class StageResult(BaseModel):
     name: str
     status: Status = "completed"
+    started_at: datetime | None = None
     seconds: float = 0.0
     summary: str = ""
     """The stage's headline, in one line."""
@@ -69,6 +82,8 @@ class StageResult(BaseModel):
     notes: list[str] = []
     tables: list[Table] = []
     details: dict[str, Any] = {}
+    log: str = ""
+    """Where the full log of its last try is."""
     failure: Failure | None = None
 
     def model_post_init(self, context: Any) -> None:
@@ -94,6 +109,8 @@ class RunRecord(BaseModel):
     status: Status
     emulated: bool
     attempt: int = 1
+    command: str = ""
+    """What would start this run from a shell."""
     started_at: datetime
     seconds: float = 0.0
     settings: dict[str, Any] = {}
@@ -104,6 +121,8 @@ class RunRecord(BaseModel):
     failure: Failure | None = None
     """A failure outside the stages: of provisioning, or of the teardown."""
     warnings: list[str] = []
+    verdict: Verdict | None = None
+    """What changed since the runs before; None if the run ended before it was judged."""
 
     def stage(self, name: str) -> StageResult:
         return {stage.name: stage for stage in self.stages}[name]

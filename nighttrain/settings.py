@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
@@ -52,5 +54,28 @@ def path_or_s3(value: str) -> str:
 PathOrS3 = Annotated[str, AfterValidator(path_or_s3)]
 """An absolute local path, or `s3://bucket/prefix`."""
 
+
+def _server_url(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://")
+    parts = urlsplit(url)
+    if not parts.hostname or parts.port == 0 or any(map(str.isspace, url)):  # reading the port checks it
+        raise ValueError("must name a host, such as http://host:9000")
+    if "@" in parts.netloc:
+        raise ValueError("must hold no password, since it is stored with each run. Credentials go in the environment")
+    return url.rstrip("/")
+
+
+ServerUrl = Annotated[str, AfterValidator(_server_url)]
+
 FUNCTION_NAME = r"[^\W\d][\w.]*:[^\W\d][\w.]*"
 """The form `module:function`."""
+
+
+def function_name(name: str) -> str:
+    if not re.fullmatch(FUNCTION_NAME, name) or name.partition(":")[0].endswith(".py"):
+        raise ValueError("must be module:function, such as my_models:build for `build` in my_models.py")
+    return name
+
+
+FunctionName = Annotated[str, AfterValidator(function_name)]

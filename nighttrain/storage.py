@@ -2,34 +2,44 @@
 
 import contextlib
 import functools
+import logging
 import os
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from nighttrain.errors import InfrastructureError
 from nighttrain.home import home
-from nighttrain.settings import PathOrS3, Settings
+from nighttrain.settings import PathOrS3, ServerUrl, Settings
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
+
+T = TypeVar("T")
+RETRY_PAUSES_S = (1, 3, 6)  # with the clients' own retries, this outlasts an outage of ten seconds
+
+log = logging.getLogger(__name__)
+
+
+def patiently(action: Callable[[], T]) -> T:
+    for pause in RETRY_PAUSES_S:
+        try:
+            return action()
+        except InfrastructureError as error:
+            log.warning("Trying again in %g s: %s", pause, error)
+            time.sleep(pause)
+    return action()
 
 
 class StorageSettings(Settings):
     uri: PathOrS3 = Field(default_factory=lambda: str(home() / "storage"))
     """Folder or s3:// prefix for checkpoints, logs and records. Default: a folder in NIGHTTRAIN_HOME."""
-    endpoint: str | None = None
+    endpoint: ServerUrl | None = None
     """URL of an S3-compatible server, such as MinIO. Default: AWS_ENDPOINT_URL, else AWS."""
-
-    @field_validator("endpoint")
-    @classmethod
-    def _is_a_url(cls, endpoint: str | None) -> str | None:
-        if endpoint is not None and not endpoint.startswith(("http://", "https://")):
-            raise ValueError("must start with http:// or https://")
-        return endpoint and endpoint.rstrip("/")
 
     @property
     def location(self) -> "Location":
@@ -88,6 +98,11 @@ class Location(BaseModel):
 
         return _s3_filesystem(self.s3_region, self.s3_endpoint) if self.is_s3 else fs.LocalFileSystem()
 
+    @property
+    def patient_filesystem(self) -> "FileSystem":
+        """For a library that gives up at its first error: this one outlasts an outage of ten seconds."""
+        return _s3_filesystem(self.s3_region, self.s3_endpoint, patient=True) if self.is_s3 else self.filesystem
+
     def exists(self) -> bool:
         from pyarrow import fs
 
@@ -123,6 +138,14 @@ class Location(BaseModel):
             found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return [self / name for name in sorted(info.base_name for info in found) if not name.startswith(".")]
 
+    def files(self) -> list[Self]:
+        """Every file at any depth inside, hidden ones too."""
+        from pyarrow import fs
+
+        with self._naming_failures("list"):
+            found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
+        return [self / info.path.removeprefix(f"{self.path}/") for info in found if info.type != fs.FileType.Directory]
+
     def delete_file(self) -> None:
         with contextlib.suppress(FileNotFoundError), self._naming_failures("delete"):
             self.filesystem.delete_file(self.path)
@@ -153,7 +176,7 @@ def _region(bucket: str, endpoint: str | None) -> str:
 
 
 @functools.cache
-def _s3_filesystem(region: str, endpoint: str | None) -> "FileSystem":
+def _s3_filesystem(region: str, endpoint: str | None, patient: bool = False) -> "FileSystem":
     from pyarrow import fs
 
     return fs.S3FileSystem(
@@ -161,6 +184,6 @@ def _s3_filesystem(region: str, endpoint: str | None) -> "FileSystem":
         endpoint_override=endpoint,
         connect_timeout=10,
         request_timeout=30,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=5),
+        retry_strategy=fs.AwsDefaultS3RetryStrategy(9) if patient else fs.AwsStandardS3RetryStrategy(3),
         allow_delayed_open=True,  # a small object takes one PUT, not a multipart upload
     )

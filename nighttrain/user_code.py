@@ -4,6 +4,7 @@ import pkgutil
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from nighttrain.errors import NighttrainError, UserCodeError, is_lost_peer
@@ -25,13 +26,18 @@ def blaming(name: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if isinstance(error, NighttrainError) or is_lost_peer(error):
             raise
-        raise UserCodeError(f"{name} raised {type(error).__name__}: {error}{_own_frame(error)}") from error
+        place = "".join(f" ({Path(one.filename).name}, line {one.lineno})" for one in own_frames(error)[-1:])
+        raise UserCodeError(f"{name} raised {type(error).__name__}: {error}{place}") from error
 
 
-def _own_frame(error: BaseException) -> str:
-    """The innermost line that belongs neither to a library nor to us."""
+def own_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """Those that belong neither to a library nor to us, outermost first."""
     libraries = ("site-packages", "/lib/python3", "<", __file__.removesuffix("user_code.py"))
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not any(p in frame.filename for p in libraries)
+    frames = traceback.extract_tb(error.__traceback__)
+    return [
+        frame for frame in frames if frame.filename.endswith(".py") and not any(p in frame.filename for p in libraries)
     ]
-    return f" ({frames[-1].filename.rpartition('/')[2]}, line {frames[-1].lineno})" if frames else ""
+
+
+def frame_text(frame: traceback.FrameSummary) -> str:
+    return f"{Path(frame.filename).name}:{frame.lineno} in {frame.name}: {frame.line}"

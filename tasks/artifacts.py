@@ -1,14 +1,18 @@
 """What the Prefect UI shows of a run. A Prefect server that is away costs an artifact, never the run."""
 
-import contextlib
+import contextvars
 import json
+import logging
+import queue
 import re
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, cast
 from uuid import UUID
 
-from prefect import get_client, get_run_logger
+from prefect import get_client
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, create_table_artifact
 from prefect.client.schemas.actions import ArtifactUpdate
 
@@ -18,13 +22,33 @@ from nighttrain.results.summary import checks_passed, duration, headline, outcom
 
 UPDATE_EVERY_S = 3
 
+log = logging.getLogger("prefect.nighttrain")
 
-@contextlib.contextmanager
-def _best_effort() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        get_run_logger().warning("An artifact was not saved: %r", error)
+
+@cache
+def _outbox() -> queue.SimpleQueue[Callable[[], object]]:
+    outbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+
+    def deliver() -> None:
+        while True:
+            try:
+                outbox.get()()
+            except Exception as error:
+                log.warning("An artifact was not saved: %r", error)
+
+    threading.Thread(target=deliver, name="artifacts", daemon=True).start()
+    return outbox
+
+
+def _later(call: Callable[..., object], *arguments: Any) -> None:
+    """In order, and from another thread: no deadline should wait for the Prefect server."""
+    _outbox().put(partial(contextvars.copy_context().run, call, *arguments))
+
+
+def flush(timeout_s: float) -> None:
+    done = threading.Event()
+    _later(done.set)
+    done.wait(timeout_s)
 
 
 def _key(*parts: str) -> str:
@@ -46,11 +70,13 @@ class ProgressBar:
         if fraction is None or (fraction < 1 and time.monotonic() < self._next_update):
             return
         self._next_update = time.monotonic() + UPDATE_EVERY_S
-        with _best_effort():
-            if self._artifact is None:
-                self._artifact = cast(UUID, create_progress_artifact(100 * fraction, description=self._stage))
-            else:
-                _update(self._artifact, 100 * fraction)
+        _later(self._send, 100 * fraction)
+
+    def _send(self, percent: float) -> None:
+        if self._artifact is None:
+            self._artifact = cast(UUID, create_progress_artifact(percent, description=self._stage))
+        else:
+            _update(self._artifact, percent)
 
 
 class CheckpointTable:
@@ -72,22 +98,22 @@ class CheckpointTable:
             return
         self._rows[progress.variant, progress.step] = row
         columns = {name: None for one in self._rows.values() for name in one}  # the UI takes them from the first row
-        rows = [columns | self._rows[key] for key in sorted(self._rows)]
-        with _best_effort():
-            if self._artifact is None:
-                self._artifact = cast(UUID, create_table_artifact(rows, self._key, "Checkpoints, as they come"))
-            else:
-                _update(self._artifact, json.dumps(rows))
+        _later(self._send, [columns | self._rows[key] for key in sorted(self._rows)])
+
+    def _send(self, rows: list[dict[str, Any]]) -> None:
+        if self._artifact is None:
+            self._artifact = cast(UUID, create_table_artifact(rows, self._key, "Checkpoints, as they come"))
+        else:
+            _update(self._artifact, json.dumps(rows))
 
 
 def publish_stage(deployment: str, result: StageResult) -> None:
-    with _best_effort():
-        for table in result.tables:
-            rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
-            create_table_artifact(rows, _key(deployment, result.name, table.title), table.title)
+    for table in result.tables:
+        rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+        _later(create_table_artifact, rows, _key(deployment, result.name, table.title), table.title)
 
 
-def publish_run(record: RunRecord) -> None:
+def publish_run(record: RunRecord, links: list[str]) -> None:
     rows = [
         {
             "stage": stage.name,
@@ -98,8 +124,8 @@ def publish_run(record: RunRecord) -> None:
         }
         for stage in record.stages
     ]
-    with _best_effort():
-        create_table_artifact(rows, _key(record.name, "stages"), headline(record))
-        # Indented, the user's file names and messages are code to Markdown, and so stay text.
-        text = "\n".join(f"    {line}" for line in summary_text(record).splitlines())
-        create_markdown_artifact(text, _key(record.name, "summary"), headline(record))
+    _later(create_table_artifact, rows, _key(record.name, "stages"), headline(record))
+    # Indented, the user's file names and messages are code to Markdown, and so stay text.
+    lines = [*summary_text(record).splitlines(), "", *links]
+    text = "\n".join(f"    {line}" for line in lines)
+    _later(create_markdown_artifact, text, _key(record.name, "summary"), headline(record))

@@ -3,6 +3,8 @@
 import contextlib
 import hashlib
 from collections.abc import Collection
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from prefect.runtime import task_run
@@ -19,20 +21,22 @@ from nighttrain.tasks.run import Run
 from nighttrain.tasks.steps import StageFailed
 
 
-def run_as_job(run: Run, function: str, not_its_own: Collection[str] = (), **arguments: Any) -> None:
+def run_as_job(run: Run, function: str, /, not_its_own: Collection[str] = (), **arguments: Any) -> None:
     """A change to the arguments named in `not_its_own` does not make a passed stage run again."""
     stage = str(task_run.get_task_name())
     own = {name: value for name, value in arguments.items() if name not in not_its_own}
     inputs = [function, own, run.plan.layout, run.record.data.get("fingerprint")]
     run.inputs[stage] = hashlib.sha256(to_json(inputs)).hexdigest()
-    if earlier := run.attempt.passed_earlier(stage, run.inputs[stage]):
+    run.jobs[stage] = (function, to_jsonable_python(arguments))
+    if stage not in run.request.only and (earlier := run.attempt.passed_earlier(stage, run.inputs[stage])):
         say(f"{stage} passed in an earlier attempt, and is not run again.")
         run.set_result(earlier)
         return
-
-    before = run.record.stage(stage)
-    result = _submit(run, stage, function, to_jsonable_python(arguments))
-    result.seconds = run.seconds_in(stage)
+    before, now = run.record.stage(stage), datetime.now(UTC)
+    if before.failure:
+        say(f"Try {run.tries[stage]} of {stage} failed, and another follows: {before.failure.message}")
+    result = submit(run, stage, step=stage)
+    result.started_at, result.seconds = before.started_at or now, run.seconds_in(stage)
     if before.failure:
         # A stage that needed several tries is green, but not silently so.
         earlier_tries = [note for note in before.notes if note.startswith("Try ")]
@@ -43,7 +47,9 @@ def run_as_job(run: Run, function: str, not_its_own: Collection[str] = (), **arg
         raise StageFailed(result.failure)
 
 
-def _submit(run: Run, stage: str, function: str, arguments: dict[str, Any]) -> StageResult:
+def submit(run: Run, stage: str, step: str) -> StageResult:
+    """Runs the stage's job once more, by the deadline of `step`."""
+    function, arguments = run.jobs[stage]
     run.tries[stage] += 1
     job_id = f"{stage}-{run.attempt.number}-{run.tries[stage]}"
     context = StageContext(
@@ -53,28 +59,33 @@ def _submit(run: Run, stage: str, function: str, arguments: dict[str, Any]) -> S
 
     def on_progress(progress: Progress) -> None:
         if progress.text:
-            show_progress(stage, progress.fraction, progress.text)
+            show_progress(step, progress.fraction, progress.text)
         bar.show(progress.fraction)
         run.checkpoint_table.show(progress)
         run.trackers.log(progress)
 
-    show_progress(stage, None, "starting" if run.tries[stage] == 1 else f"starting try {run.tries[stage]}")
-    api, project = run.cluster(stage), run.plan.project
+    show_progress(step, None, "starting" if run.tries[stage] == 1 else f"starting try {run.tries[stage]}")
+    api = run.cluster(step)
+    spec = JobSpec(
+        stage=stage, function=function, context=context, arguments=arguments, timeout_s=run.seconds_left(step)
+    )
     try:
+        stall_s = run.settings.deadlines.stall_s
         result = run_job(
-            api,
-            JobSpec(stage=stage, function=function, context=context, arguments=arguments),
-            log_file=log_file,
-            timeout_s=run.seconds_left(stage),
-            stall_s=run.settings.deadlines.stall_s,
-            on_progress=on_progress,
-            runtime_env={"working_dir": api.upload(project.archive())} if project else None,
+            api, spec, log_file=log_file, stall_s=stall_s, on_progress=on_progress, project=run.plan.project
         )
     finally:
-        with contextlib.suppress(InfrastructureError, FileNotFoundError):  # the local copy remains
-            (run.attempt.folder / "logs" / log_file.name).write_bytes(log_file.read_bytes())
-    if result.failure:
-        result.notes.append(f"Log: {log_file}")
-    else:
+        log = _store_log(run, log_file)
+    result.log = log
+    if not result.failure:
         bar.show(1)
     return result
+
+
+def _store_log(run: Run, file: Path) -> str:
+    """Returns where it is: in storage, or else only on this machine."""
+    stored = run.attempt.folder / "logs" / file.name
+    with contextlib.suppress(InfrastructureError, FileNotFoundError):
+        stored.write_bytes(file.read_bytes())
+        return stored.uri
+    return str(file) if file.exists() else ""

@@ -6,7 +6,6 @@ from typing import Protocol
 from prefect import get_run_logger
 
 from nighttrain.record import RunRecord
-from nighttrain.storage import Location
 
 
 class Listener(Protocol):
@@ -14,7 +13,7 @@ class Listener(Protocol):
 
     def progress(self, step: str, fraction: float | None, text: str) -> None: ...
 
-    def recorded(self, record: RunRecord, file: Location) -> None: ...
+    def recorded(self, record: RunRecord, links: list[str]) -> None: ...
 
 
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)

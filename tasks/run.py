@@ -3,17 +3,23 @@
 import time
 from collections import Counter
 from datetime import UTC, datetime
-from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
 
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lifecycle import ensure_cluster
 from nighttrain.configs.describe import cluster_facts
+from nighttrain.configs.loader import Request
+from nighttrain.configs.model import RunSettings
 from nighttrain.configs.plan import Plan
+from nighttrain.configs.preset import find_preset
 from nighttrain.errors import InfrastructureError
 from nighttrain.home import home
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.environment import describe_environment
+from nighttrain.tasks.admission import scheduled_time
 from nighttrain.tasks.artifacts import CheckpointTable
 from nighttrain.train.tracking.relay import Trackers
 
@@ -21,28 +27,27 @@ from nighttrain.train.tracking.relay import Trackers
 class Run:
     """Not a dataclass, because Prefect would walk through one and copy it for each task."""
 
-    def __init__(self, run_id: str, plan: Plan, project: Path) -> None:
-        self.id, self.plan, self.settings = run_id, plan, plan.settings
-        self.attempt = Attempt.next_of(run_folder(plan.settings.storage.location, run_id))
+    def __init__(self, run_id: str, plan: Plan, request: Request) -> None:
+        self.id, self.plan, self.settings, self.request = run_id, plan, plan.settings, request
+        self.storage = plan.settings.storage.location
+        self.attempt = Attempt.next_of(run_folder(self.storage, run_id))
         self.log_folder = home() / "logs" / run_id
         self.trackers = Trackers(plan.settings.tracking, run_id, f"{plan.preset.name} {run_id[:8]}", self.log_folder)
         self.checkpoint_table = CheckpointTable(plan.preset.name)
-        self.record = RunRecord(
-            run_id=run_id,
-            name=plan.preset.name,
-            status="crashed",  # until it ends properly
-            emulated=plan.layout.emulated,
-            attempt=self.attempt.number,
-            started_at=datetime.now(UTC),
-            settings=plan.settings.model_dump(mode="json"),
-            environment=describe_environment(project),
-            cluster=cluster_facts(plan),
-            data=plan.catalog.describe() if plan.catalog else {},
-            stages=[StageResult(name=name, status="skipped", summary="not reached") for name in plan.preset.stages],
+        packages = [Requirement(package).name for package in plan.settings.code.packages]
+        self.record = blank_record(run_id, request, plan.settings, self.attempt, plan.stages).model_copy(
+            update={
+                "emulated": plan.layout.emulated or plan.settings.ingest.node_rows_per_s is not None,
+                "environment": describe_environment(request.project, plan.project, packages) | _scheduled_for(),
+                "cluster": cluster_facts(plan),
+                "data": plan.catalog.describe() if plan.catalog else {},
+            }
         )
         self.tries: Counter[str] = Counter()
         self.inputs: dict[str, str] = {}
         """For each stage that has started, the digest by which a later attempt knows whether to run it again."""
+        self.jobs: dict[str, tuple[str, dict[str, Any]]] = {}
+        """And its function and arguments."""
         self._first_tried: dict[str, float] = {}
 
     def seconds_in(self, step: str) -> float:
@@ -59,12 +64,29 @@ class Run:
         """The run's cluster; a new one if it has been lost."""
         if (seconds := self.seconds_left(step)) <= 0:
             raise InfrastructureError(f"no time is left of deadlines.{step}_s")
-        plan, storage = self.plan, self.settings.storage.location
+        timeout_s = min(seconds, self.settings.deadlines.provision_s)
         return ensure_cluster(
-            self.id,
-            self.settings.cluster.provider,
-            plan.layout,
-            storage,
-            timeout_s=min(seconds, self.settings.deadlines.provision_s),
-            lifetime_s=plan.lifetime_s,
+            self.id, self.plan.order, self.storage, timeout_s=timeout_s, lifetime_s=self.plan.lifetime_s
         )
+
+
+def blank_record(
+    run_id: str, request: Request, settings: RunSettings, attempt: Attempt, stages: list[str]
+) -> RunRecord:
+    return RunRecord(
+        run_id=run_id,
+        name=find_preset(request.name).name,
+        status="crashed",  # until it ends properly
+        emulated=False,
+        attempt=attempt.number,
+        command=request.command(),
+        started_at=datetime.now(UTC),
+        settings=settings.shown(),
+        environment=_scheduled_for(),
+        stages=[StageResult(name=name, status="skipped", summary="not reached") for name in stages],
+    )
+
+
+def _scheduled_for() -> dict[str, str]:
+    due = scheduled_time()
+    return {"scheduled_for": due.isoformat()} if due else {}

@@ -1,6 +1,6 @@
 """One task per stage. Each names a library function and the settings that it takes."""
 
-from prefect import task
+from prefect import Task, task
 
 from nighttrain.tasks.jobs import run_as_job
 from nighttrain.tasks.run import Run
@@ -12,6 +12,13 @@ def ingest(run: Run) -> None:
     settings = run.settings
     model = settings.train if settings.ingest.step == "model" else None
     run_as_job(run, "nighttrain.ingest.stage:ingest", settings=settings.ingest, data=settings.data, train=model)
+
+
+@task(persist_result=False)
+def sizing(run: Run) -> None:
+    """How many data nodes keep the trainers busy."""
+    settings, function = run.settings, "nighttrain.ingest.sizing.stage:sizing"
+    run_as_job(run, function, settings=settings.sizing, ingest=settings.ingest, data=settings.data)
 
 
 @task(persist_result=False)
@@ -56,6 +63,16 @@ def sendrecv(run: Run) -> None:
 def signal(run: Run) -> None:
     """Latency of signals between pairs of ranks."""
     run_as_job(run, "nighttrain.p2p.stage:signal", settings=run.settings.p2p)
+
+
+def own_benchmark(name: str) -> Task[[Run], None]:
+    @task(name=name, persist_result=False)
+    def benchmark(run: Run) -> None:
+        """A benchmark from `code.benchmarks`."""
+        function = run.settings.code.benchmarks[name]
+        run_as_job(run, "nighttrain.cluster.own_benchmark:run", name=name, function=function)
+
+    return benchmark
 
 
 def _train(run: Run, function: str) -> None:

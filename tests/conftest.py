@@ -8,7 +8,9 @@ import pytest
 from nighttrain.deployments.server import NO_TELEMETRY
 from nighttrain.quiet import loopback_interface, proxy_exemption
 from nighttrain.storage import Location
+from tests.support.commands import write_project
 from tests.support.fault_proxy import fault_proxy
+from tests.support.inbox import receiving
 
 
 def pytest_configure(config):
@@ -70,6 +72,17 @@ def bucket(new_bucket):
 def proxy(s3_endpoint):
     with fault_proxy(s3_endpoint) as running:
         yield running
+
+
+@pytest.fixture
+def inbox():
+    with receiving() as server:
+        yield server
+
+
+@pytest.fixture
+def project(tmp_path):
+    return write_project(tmp_path / "project")
 
 
 @pytest.fixture(params=["folder", "s3"])

@@ -4,7 +4,7 @@ import zipfile
 import pytest
 
 from nighttrain.errors import InputError
-from nighttrain.project import check_project
+from nighttrain.project import check_project, require_packages
 
 
 def test_code_is_shipped_and_secrets_data_and_environments_are_not(tmp_path):
@@ -12,7 +12,7 @@ def test_code_is_shipped_and_secrets_data_and_environments_are_not(tmp_path):
     for name in names:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("def build(): pass")
-    project = check_project({"train.model": "mine:build"}, ["pytest>=1"], [tmp_path], [str(tmp_path / "store")])
+    project = check_project({"train.model": "mine:build"}, [tmp_path], [str(tmp_path / "store")])
     shipped = zipfile.ZipFile(io.BytesIO(project.archive())).namelist()
     assert shipped == ["project/labels.json", "project/lib/util.py", "project/mine.py"]
 
@@ -30,10 +30,10 @@ def test_code_is_shipped_and_secrets_data_and_environments_are_not(tmp_path):
 def test_code_that_does_not_import_is_refused(tmp_path, code, cause):
     (tmp_path / "mine.py").write_text(code)
     with pytest.raises(InputError, match=f"train.model: mine:build .*{cause}"):
-        check_project({"train.model": "mine:build"}, [], [tmp_path], [])
+        check_project({"train.model": "mine:build"}, [tmp_path], [])
 
 
 @pytest.mark.parametrize(("package", "cause"), [("not-a-package", "not installed"), ("pytest<1", "is installed")])
 def test_a_declared_package_that_the_nodes_would_lack_is_refused(tmp_path, package, cause):
     with pytest.raises(InputError, match=f"code.packages asks for {package}.*{cause}"):
-        check_project({}, [package], [tmp_path], [])
+        require_packages([package])

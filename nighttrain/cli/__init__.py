@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from nighttrain.cli import alerts, check, cluster, compare, data, export, history, init, run, serve
+from nighttrain.cli import alerts, check, cluster, compare, data, deploy, export, history, init, report, run, serve
 from nighttrain.errors import InputError, NighttrainError
 
 app = typer.Typer(
@@ -13,9 +13,9 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for verb in (run.run, check.check, serve.serve, init.init):
+for verb in (run.run, check.check, serve.serve, deploy.deploy, init.init):
     app.command()(verb)
-for verb in (history.history, compare.compare, export.export):
+for verb in (history.history, compare.compare, report.report, export.export):
     app.command()(verb)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(cluster.app, name="cluster")

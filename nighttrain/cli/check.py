@@ -1,12 +1,14 @@
 import typer
 
-from nighttrain.cli.options import Assignments, Config, Name, request_of
+from nighttrain.cli.options import Assignments, Config, Name, Only, Rerun, request_of
 
 
-def check(name: Name, config: Config = None, assignments: Assignments = None) -> None:
+def check(
+    name: Name, config: Config = None, assignments: Assignments = None, only: Only = None, rerun: Rerun = None
+) -> None:
     """Make every check that needs no cluster, and print the plan."""
-    from nighttrain.configs.describe import describe_changes, describe_plan
+    from nighttrain.configs.describe import describe_changes, describe_limits, describe_plan
     from nighttrain.configs.plan import make_plan
 
-    plan = make_plan(request_of(name, config, assignments))
-    typer.echo("\n".join([*describe_plan(plan), *describe_changes(plan), "Ready to run."]))
+    plan = make_plan(request_of(name, config, assignments, only, rerun))
+    typer.echo("\n".join([*describe_plan(plan), describe_limits(plan), *describe_changes(plan), "Ready to run."]))

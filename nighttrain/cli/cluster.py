@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nighttrain.cli.options import AsJson, Config, request_of
+from nighttrain.errors import InfrastructureError
 
 if TYPE_CHECKING:
     from nighttrain.configs.model import RunSettings
@@ -50,13 +51,13 @@ def show(
 def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
     """List this installation's live clusters."""
     from nighttrain.cluster.lease import our_leases
-    from nighttrain.cluster.lifecycle import PROVIDERS
+    from nighttrain.cluster.lifecycle import provider_of
 
     clusters: list[dict[str, Any]] = [
         lease.model_dump(mode="json", include={"cluster_id", "run_id", "provider", "expires_at"})
         | {"nodes": nodes, "orphaned": lease.is_orphaned()}
         for lease in our_leases(_settings(config).storage.location)
-        if (nodes := PROVIDERS[lease.provider].list(lease))
+        if (nodes := provider_of(lease).list(lease))
     ]
     lines = [
         f"{one['cluster_id']}: {len(one['nodes'])} {one['provider']} nodes of run {one['run_id']}, "
@@ -70,6 +71,14 @@ def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
 def reap(config: Config = None) -> None:
     """Remove the clusters whose run has died, or whose lease has expired."""
     from nighttrain.cluster import lifecycle
+    from nighttrain.results.claims import Claim
 
-    removed = lifecycle.reap(_settings(config).storage.location)
-    typer.echo("\n".join(f"Removed {lease.cluster_id} of run {lease.run_id}." for lease in removed) or "No orphans.")
+    removed, failures = lifecycle.reap(_settings(config).storage.location)
+    for lease in removed:
+        typer.echo(f"Removed {lease.cluster_id} of run {lease.run_id}.")
+    for claim in Claim.abandoned():
+        claim.close_attempt()
+    if failures:
+        raise InfrastructureError("\n".join(failures))
+    if not removed:
+        typer.echo("No orphans.")

@@ -13,10 +13,20 @@ Config = Annotated[Path | None, typer.Option(help="The settings file. Default: n
 Assignments = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as train.epochs=5. Repeatable.")
 ]
+Only = Annotated[list[str] | None, typer.Option(metavar="STAGE", help="Run only this stage. Repeatable.")]
+Rerun = Annotated[
+    str | None, typer.Option(metavar="RUN", help="Continue this run: its passed stages are not run again.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 
 
-def request_of(name: str, config: Path | None, assignments: list[str] | None = None) -> "Request":
+def request_of(
+    name: str,
+    config: Path | None,
+    assignments: list[str] | None = None,
+    only: list[str] | None = None,
+    rerun: str | None = None,
+) -> "Request":
     from nighttrain.configs.loader import Request, parse_assignments
 
-    return Request(name, Path.cwd(), config, parse_assignments(assignments or []), overrides_origin="--set")
+    return Request(name, Path.cwd(), config, parse_assignments(assignments or []), "--set", only or (), rerun)

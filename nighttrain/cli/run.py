@@ -1,22 +1,37 @@
 import contextlib
 import signal
 import sys
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nighttrain.cli.options import AsJson, Assignments, Config, Name, request_of
+from nighttrain.cli.options import AsJson, Assignments, Config, Name, Only, Rerun, request_of
+from nighttrain.errors import NighttrainError
+
+if TYPE_CHECKING:
+    from nighttrain.record import RunRecord
 
 INTERRUPTED = 130
 
 
-def run(name: Name, config: Config = None, assignments: Assignments = None, as_json: AsJson = False) -> None:
+def run(
+    name: Name,
+    config: Config = None,
+    assignments: Assignments = None,
+    only: Only = None,
+    rerun: Rerun = None,
+    fail_on_regression: Annotated[
+        bool, typer.Option("--fail-on-regression", help="Exit 3 while an alert is open.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Run a deployment's flow here and now."""
     from nighttrain.cli.terminal import Terminal
     from nighttrain.configs.plan import make_plan
     from nighttrain.deployments.server import prefect_server
     from nighttrain.results.summary import summary_text, table_text
 
-    request = request_of(name, config, assignments)
+    request = request_of(name, config, assignments, only, rerun)
     plan = make_plan(request)  # bad input is refused now, and not after Prefect has started
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs deaf to it
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -28,13 +43,28 @@ def run(name: Name, config: Config = None, assignments: Assignments = None, as_j
         with prefect_server():
             from nighttrain.deployments.here import run_here
 
-            run_here(request, plan, terminal)
+            try:
+                run_here(request, plan, terminal)
+            except NighttrainError as error:
+                if terminal.record is None:
+                    raise
+                terminal.say(f"Warning: {error}")
 
     if (record := terminal.record) is None:
         raise typer.Exit(INTERRUPTED)
     is_one_benchmark = len(record.stages) <= 2
     tables = [table_text(table) for stage in record.stages for table in stage.tables if is_one_benchmark]
-    typer.echo("\n" + "\n\n".join([*tables, summary_text(record), f"Record: {terminal.record_file}"]), err=as_json)
+    typer.echo("\n" + "\n\n".join([*tables, summary_text(record), "\n".join(terminal.links)]), err=as_json)
     if as_json:
         typer.echo(record.model_dump_json(indent=2))
-    raise typer.Exit({"completed": 0, "cancelled": INTERRUPTED}.get(record.status, 1))
+    raise typer.Exit(_exit_status(record, fail_on_regression))
+
+
+def _exit_status(record: "RunRecord", fail_on_regression: bool) -> int:
+    if record.status == "cancelled":
+        return INTERRUPTED
+    if record.status != "completed":
+        return 2 if record.failure and record.failure.kind == "input" else 1
+    if fail_on_regression:
+        return 1 if record.verdict is None else 3 if record.verdict.has_regression else 0
+    return 0

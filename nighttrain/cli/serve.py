@@ -19,14 +19,19 @@ def serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with prefect_server(serve_on=port) as url:
-        from nighttrain.deployments.catalog import all_deployments, serve_deployments
+        from nighttrain.cluster.lifecycle import reap
+        from nighttrain.deployments.catalog import serve_all
+        from nighttrain.tasks.dead_runs import close_dead_runs
 
-        when = f"runs at {schedule.cron} ({schedule.timezone})" if schedule.cron else "has no schedule"
-        ready = (
-            f"Serving all deployments; nightly/full {when}.\n"
-            f"UI: {url.removesuffix('/api')}\n"
-            "To start a run from another shell:\n"
-            f"  export PREFECT_API_URL={url}\n"
-            "  prefect deployment run ingest/fixed --watch"
-        )
-        serve_deployments(all_deployments(request.settings_file, request.project, schedule), lambda: typer.echo(ready))
+        def announce(when: str) -> None:
+            typer.echo(
+                f"Serving all deployments; nightly/full {when}.\n"
+                f"UI: {url.removesuffix('/api')}\n"
+                "To start a run from another shell:\n"
+                f"  export PREFECT_API_URL={url}\n"
+                "  prefect deployment run ingest/fixed --watch"
+            )
+
+        for sentence in [*close_dead_runs(), *reap().failures]:
+            typer.echo(sentence, err=True)
+        serve_all(request.settings_file, request.project, schedule, announce)

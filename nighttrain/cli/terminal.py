@@ -7,7 +7,6 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
 from nighttrain.record import RunRecord
-from nighttrain.storage import Location
 
 LINE_EVERY_S = 10
 
@@ -29,7 +28,7 @@ class Terminal:
         self._step, self._task = "", TaskID(-1)
         self._next_line = 0.0
         self.record: RunRecord | None = None
-        self.record_file: Location | None = None
+        self.links: list[str] = []
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -53,5 +52,5 @@ class Terminal:
             self._next_line = time.monotonic() + LINE_EVERY_S
             self._console.print(f"{step}: {text}")
 
-    def recorded(self, record: RunRecord, file: Location) -> None:
-        self.record, self.record_file = record, file
+    def recorded(self, record: RunRecord, links: list[str]) -> None:
+        self.record, self.links = record, links

@@ -1,7 +1,12 @@
 """Decides where work runs on a cluster, and refuses a shape on which it would wait for ever."""
 
-from nighttrain.cluster.model import GROUP_LABEL, SUBCLUSTER_LABEL, ClusterShape, NodeGroup, Placement
+from nighttrain.cluster.model import GROUP_LABEL, SUBCLUSTER_LABEL, ClusterShape, Layout, NodeGroup, Placement, Role
 from nighttrain.errors import InputError
+
+DATA_SELECTOR = {SUBCLUSTER_LABEL: "data"}
+VALIDATION_SELECTOR = {SUBCLUSTER_LABEL: "validation"}
+CLOUD_NODE_START_S = 900
+CLOUD_IDLE_TIMEOUT_S = 300  # the default of Ray's autoscaler
 
 
 def choose_placement(shape: ClusterShape, asked: Placement | None, file: str) -> Placement:
@@ -46,6 +51,49 @@ def refuse_no_room_to_validate(shape: ClusterShape, validators: int | None, file
         )
 
 
+def give_role(shape: ClusterShape, role: Role, accelerator: str, setting: str, file: str) -> None:
+    """The first group with that GPU type takes the role, and the group that had it takes the other's."""
+    having = [group for group in shape.groups if group.max_gpus and group.accelerator]
+    fitting = [group for group in having if accelerator.upper() in _names_of(str(group.accelerator))]
+    if not fitting:
+        types = ", ".join(dict.fromkeys(str(group.accelerator) for group in having)) or "none"
+        raise InputError(f"{setting} is {accelerator}, but {file} has no group with that GPU type. It has: {types}.")
+    if role == "validate" and not (fitting := [group for group in fitting if group is not train_group(shape, file)]):
+        raise InputError(f"{setting} is {accelerator}, but in {file} only the trainers have that GPU type.")
+    chosen = next((group for group in fitting if group.role == role), fitting[0])
+    for group in shape.with_role(role):
+        if group is not chosen:
+            group.role = chosen.role if chosen.role != role else "data"
+    chosen.role = role
+
+
+def _names_of(accelerator: str) -> tuple[str, str]:
+    return accelerator.upper(), accelerator.upper().partition("-")[0]  # an A100-80G is an A100
+
+
+def at_full_size(
+    shape: ClusterShape,
+    placement: Placement,
+    trainers: int | None,
+    validators: int | None,
+    idle_timeout_s: float | None,
+) -> Layout:
+    """For a real cluster that we launch."""
+    train, validation = shape.with_role("train")[0], shape.with_role("validate")[:1]
+    return Layout(
+        head=shape.head,
+        groups=labelled([train, *shape.with_role("data"), *validation], placement),
+        trainers=trainers or train.max_gpus or train.max_nodes,
+        validators=sum(validators or group.max_gpus or group.max_nodes for group in validation),
+        placement=placement,
+        emulated=not train.gpus_per_node,
+        data_selector=DATA_SELECTOR,
+        validation_selector=VALIDATION_SELECTOR,
+        node_start_s=CLOUD_NODE_START_S,
+        idle_timeout_s=CLOUD_IDLE_TIMEOUT_S if idle_timeout_s is None else idle_timeout_s,
+    )
+
+
 def labelled(groups: list[NodeGroup], placement: Placement) -> list[NodeGroup]:
     """The groups of a cluster that we launch, with the labels that their nodes get."""
     subclusters = {"train": "data" if placement == "anywhere" else "train", "data": "data", "validate": "validation"}
@@ -55,7 +103,3 @@ def labelled(groups: list[NodeGroup], placement: Placement) -> list[NodeGroup]:
         labels = {**group.labels, **selector, SUBCLUSTER_LABEL: subclusters[group.role]}
         result.append(group.model_copy(update={"labels": labels, "selector": selector}))
     return result
-
-
-DATA_SELECTOR = {SUBCLUSTER_LABEL: "data"}
-VALIDATION_SELECTOR = {SUBCLUSTER_LABEL: "validation"}

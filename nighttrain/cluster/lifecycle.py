@@ -1,44 +1,62 @@
 """Getting a run its cluster, and making sure that none outlives its run."""
 
-from typing import Protocol
+import os
+import pkgutil
+from typing import NamedTuple, Protocol
 
+from nighttrain.cluster.guard import post_guard
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease, our_leases
-from nighttrain.cluster.local.provider import LocalProvider
-from nighttrain.cluster.model import Layout
+from nighttrain.cluster.order import Order
+from nighttrain.errors import InfrastructureError, InputError, NighttrainError
+from nighttrain.processes import ProcessId
 from nighttrain.storage import Location
 
 
 class Provider(Protocol):
-    def launch(self, lease: Lease, layout: Layout, timeout_s: float) -> JobsApi:
+    def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
         """Returns once each group has its minimum of nodes."""
 
     def status(self, lease: Lease) -> JobsApi | None:
         """The way in, if the cluster is up."""
 
     def terminate(self, lease: Lease) -> None:
-        """Works on a cluster in any state, and raises if something is left."""
+        """Works on a cluster in any state, and raises an error that names whatever is left."""
 
     def list(self, lease: Lease) -> list[str]:
         """The nodes that exist."""
 
 
-PROVIDERS: dict[str, Provider] = {"local": LocalProvider()}
+class Reaping(NamedTuple):
+    removed: list[Lease]
+    failures: list[str]
 
 
-def ensure_cluster(
-    run_id: str, provider: str, layout: Layout, storage: Location, *, timeout_s: float, lifetime_s: float
-) -> JobsApi:
+def provider_of(lease: Lease) -> Provider:
+    provider: Provider = pkgutil.resolve_name(
+        f"nighttrain.cluster.{lease.provider}.provider:{lease.provider.title()}Provider"
+    )()
+    return provider
+
+
+def ensure_cluster(run_id: str, order: Order, storage: Location, *, timeout_s: float, lifetime_s: float) -> JobsApi:
     """Finds the run's cluster, or replaces whatever is left of it with a new one."""
     for lease in _leases_of(run_id, None):
-        if not lease.is_orphaned() and (api := PROVIDERS[lease.provider].status(lease)):
+        if not lease.is_orphaned() and lease.owner != ProcessId.of(os.getpid()):
+            raise InputError(f"run {run_id} is still going, as process {lease.owner.pid} on {lease.owner.host}")
+        if not lease.is_orphaned() and (api := provider_of(lease).status(lease)):
             return api
         end(lease)
-    lease = Lease.take(run_id, provider, storage, lifetime_s)
+    lease = Lease.take(run_id, order.settings.provider, storage, lifetime_s, **order.place)
     try:
-        return PROVIDERS[provider].launch(lease, layout, timeout_s)
-    except BaseException:
-        end(lease)  # or the next try would take half a cluster for a whole one
+        if lease.provider != "local":  # local nodes watch their owner themselves
+            post_guard(lease)
+        return provider_of(lease).launch(lease, order, timeout_s)
+    except BaseException as error:
+        try:
+            end(lease)  # or the next try would take half a cluster for a whole one
+        except NighttrainError as leak:
+            error.add_note(str(leak))  # the lease remains, and the run's teardown tries again
         raise
 
 
@@ -48,16 +66,26 @@ def tear_down(run_id: str, storage: Location) -> None:
         end(lease)
 
 
-def reap(storage: Location | None = None) -> list[Lease]:
-    """Ends the clusters whose owner has died or whose lease has expired."""
-    orphans = [lease for lease in our_leases(storage) if lease.is_orphaned()]
-    for lease in orphans:
-        end(lease)
-    return orphans
+def reap(storage: Location | None = None) -> Reaping:
+    """Ends the clusters whose owner has died or whose lease has expired. One that will not go spares no other."""
+    reaping = Reaping([], [])
+    for lease in our_leases(storage):
+        if lease.is_orphaned():
+            try:
+                end(lease)
+                reaping.removed.append(lease)
+            except NighttrainError as error:
+                reaping.failures.append(str(error))
+    return reaping
 
 
 def end(lease: Lease) -> None:
-    PROVIDERS[lease.provider].terminate(lease)
+    try:
+        provider_of(lease).terminate(lease)
+    except NighttrainError as error:
+        raise InfrastructureError(
+            f"cluster {lease.cluster_id} of run {lease.run_id} was not removed: {error}. Run: nighttrain cluster reap"
+        ) from error
     lease.release()
 
 

@@ -1,5 +1,6 @@
 """A cluster's shape, and where on it each kind of work runs."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -93,4 +94,16 @@ class Layout(ClusterShape):
         return sum(group.max_cpus for group in self.loading_groups)
 
     def group_of(self, node_labels: dict[str, str]) -> NodeGroup | None:
-        return next((group for group in self.groups if group.selector.items() <= node_labels.items()), None)
+        return next((group for group in self.groups if selects(group.selector, node_labels)), None)
+
+
+def selects(selector: dict[str, str], labels: dict[str, str]) -> bool:
+    """For the two of Ray's forms that we use: `value`, and `in(one,another)`."""
+    return all(
+        labels.get(key) in wanted.removeprefix("in(").removesuffix(")").split(",") for key, wanted in selector.items()
+    )
+
+
+def any_of(values: Iterable[str]) -> str:
+    distinct = sorted(set(values))
+    return distinct[0] if len(distinct) == 1 else f"in({','.join(distinct)})"

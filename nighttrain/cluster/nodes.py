@@ -1,14 +1,18 @@
 """The cluster's nodes, as seen from inside a job."""
 
+import os
+import socket
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import ray
 from ray.autoscaler.sdk import request_resources
 
 from nighttrain.cluster.model import Layout, NodeGroup
 from nighttrain.errors import InfrastructureError
+from nighttrain.progress import Progress
 from nighttrain.record import Check
 
 TOKEN_MEMORY = 1 << 20
@@ -19,26 +23,35 @@ def this_node() -> str:
     return ray.get_runtime_context().get_node_id()
 
 
+def this_node_name() -> str:
+    """As its owner knows it: the instance or pod, and its address."""
+    return f"{os.environ.get('RAY_CLOUD_INSTANCE_ID') or socket.gethostname()} ({ray.util.get_node_ip_address()})"
+
+
 def live_nodes(layout: Layout, group: NodeGroup) -> list[str]:
     nodes = sorted(ray.nodes(), key=lambda node: (node["NodeName"], node["NodeID"]))
     return [node["NodeID"] for node in nodes if node["Alive"] and layout.group_of(node["Labels"]) == group]
 
 
-def wait_for_nodes(layout: Layout, group: NodeGroup, count: int) -> list[str]:
-    """Asks the autoscaler for any that are missing."""
+@contextmanager
+def holding_nodes(layout: Layout, group: NodeGroup, count: int) -> Iterator[list[str]]:
+    """Asks the autoscaler for that many, and to keep them."""
     deadline = time.monotonic() + layout.node_start_s
-    if len(nodes := live_nodes(layout, group)) >= count:
-        return nodes
     whole_node = {"GPU": group.gpus_per_node} if group.gpus_per_node else {"CPU": group.cpus_per_node or 0}
-    request_resources(bundles=[whole_node] * count, bundle_label_selectors=[group.selector] * count)
+    # A request replaces the cluster's last one, which on someone else's cluster may be theirs.
+    must_ask = count > group.min_nodes
+    if must_ask:
+        request_resources(bundles=[whole_node] * count, bundle_label_selectors=[group.selector] * count)
     try:
         while len(nodes := live_nodes(layout, group)) < count:
             if time.monotonic() > deadline:
                 raise InfrastructureError(f"group {group.name} has only {len(nodes)} of the {count} nodes needed")
-            time.sleep(0.5)
+            Progress(text=f"waiting for {count - len(nodes)} more nodes of group {group.name}").emit()
+            time.sleep(1)
+        yield nodes
     finally:
-        request_resources(bundles=[])
-    return nodes
+        if must_ask:
+            request_resources(bundles=[])
 
 
 def nodes_by_group(layout: Layout, node_ids: Iterable[str]) -> dict[str, int]:

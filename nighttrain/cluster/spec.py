@@ -40,3 +40,5 @@ class JobSpec(BaseModel):
     """`module:function`, called as `function(context, **arguments)`; its annotations parse the arguments."""
     context: StageContext
     arguments: dict[str, Any]
+    timeout_s: float
+    """The job ends itself soon after this, even if nobody is left to stop it."""

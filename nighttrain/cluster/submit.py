@@ -5,17 +5,30 @@ import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+from nighttrain.cluster.diagnosis import cluster_log, unmet_demand
 from nighttrain.cluster.jobs_api import ENDED, JobsApi
+from nighttrain.cluster.shipping import runtime_env
 from nighttrain.cluster.spec import JobSpec
 from nighttrain.errors import InfrastructureError, NighttrainError
 from nighttrain.progress import Progress, parse_progress
+from nighttrain.project import Project
 from nighttrain.record import Failure, StageResult
+from nighttrain.redaction import redact
+from nighttrain.storage import patiently
+from nighttrain.whereabouts import Roster
 
 POLL_S = 1
 LOG_CHARACTERS_PER_S = 200_000  # the API returns the whole log each time, so a long one is fetched less often
 SILENT_HEAD_S = 20
+
+
+class _Overdue(InfrastructureError):
+    pass
+
+
+class _HeadLost(InfrastructureError):
+    pass
 
 
 def run_job(
@@ -23,31 +36,28 @@ def run_job(
     spec: JobSpec,
     *,
     log_file: Path,
-    timeout_s: float,
     stall_s: float,
     on_progress: Callable[[Progress], None],
-    runtime_env: dict[str, Any] | None = None,
+    project: Project | None,
 ) -> StageResult:
-    folder, job_id = spec.context.job_folder, spec.context.job_id
-    log = _Log(api, job_id, log_file, on_progress)
-    command = [api.python, "-m", "nighttrain.cluster.job", folder.uri, *filter(None, [folder.endpoint])]
-    ended = False
+    log = _Log(api, spec.context.job_id, log_file, on_progress)
     try:
-        (folder / "spec.json").write_bytes(spec.model_dump_json(indent=2).encode())
-        # Ray would fold our progress lines into one, since they differ only in their numbers.
-        api.submit(job_id, f"RAY_DEDUP_LOGS=0 {shlex.join(command)}", runtime_env or {})
-        last_word = _follow(api, job_id, log, timeout_s, stall_s)
-        ended = True
-        try:
-            return StageResult.model_validate_json((folder / "result.json").read_bytes())
-        except FileNotFoundError:
-            raise InfrastructureError(f"the job ended without a result: {last_word.strip()[-1000:]}") from None
-    except NighttrainError as error:
+        result = _run(api, spec, log, stall_s, project)
+    except _HeadLost as error:
         return StageResult(name=spec.stage, failure=Failure(kind=error.kind, message=str(error)))
-    finally:
-        if not ended:
-            with contextlib.suppress(InfrastructureError):
-                api.stop(job_id)
+    except _Overdue as error:
+        result = StageResult(name=spec.stage, failure=_explain(error, api, log.roster))
+    except NighttrainError as error:
+        result = StageResult(name=spec.stage, failure=Failure(kind=error.kind, message=str(error)))
+    if failure := result.failure:
+        if failure.rank is not None:
+            failure.node = failure.node or log.roster.nodes.get(failure.rank)
+        if failure.kind == "infrastructure":
+            log.append(f"\n==== The cluster\n{cluster_log(api)}\n")
+    if not log.has_ended:
+        with contextlib.suppress(InfrastructureError):
+            api.stop(spec.context.job_id)
+    return result
 
 
 class _Log:
@@ -57,21 +67,44 @@ class _Log:
         self._next_fetch = 0.0
         self.last_progress = time.monotonic()
         self.last_text = "starting"
+        self.has_ended = False
+        self.roster = Roster()
         file.parent.mkdir(parents=True, exist_ok=True)
 
-    def read_on(self, final: bool) -> None:
-        if time.monotonic() < self._next_fetch and not final:
+    def read_on(self) -> None:
+        if time.monotonic() < self._next_fetch and not self.has_ended:
             return
         text = self._api.logs(self._job_id)
         self._next_fetch = time.monotonic() + min(30, len(text) / LOG_CHARACTERS_PER_S)
-        new = text[self._seen : len(text) if final else text.rfind("\n") + 1]
+        new = text[self._seen : len(text) if self.has_ended else text.rfind("\n") + 1]
         self._seen += len(new)
-        with self._file.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(new)
-        for progress in filter(None, map(parse_progress, new.split("\n"))):
-            self.last_progress = time.monotonic()
-            self.last_text = progress.text or self.last_text
-            self._on_progress(progress)
+        self.append(redact(new))
+        for line in new.split("\n"):
+            self.roster.read(line)
+            if progress := parse_progress(line):
+                self.last_progress, self.last_text = time.monotonic(), progress.text or self.last_text
+                if progress.text:
+                    self.roster.forget_stacks()
+                self._on_progress(progress)
+
+    def append(self, text: str) -> None:
+        # A full disk costs the log, and not the stage.
+        with contextlib.suppress(OSError), self._file.open("a", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+
+
+def _run(api: JobsApi, spec: JobSpec, log: _Log, stall_s: float, project: Project | None) -> StageResult:
+    folder, job_id = spec.context.job_folder, spec.context.job_id
+    command = [api.python, "-m", "nighttrain.cluster.job", folder.uri, *filter(None, [folder.endpoint])]
+    patiently(lambda: (folder / "spec.json").write_bytes(spec.model_dump_json(indent=2).encode()))
+    # Ray would fold our progress lines into one, since they differ only in their numbers.
+    api.submit(job_id, f"RAY_DEDUP_LOGS=0 {shlex.join(command)}", runtime_env(api, project))
+    last_word = _follow(api, job_id, log, spec.timeout_s, stall_s)
+    try:
+        return StageResult.model_validate_json(patiently((folder / "result.json").read_bytes))
+    except FileNotFoundError:
+        first, *rest = last_word.strip().splitlines() or ["Ray gave no reason"]
+        raise InfrastructureError(f"the job ended without a result: {' '.join([first, *rest[-1:]])[:600]}") from None
 
 
 def _follow(api: JobsApi, job_id: str, log: _Log, timeout_s: float, stall_s: float) -> str:
@@ -80,15 +113,24 @@ def _follow(api: JobsApi, job_id: str, log: _Log, timeout_s: float, stall_s: flo
     while True:
         try:
             state, message = api.status(job_id)
-            log.read_on(final=state in ENDED)
-            if state in ENDED:
+            log.has_ended = state in ENDED
+            log.read_on()
+        except InfrastructureError as error:
+            if time.monotonic() - last_answer > SILENT_HEAD_S:
+                raise _HeadLost(str(error)) from error
+        else:
+            if log.has_ended:
                 return message
             last_answer = time.monotonic()
-        except InfrastructureError:
-            if time.monotonic() - last_answer > SILENT_HEAD_S:
-                raise
-        if time.monotonic() - started > timeout_s:
-            raise InfrastructureError(f"the stage missed its deadline; it was at: {log.last_text}")
-        if time.monotonic() - log.last_progress > stall_s:
-            raise InfrastructureError(f"no progress for {stall_s:g} s (deadlines.stall_s) after: {log.last_text}")
+            if last_answer - started > timeout_s:
+                raise _Overdue(f"the stage missed its deadline; it was at: {log.last_text}")
+            if last_answer - log.last_progress > stall_s:
+                raise _Overdue(f"no progress for {stall_s:g} s (deadlines.stall_s) after: {log.last_text}")
         time.sleep(POLL_S)
+
+
+def _explain(error: _Overdue, api: JobsApi, roster: Roster) -> Failure:
+    demand = unmet_demand(api)
+    waiting = f". No node offers what it waits for: {'; '.join(demand[:3])}" if demand else ""
+    silent = next(iter(roster.silent()), None)
+    return Failure(kind=error.kind, message=f"{error}{waiting}", frames=roster.stacks(), rank=silent)

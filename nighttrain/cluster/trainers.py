@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -16,10 +17,11 @@ from ray.train.collective import broadcast_from_rank_zero
 from nighttrain.cluster.backend import NoRendezvous
 from nighttrain.cluster.blame import Failed, failure_of
 from nighttrain.cluster.model import NodeGroup
-from nighttrain.cluster.nodes import TOKEN_MEMORY
+from nighttrain.cluster.nodes import TOKEN_MEMORY, this_node_name
 from nighttrain.record import Failure
 from nighttrain.rendezvous import host_rendezvous, join_rendezvous
 from nighttrain.storage import Location
+from nighttrain.whereabouts import reporting
 
 T = TypeVar("T")
 
@@ -57,7 +59,7 @@ def run_trainers(
     """Returns rank 0's result, or raises Failed with the root cause. Ray Train keeps its own files in `folder`."""
     train: Any = ray.train  # a type checker sees the classes of Train's first version under these names
     trainer = train.torch.TorchTrainer(
-        lambda: _work(function, emulated),
+        lambda: _work(function, emulated, group.role == "train"),
         torch_config=NoRendezvous(),
         scaling_config=train.ScalingConfig(
             num_workers=count,
@@ -69,7 +71,7 @@ def run_trainers(
         run_config=train.RunConfig(
             name=folder.name,
             storage_path=folder.path.rpartition("/")[0],
-            storage_filesystem=folder.filesystem,
+            storage_filesystem=folder.patient_filesystem,
             failure_config=train.FailureConfig(controller_failure_limit=START_TRIES),
         ),
         validation_config=validation,
@@ -83,17 +85,18 @@ def run_trainers(
     return result
 
 
-def _work(function: Callable[[Trainer], T], emulated: bool) -> bytes:
+def _work(function: Callable[[Trainer], T], emulated: bool, reports: bool) -> bytes:
     context = ray.train.get_context()
     rank = context.get_world_rank()
     try:
         device = torch.device("cpu") if emulated else ray.train.torch.get_device()
         trainer = Trainer(rank, context.get_world_size(), device)
-        _join_process_group(trainer)
-        result = function(trainer)
-        dist.barrier()  # rank 0 hosts the store and the data, and must be the last to leave
+        with reporting(rank, this_node_name()) if reports else nullcontext():
+            _join_process_group(trainer)
+            result = function(trainer)
+            dist.barrier()  # rank 0 hosts the store and the data, and must be the last to leave
     except Exception as error:
-        raise Failed(failure_of(error)) from error
+        raise Failed(failure_of(error).model_copy(update={"rank": rank, "node": this_node_name()})) from error
     dist.destroy_process_group()
     return pickle.dumps(result)  # or Train's controller would import torch, just to pass it on
 
@@ -122,5 +125,5 @@ def _root_cause(errors: dict[int, Exception], whole: Exception) -> Failure:
             ranked.append((2 if failure.kind == "infrastructure" else 0, rank, failure))
         else:
             message = f"rank {rank} died, or its node did"
-            ranked.append((1, rank, Failure(kind="infrastructure", message=message, traceback=str(error))))
+            ranked.append((1, rank, Failure(kind="infrastructure", message=message, traceback=str(error), rank=rank)))
     return min(ranked)[2] if ranked else Failure.of(whole, "infrastructure")

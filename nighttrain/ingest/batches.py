@@ -12,6 +12,7 @@ import torch
 
 from nighttrain.ingest.decode.tensors import Normalizer
 from nighttrain.ingest.parcel import Parcel, Rows
+from nighttrain.whereabouts import note_batch
 
 # Blocks in Ray's object store are read-only, and we only read them.
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
@@ -37,6 +38,7 @@ def batches(parcels: Iterable[Parcel], device: torch.device, size: int | None = 
         coming = pool.submit(next, prepared, None)
         while (batch := coming.result()) is not None:
             coming = pool.submit(next, prepared, None)
+            note_batch()
             yield batch
     finally:
         pool.shutdown(wait=False)

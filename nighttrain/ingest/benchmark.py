@@ -17,6 +17,7 @@ from nighttrain.ingest.loaders.ray_data import parquet_reads
 from nighttrain.ingest.parcel import rows_of
 from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import Catalog, DataSettings
+from nighttrain.ingest.sources.throttled import ThrottledSource
 from nighttrain.ingest.trace import Trace, trace_pass
 from nighttrain.ingest.work import PARCEL_ROWS, Work, cycle
 from nighttrain.progress import Ticker
@@ -48,8 +49,7 @@ def measure(
 ) -> Measurements:
     layout, catalog = context.layout, Catalog.load(context.data_folder)
     index, rows = catalog.splits["train"], settings.rows_for(layout)
-    transform = Transform(settings.image_size, "imagenet", data.max_pixels)
-    feed = Feed(catalog.source, transform, data.seed, layout.data_selector, layout.loading_cpus)
+    feed = feed_of(catalog, settings, data, layout)
     parcel_rows = _parcel_rows(settings, rows, layout)
     work = cycle(index, rows, parcel_rows, data.seed)
     stepper = _stepper(settings, train, catalog, layout, trainer)
@@ -91,6 +91,14 @@ def measure(
         readers=min(feed.parquet_readers, len(parquet_reads(work))) if reads_apart else None,
         dataloader_workers=sum(trainer.gather(dataloader_workers())),
     )
+
+
+def feed_of(catalog: Catalog, settings: IngestSettings, data: DataSettings, layout: Layout) -> Feed:
+    source, transform = catalog.source, Transform(settings.image_size, "imagenet", data.max_pixels)
+    if settings.node_rows_per_s:
+        tasks_per_node = max(group.cpus_per_node or 1 for group in layout.loading_groups)
+        source = ThrottledSource(**vars(source), rows_per_s=settings.node_rows_per_s / tasks_per_node)
+    return Feed(source, transform, data.seed, layout.data_selector, layout.loading_cpus)
 
 
 def _parcel_rows(settings: IngestSettings, rows: int, layout: Layout) -> int:

@@ -41,5 +41,8 @@ def find_bottleneck(repeats: list[list[Trace]], slots: float, readers: int | Non
 
 
 def _starved_share(traces: tuple[Trace, ...]) -> float:
-    steps = np.concatenate([trace.steps[1:] if len(trace.steps) > 1 else trace.steps for trace in traces])
+    # The first wait is the pipeline filling, unless it is so long that most rows were loaded during it.
+    steps = np.concatenate(
+        [trace.steps[int(trace.steps["wait_s"][:1].sum() < trace.seconds / 2) :] for trace in traces]
+    )
     return float(steps["starved_s"].sum() / (steps["wait_s"].sum() + steps["step_s"].sum())) if len(steps) else 1.0

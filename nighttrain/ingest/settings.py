@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -30,6 +30,9 @@ class IngestSettings(Settings):
     placement: Placement | None = None
     """Where data tasks run: data-nodes, or anywhere (trainers' nodes too). Default: data-nodes, if there are any."""
 
+    node_rows_per_s: float | None = Field(default=None, gt=0)
+    """Emulates slow storage: the most rows per second that one data node can read."""
+
     def rows_for(self, layout: Layout) -> int:
         time_to_scale = 4 if any(group.autoscales for group in layout.with_role("data")) else 1
         return self.rows or ROWS_PER_TRAINER * layout.trainers * time_to_scale
@@ -40,3 +43,16 @@ class IngestSettings(Settings):
             return f"an accelerator at {self.accelerator_rows_per_s:,g} rows/s", self.accelerator_rows_per_s
         name = "H100" if layout.train_group.accelerator == "H100" else "A100"
         return f"an {name} training ResNet-50", ACCELERATOR_ROWS_PER_S[name]
+
+
+class SizingSettings(Settings):
+    target: float = Field(default=0.9, gt=0, lt=1)
+    """The share of their time that the trainers should be busy."""
+    seconds: float = Field(default=10, ge=1, le=3600)
+    """About how long each size is measured."""
+    prices: dict[str, Annotated[float, Field(ge=0)]] = {}
+    """Price per node-hour, by instance type or group name, such as {r6i.4xlarge: 1.01}. Default: count node-hours."""
+    loading_hours: float = Field(default=1, gt=0)
+    """How long a job of yours trains, and so loads data."""
+    other_hours: float = Field(default=0.5, ge=0)
+    """How long its cluster is up without loading: setting up, evaluating, waiting."""

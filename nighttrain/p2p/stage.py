@@ -1,5 +1,6 @@
 """The sendrecv and signal stages: one Ray actor per rank, placed on the cluster's GPU nodes."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nighttrain.cluster.blame import Failed, failure_of
 from nighttrain.cluster.model import Layout
-from nighttrain.cluster.nodes import wait_for_nodes
+from nighttrain.cluster.nodes import holding_nodes
 from nighttrain.cluster.spec import StageContext
 from nighttrain.p2p.seats import Seat, choose_seats
 from nighttrain.p2p.settings import Benchmark, P2PSettings
@@ -79,7 +80,16 @@ def _run(benchmark: Benchmark, settings: P2PSettings, layout: Layout) -> StageRe
     job = _Job(benchmark, settings, seats, on_gpus=not layout.emulated)
     Progress(text=f"starting {len(seats)} ranks").emit()
     last_seats = {seat.group.name: seat for seat in seats}
-    nodes = {name: wait_for_nodes(layout, seat.group, seat.node + 1) for name, seat in last_seats.items()}
+    with contextlib.ExitStack() as held:
+        nodes = {
+            name: held.enter_context(holding_nodes(layout, seat.group, seat.node + 1))
+            for name, seat in last_seats.items()
+        }
+        return _run_ranks(job, nodes)
+
+
+def _run_ranks(job: _Job, nodes: dict[str, list[str]]) -> StageResult:
+    seats, settings = job.seats, job.settings
     ranks: list[Any] = [
         _Rank.options(  # type: ignore[attr-defined]
             num_gpus=int(job.on_gpus),

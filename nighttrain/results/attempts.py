@@ -60,6 +60,11 @@ class Attempt:
                 return stored.result if stored.inputs == inputs and stored.result.status == "completed" else None
         return None
 
+    def last_result(self, stage: str) -> StageResult | None:
+        """Whatever became of the stage when it last ran."""
+        earlier = (attempt._stage(stage) for attempt in reversed(self.all_of(self.run_folder)))
+        return next((stored.result for stored in earlier if stored), None)
+
     def read(self) -> RunRecord:
         """An attempt that wrote no end counts as crashed, with the stages that it did finish."""
         try:
@@ -82,6 +87,18 @@ def read_run(storage: Location, run_id: str) -> RunRecord:
     if not attempts:
         raise InputError(f"{storage} has no run {run_id}")
     return attempts[-1].read()
+
+
+def find_rerun(storage: Location, start: str, name: str) -> str:
+    """The id of the one run of this deployment whose id starts so."""
+    ids = [run.name for run in (storage / "runs").children() if run.name.startswith(start)]
+    if len(ids) != 1:
+        raise InputError(
+            f"rerun: {storage} has {len(ids) or 'no'} runs whose id starts with {start}. See: nighttrain history"
+        )
+    if (found := read_run(storage, ids[0]).name) != name:
+        raise InputError(f"rerun: {ids[0]} is a run of {found}, not of {name}")
+    return ids[0]
 
 
 def _read_record(file: Location) -> RunRecord:

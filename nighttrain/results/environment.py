@@ -1,27 +1,22 @@
 """The software and the machine behind a run."""
 
-import importlib.metadata
-import platform
 import subprocess
 from pathlib import Path
 from typing import Any
 
-import psutil
+from nighttrain.cluster.machine import describe_machine
+from nighttrain.cluster.requirements import node_requirements
+from nighttrain.cluster.shipping import own_code
+from nighttrain.project import Project
 
-from nighttrain.cluster.local.machine import cores
 
-PACKAGES = ("nighttrain", "ray", "prefect", "torch", "torchvision", "s3torchconnector", "pyarrow", "numpy", "pillow")
-
-
-def describe_environment(project: Path) -> dict[str, Any]:
+def describe_environment(folder: Path, project: Project | None, packages: list[str]) -> dict[str, Any]:
+    """Of this machine. Where the work is done elsewhere, provisioning puts a trainer's node in its place."""
+    names = ["nighttrain", "prefect", *(one.name for one in node_requirements()), *packages]
     return {
-        "host": platform.node(),
-        "platform": platform.platform(),
-        "python": platform.python_version(),
-        "cpus": cores(),
-        "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
-        "packages": {package: importlib.metadata.version(package) for package in PACKAGES},
-        "git_commit": _git_commit(project),
+        **describe_machine(names),
+        "git_commit": _git_commit(folder),
+        "code_digest": "+".join(code.digest() for code in (own_code(), project) if code),
     }
 
 

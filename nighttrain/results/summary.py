@@ -2,20 +2,29 @@
 
 import textwrap
 
-from nighttrain.record import RunRecord, StageResult, Table
+from nighttrain.record import Failure, RunRecord, StageResult, Table
 
 WIDTH = 110
+LONGEST_MESSAGE = 900  # the record has the rest
 MARKS = {"completed": "✓", "failed": "✗"}
+ADVICE = {
+    "input": "Change what the message names. Then",
+    "user code": "Mend your code. Then",
+    "check": "A result was wrong, so read the log before you trust a rerun. To rerun only what failed,",
+    "infrastructure": "Once the cause has passed,",
+}
 
 
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60:02} min"
     return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
 
 
 def headline(record: RunRecord) -> str:
     caveats = ["emulated GPUs"] * record.emulated + ["generated data"] * (record.data.get("path") == "generated")
-    verb = {"completed": "passed in", "failed": "failed after"}.get(record.status, f"was {record.status} after")
+    verb = {"completed": "passed in", "cancelled": "was cancelled after"}.get(record.status, f"{record.status} after")
     return f"{record.name} {verb} {duration(record.seconds)}" + (f" ({', '.join(caveats)})" if caveats else "")
 
 
@@ -25,6 +34,13 @@ def outcome(stage: StageResult) -> str:
 
 def checks_passed(stage: StageResult) -> str:
     return f"{sum(check.passed for check in stage.checks)}/{len(stage.checks)}" if stage.checks else ""
+
+
+def next_step(record: RunRecord, failure: Failure) -> str:
+    again = (
+        f"Retry in the Prefect UI, or: {record.command or f'nighttrain run {record.name}'} --rerun {record.run_id[:8]}"
+    )
+    return f"{ADVICE[failure.kind]} {again}"
 
 
 def summary_text(record: RunRecord) -> str:
@@ -37,11 +53,26 @@ def summary_text(record: RunRecord) -> str:
         lines += _wrapped(result or stage.status, start, " " * len(start))
         for note in stage.notes:
             lines += _wrapped(note, "    ", "      ")
+        if stage.failure:
+            lines += _particulars(stage.failure, stage.log)
     if record.failure:
         lines += ["", *_wrapped(f"{record.failure.kind} failure: {record.failure.message}", "✗ ", "  ")]
+    if record.verdict:
+        lines += ["", *(part for line in record.verdict.lines() for part in _wrapped(line, "", "    "))]
     for warning in record.warnings:
         lines += _wrapped(f"Warning: {warning}", "", "  ")
+    if failure := next((stage.failure for stage in record.stages if stage.failure), record.failure):
+        lines += ["", f"Next: {next_step(record, failure)}"]
     return "\n".join(lines)
+
+
+def _particulars(failure: Failure, log: str) -> list[str]:
+    where = [f"rank {failure.rank}"] * (failure.rank is not None) + [f"node {failure.node}"] * bool(failure.node)
+    return [
+        *([f"    Where: {', '.join(where)}"] if where else []),
+        *(f"      {frame[: WIDTH - 6]}" for frame in failure.frames),
+        *([f"    Log: {log}"] if log else []),
+    ]
 
 
 def table_text(table: Table) -> str:
@@ -52,5 +83,10 @@ def table_text(table: Table) -> str:
 
 def _wrapped(text: str, first: str, rest: str) -> list[str]:
     return textwrap.wrap(
-        text, WIDTH, initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
+        text[:LONGEST_MESSAGE],
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
     )

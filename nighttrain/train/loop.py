@@ -39,6 +39,7 @@ class Report:
     rows: int = 0
     loss: float | None = None
     seconds: float = 0.0
+    began_at: float = 0.0
     last_step_at: float = 0.0
     quiet_steps_s: list[float] = field(default_factory=list)
     steps_during_upload_s: list[float] = field(default_factory=list)
@@ -81,7 +82,7 @@ class _Training:
         tick, losses, began = Ticker(), [], None
 
         for batch in self._batches():
-            began = began or time.perf_counter()
+            began, report.began_at = began or time.perf_counter(), report.began_at or time.time()
             was_uploading, step_began = saver.is_uploading, time.perf_counter()
             losses.append(self.learner.step(batch.images, batch.labels).item())
             self.step += 1

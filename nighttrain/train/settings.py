@@ -1,10 +1,10 @@
 import difflib
 import re
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from nighttrain.settings import FUNCTION_NAME, PathOrS3, Settings, path_or_s3
+from nighttrain.settings import FunctionName, PathOrS3, Settings, function_name, path_or_s3
 from nighttrain.train.zoo import torchvision_names
 
 CheckpointMode = Literal["async", "sync", "custom"]
@@ -17,15 +17,9 @@ def is_users(name: str | None) -> bool:
     return name is not None and ":" in name
 
 
-def _function_name(name: str) -> str:
-    if not re.fullmatch(FUNCTION_NAME, name) or name.partition(":")[0].endswith(".py"):
-        raise ValueError("must be module:function, such as my_models:build for `build` in my_models.py")
-    return name
-
-
 def _built_in_or_function(name: str, known: list[str], choices: str) -> str:
     if is_users(name):
-        return _function_name(name)
+        return function_name(name)
     if name not in known:
         close = difflib.get_close_matches(name.lower(), known, n=1)
         raise ValueError(
@@ -43,6 +37,8 @@ class TrainSettings(Settings):
     """Passes over the training split."""
     workers: int | None = Field(default=None, ge=1)
     """Trainers, for ingest too. Default: one per GPU of the train group."""
+    accelerator: str | None = None
+    """The GPU type that trains, such as A100. Default: that of the cluster file's train group."""
     batch_size: int = Field(default=32, ge=1, le=8192)
     """The most rows per step of each trainer."""
     learning_rate: float = Field(default=0.003, gt=0)
@@ -76,7 +72,7 @@ class TrainSettings(Settings):
 class CheckpointSettings(Settings):
     mode: CheckpointMode = "async"
     """async (copy; upload behind the loop); sync (save to disk, then upload); custom (write straight to storage)."""
-    fn: Annotated[str, AfterValidator(_function_name)] | None = None
+    fn: FunctionName | None = None
     """With mode custom: your module:function(state, uri, **context), which writes state.pt under `uri`."""
     every_steps: int | None = Field(default=None, ge=1)
     """Save every this many steps, and after the last. Default: after each epoch."""
@@ -103,6 +99,8 @@ class ValidationSettings(Settings):
     """For validate/checkpoint: the folder of the checkpoint to score."""
     workers: int | None = Field(default=None, ge=1)
     """GPUs that score one checkpoint. Default: all of the validation group's, or one in a rehearsal."""
+    accelerator: str | None = None
+    """The GPU type that validates, such as A10G. Default: that of the cluster file's validation group."""
     fn_gpus: int = Field(default=1, ge=0)
     """GPUs reserved for your own function. Set 0 if it starts GPU tasks itself."""
     batch_size: int = Field(default=64, ge=1, le=8192)

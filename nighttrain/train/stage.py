@@ -68,6 +68,7 @@ def run_training(job: Job) -> StageResult:
             "resumed_at_step": report.resumed_at,
             "weights_sha256": report.weights_sha256,
             "unreadable": report.unreadable,
+            "loop": {"began_at": report.began_at, "seconds": report.seconds},
             "uploads": [vars(timing) for timing in report.timings],
         },
     )

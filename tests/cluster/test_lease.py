@@ -17,7 +17,7 @@ def test_only_our_own_expired_or_ownerless_clusters_are_reaped(place):
         (place / f"leases/{name}.json").write_bytes(lease.model_dump_json().encode())
     (place / "leases/damaged.json").write_bytes(b"{")
 
-    assert {lease.run_id for lease in reap(place)} == {expired.run_id, "ownerless"}
+    assert {lease.run_id for lease in reap(place).removed} == {expired.run_id, "ownerless"}
     tear_down("live", place)
     left = [file.name for file in (place / "leases").children()]
     assert left == ["damaged.json", "elsewhere.json", "foreign.json", "newer.json"]

@@ -37,7 +37,7 @@ def night(served, new_bucket):
             "-p",
             f"overrides={json.dumps(overrides)}",
         )
-    assert done.returncode == 0, done.stdout + done.stderr + (served.project / ".output").read_text()[-6000:]
+    assert done.returncode == 0, done.stdout + done.stderr + served.output[-6000:]
     [folder] = (storage / "runs").children()
     return SimpleNamespace(record=read_run(storage, folder.name), storage=storage, listening=listening, peers=peers)
 
@@ -100,10 +100,19 @@ def test_nothing_is_left(night, s3_client):
 def test_the_prefect_ui_tells_the_story(night, served):
     def completed_tasks():
         tasks = [task for task in served.of_run("task_runs", night.record.run_id) if task["state_type"] == "COMPLETED"]
-        return len(tasks) == 9 and sorted(tasks, key=lambda task: task["start_time"])
+        return len(tasks) == 12 and sorted(tasks, key=lambda task: task["start_time"])
 
     tasks = wait_until(completed_tasks, "Prefect to record the tasks", 60)
-    assert [task["name"].rpartition("-")[0] for task in tasks] == ["check", "provision", *STAGES, "teardown", "record"]
+    assert [task["name"].rpartition("-")[0] for task in tasks] == [
+        "check",
+        "provision",
+        *STAGES,
+        "judge",
+        "teardown",
+        "record",
+        "notify",
+        "prune",
+    ]
     assert all(task["task_inputs"]["wait_for"] for task in tasks[1:])
 
     artifacts = {artifact["key"]: artifact for artifact in served.of_run("artifacts", night.record.run_id)}
@@ -121,6 +130,7 @@ def test_every_deployment_is_served_and_the_nightly_has_its_schedule(served):
         "fixed",
         "autoscaling",
         "gpu-only",
+        "sizing",
         "async",
         "compare",
         "checkpoint",

@@ -1,81 +1,60 @@
-"""`nighttrain run`, and how it ends."""
+"""`nighttrain run`, for the deployments beside the nightly."""
 
 import json
-import signal
-import subprocess
 
 import pytest
 
-from nighttrain.cluster.lease import our_leases
 from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
-from tests.support.commands import BIN, cluster_processes, nighttrain, sets, wait_until, write_project
+from tests.support.commands import ending, nighttrain, sets, started
 from tests.support.data import write_folders
 
 pytestmark = pytest.mark.usefixtures("served")
 
 
-def start(name, folder):
-    settings = sets({"storage.uri": folder, "cluster.file": "gpu-only"})
-    command = [BIN / "nighttrain", "run", name, "--json", *settings]
-    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True)
-
-
-def test_ctrl_c_tears_down_and_records(tmp_path):
-    with start("p2p/signal", tmp_path) as process:
-        wait_until(lambda: list(tmp_path.rglob("spec.json")), "the stage to start")
-        assert len(json.loads(nighttrain("cluster", "list", "--json").stdout)[0]["nodes"]) == 2
-        process.send_signal(signal.SIGINT)
-        record = json.loads(process.communicate(timeout=120)[0])
-    assert (process.returncode, record["status"], record["stages"][0]["status"]) == (130, "cancelled", "cancelled")
-    assert read_run(Location(uri=str(tmp_path)), record["run_id"]).status == "cancelled"
-    assert (cluster_processes(), our_leases()) == ([], [])
-
-
 @pytest.mark.slow
-def test_the_cluster_ends_by_itself_when_the_run_is_killed(tmp_path):
-    with start("p2p/signal", tmp_path) as process:
-        wait_until(lambda: list(tmp_path.rglob("spec.json")), "the stage to start")
-        process.kill()
-    wait_until(lambda: not cluster_processes(), "the cluster to end", 60)
-    [run] = (tmp_path / "runs").iterdir()
-    assert read_run(Location(uri=str(tmp_path)), run.name).status == "crashed"
-    assert run.name in nighttrain("cluster", "reap").stdout
-    assert our_leases(Location(uri=str(tmp_path))) == []
-
-
-@pytest.mark.slow
-def test_a_killed_trainer_is_retried_and_a_failed_validation_is_not(tmp_path, served):
+def test_a_failed_validation_is_not_retried_and_its_stage_can_be_rerun_alone(tmp_path, project, inbox):
     from mlflow import MlflowClient
 
-    project = write_project(tmp_path / "project")
-    (project / "triggers/trainer-at-6").write_text(f"{tmp_path / 'storage'}\n4")
     settings = {
         "storage.uri": "../storage",
         "data.path": write_folders(Location(uri=str(tmp_path / "photos")), train=60, val=12),
-        "train.model": "theirs:Model",
         "train.epochs": 2,
         "train.batch_size": 8,
         "validation.fn": "theirs:raise_at_the_end",
         "tracking.mlflow": "sqlite:///../mlflow.db",
+        "notify.webhook": inbox.url,
     }
-    done = nighttrain("run", "train/async", "--json", *sets(settings), cwd=project)
-
-    train, validate = json.loads(done.stdout)["stages"]
-    assert (done.returncode, train["status"], validate["status"]) == (1, "completed", "failed"), done.stderr
-    assert (train["details"]["job_id"], train["details"]["resumed_at_step"]) == ("train-1-2", 4)
-    assert "Try 1 failed: rank 1 died, or its node did" in train["notes"]
-    assert validate["failure"]["kind"] == "user code"
-    assert "ValueError: my metric is broken (theirs.py, line" in " ".join(done.stderr.split())
-    assert "Traceback" not in done.stderr
+    with started("train/async", settings, cwd=project) as process:
+        status, record, screen = ending(process)
+    train, validate = record.stages
+    assert (status, train.status, validate.status, validate.failure.kind) == (1, "completed", "failed", "user code")
+    assert 'in raise_at_the_end: raise ValueError("my metric is broken")' in screen
+    assert f"--rerun {record.run_id[:8]}" in screen
     assert [job.name for job in tmp_path.glob("storage/runs/*/attempts/1/jobs/validate*")] == ["validate-1-1"]
-    assert [one["state"] for one in validate["details"]["checkpoints"]] == ["kept", "kept"]
-    assert cluster_processes() == []
+    assert [one["state"] for one in validate.details["checkpoints"]] == ["kept", "kept"]
 
     client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     [run] = client.search_runs([client.get_experiment_by_name("nighttrain").experiment_id])
     assert [(one.step, one.value) for one in client.get_metric_history(run.info.run_id, "val_accuracy")] == [(4, 0.04)]
     assert [one.step for one in client.get_metric_history(run.info.run_id, "train_loss")] == [4, 8]
+
+    mended = settings | {"validation.fn": "theirs:score"}
+    with started("train/async", mended, "--rerun", record.run_id[:8], "--only", "validate", cwd=project) as process:
+        status, again, screen = ending(process)
+    assert (status, again.run_id, again.attempt, again.stage("train")) == (0, record.run_id, 2, train), screen
+    assert [notice["event"] for _, notice in inbox.received] == ["failed", "recovered"]
+
+
+@pytest.mark.slow
+def test_sizing_predicts_a_size_that_it_has_not_measured_and_checks_it(tmp_path):
+    with started("ingest/sizing", {"storage.uri": tmp_path, "sizing.seconds": 6}, cwd=tmp_path) as process:
+        status, record, screen = ending(process)
+    assert status == 0, screen
+    # Nodes that read 80 rows/s each, for two trainers that take 110 each.
+    assert (record.stages[0].details["data_nodes"], record.stages[0].details["extrapolated"]) == (3, False), screen
+    assert "is cheaper" in screen
+    print(screen)
 
 
 @pytest.mark.slow

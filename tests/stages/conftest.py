@@ -4,7 +4,6 @@ import pytest
 
 from benchmarks.harness import local_cluster
 from nighttrain.storage import Location
-from tests.support.commands import write_project
 from tests.support.data import write_folders
 
 CLUSTER = """
@@ -28,8 +27,3 @@ def cluster(tmp_path_factory, photos):
     # Three ranks, because the sum of two gradients is the same in any order, and would hide a changed one.
     with local_cluster("nightly", {"cluster.file": str(file), "data.path": photos.uri, "train.workers": 3}) as running:
         yield running
-
-
-@pytest.fixture
-def project(tmp_path):
-    return write_project(tmp_path / "project")

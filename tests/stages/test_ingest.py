@@ -49,7 +49,7 @@ def test_a_slow_accelerator_is_named_as_the_trainer(cluster):
 
 
 def test_large_photos_are_named_as_decoding_while_the_real_model_trains(cluster, tmp_path):
-    photos = write_folders(Location(uri=str(tmp_path)), side=1500, train=6)
+    photos = write_folders(Location(uri=str(tmp_path)), side=1500, train=6, val=3)
     settings = {"ingest.step": "model", "ingest.image_size": 32, "ingest.rows": 1100, "ingest.repeats": 1}
     result = cluster.new_run({"data.path": photos.uri, **settings}).ingest()
     assert (result.status, result.details["bottleneck"]) == ("completed", "decoding"), result

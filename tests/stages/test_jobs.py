@@ -15,7 +15,7 @@ def test_a_stage_that_makes_no_progress_is_ended(cluster):
 
 def test_a_run_finds_its_own_cluster_again(cluster):
     storage = cluster.plan.settings.storage.location
-    again = ensure_cluster(cluster.id, "local", cluster.plan.layout, storage, timeout_s=1, lifetime_s=1)
+    again = ensure_cluster(cluster.id, cluster.plan.order, storage, timeout_s=1, lifetime_s=1)
     assert again.address == cluster.api.address
 
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from nighttrain.processes import MARKER
+from nighttrain.record import RunRecord
 
 BIN = Path(sys.executable).parent
 
@@ -22,6 +24,29 @@ def nighttrain(*arguments, cwd=None, env=None, timeout=800):
     return subprocess.run(
         command, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True, timeout=timeout
     )
+
+
+@contextlib.contextmanager
+def started(name, settings, *options, cwd, env=None):
+    """`nighttrain run`, in the background. `ending` waits for it."""
+    command = [BIN / "nighttrain", "run", name, "--json", *options, *sets(settings)]
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        process = subprocess.Popen(command, cwd=cwd, env=os.environ | (env or {}), stdout=out, stderr=err)
+        process.files = out, err
+        try:
+            yield process
+        finally:
+            process.kill()
+            process.wait()
+
+
+def ending(process, timeout_s=800):
+    """The exit status, the record, and the screen."""
+    process.wait(timeout_s)
+    out, err = (os.pread(file.fileno(), 1 << 26, 0).decode() for file in process.files)
+    assert out, err
+    assert "Traceback" not in err, err
+    return process.returncode, RunRecord.model_validate_json(out), err
 
 
 def sets(settings):
@@ -35,11 +60,11 @@ def write_project(folder):
     return folder
 
 
-def wait_until(condition, what, timeout_s=240):
+def wait_until(condition, what, timeout_s=240, pause_s=0.2):
     deadline = time.monotonic() + timeout_s
     while not (found := condition()):
         assert time.monotonic() < deadline, f"waited {timeout_s} s for {what}"
-        time.sleep(0.2)
+        time.sleep(pause_s)
     return found
 
 

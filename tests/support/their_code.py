@@ -2,16 +2,19 @@
 
 import os
 import random
+import resource
 import signal
 import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from helper import TRIGGERS
 from torch import nn
 
 from nighttrain.processes import MARKER, kill_marked
+from nighttrain.record import Check, Metric
 
 
 class Model(nn.Module):
@@ -34,16 +37,58 @@ class Model(nn.Module):
 
 
 def obey_triggers(step):
+    """A trigger `FAULT-at-STEP` may name a storage folder and a step, whose checkpoint it then waits for."""
     for trigger in Path(TRIGGERS).glob(f"*-at-{step}") if torch.distributed.get_rank() == 1 else []:
-        if trigger.name.startswith("raise"):
-            raise ValueError("my model is broken")
-        storage, wanted = trigger.read_text().split("\n")
-        while not list(Path(storage).rglob(f"step-{int(wanted):07}/manifest.json")):
+        storage, _, wanted = trigger.read_text().partition("\n")
+        while storage and not list(Path(storage).rglob(f"step-{int(wanted):07}/manifest.json")):
             time.sleep(0.1)
         trigger.unlink()
-        if trigger.name.startswith("node"):
+        cause_fault(trigger.name.partition("-at-")[0])
+
+
+def cause_fault(fault):
+    match fault:
+        case "raise":
+            print("My token is", os.environ.get("HF_TOKEN"))
+            raise ValueError(f"my model is broken {os.environ.get('HF_TOKEN', '')}".strip())
+        case "trainer":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "node":
             kill_marked(os.environ[MARKER])
-        os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "freeze":
+            os.kill(os.getpid(), signal.SIGSTOP)
+        case "memory":
+            limit = psutil.Process().memory_info().vms + (200 << 20)  # on this one process
+            resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+            torch.empty(1 << 30, dtype=torch.uint8)
+        case "pause":
+            Path(TRIGGERS, "paused").touch()
+            while Path(TRIGGERS, "paused").exists():
+                time.sleep(0.1)
+
+
+class Heavy(Model):
+    """Its checkpoints take 3 MB each."""
+
+    def __init__(self, classes):
+        super().__init__(classes)
+        self.register_buffer("ballast", torch.zeros(750_000))
+
+
+def whereabouts(context):
+    import nighttrain
+
+    return [
+        Metric(name="answer", value=42, unit="", better="higher"),
+        Check(name="where nighttrain is", passed=True, detail=nighttrain.__file__),
+    ]
+
+
+def wait_for_a_tpu(context):
+    import ray
+
+    ray.get(ray.remote(resources={"TPU": 1})(lambda: None).remote())
 
 
 def score(checkpoint, *, load_model, batches, step, **context):

@@ -47,6 +47,7 @@ def start(cluster: LocalCluster, blueprint: Blueprint, name: str, node_type: str
         # Nodes that start together would pick the same default names.
         raylet_socket_name=str(blueprint.ray_folder / f"{name}.raylet"),
         plasma_store_socket_name=str(blueprint.ray_folder / f"{name}.plasma"),
+        runtime_env_dir_name=f"runtime-{name}",  # a node replaces the working directory that it finds there
         min_worker_port=0,
         max_worker_port=0,
         dashboard_agent_listen_port=0,

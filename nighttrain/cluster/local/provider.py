@@ -8,12 +8,12 @@ import time
 
 import yaml
 
+from nighttrain.cluster import machine
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
-from nighttrain.cluster.local import machine
 from nighttrain.cluster.local.autoscaling import autoscaling_config
 from nighttrain.cluster.local.state import HEAD, Blueprint, LocalCluster
-from nighttrain.cluster.model import Layout
+from nighttrain.cluster.order import Order
 from nighttrain.cluster.readiness import missing_nodes
 from nighttrain.errors import InfrastructureError
 from nighttrain.home import home
@@ -39,8 +39,8 @@ TUNING = {
 
 
 class LocalProvider:
-    def launch(self, lease: Lease, layout: Layout, timeout_s: float) -> JobsApi:
-        cluster = LocalCluster(lease.cluster_id)
+    def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
+        cluster, layout = LocalCluster(lease.cluster_id), order.layout
         gcs_port, dashboard_port, *metric_ports = free_ports(4)
         blueprint = Blueprint(
             layout=layout,
@@ -78,7 +78,7 @@ class LocalProvider:
     def terminate(self, lease: Lease) -> None:
         if survivors := LocalCluster(lease.cluster_id).destroy():
             pids = " ".join(map(str, survivors))
-            raise InfrastructureError(f"processes {pids} outlived their cluster. Run: nighttrain cluster reap")
+            raise InfrastructureError(f"processes {pids} outlived it")
 
     def list(self, lease: Lease) -> list[str]:
         processes = marked_processes(LocalCluster(lease.cluster_id).marker())
@@ -88,7 +88,8 @@ class LocalProvider:
 
 def _api(cluster: LocalCluster) -> JobsApi:
     headers = {"Authorization": f"Bearer {cluster.token_file.read_text()}"}
-    return JobsApi(f"http://{LOOPBACK}:{cluster.blueprint().dashboard_port}", headers, python=sys.executable)
+    address = f"http://{LOOPBACK}:{cluster.blueprint().dashboard_port}"
+    return JobsApi(address, headers, python=sys.executable, has_our_code=True)
 
 
 def _environment(cluster: LocalCluster, autoscaler_port: int, dashboard_port: int) -> dict[str, str]:

@@ -8,13 +8,19 @@ from nighttrain.errors import InputError
 
 DEFAULT_TRAINERS = 2
 DEFAULT_VALIDATORS = 1
-MAX_DATA_NODES = 2
 NODE_START_S = 30
 IDLE_TIMEOUT_S = 10
 
 
 def rehearse(
-    shape: ClusterShape, placement: Placement, trainers: int | None, validators: int | None, *, cores: int, gpus: int
+    shape: ClusterShape,
+    placement: Placement,
+    trainers: int | None,
+    validators: int | None,
+    *,
+    cores: int,
+    gpus: int,
+    data_nodes: int = 2,
 ) -> Layout:
     train = shape.with_role("train")[0]
     validation = shape.with_role("validate")[:1]
@@ -27,7 +33,7 @@ def rehearse(
             f"logical GPUs. Set train.workers to {most} or fewer."
         )
 
-    data = [_with_nodes(group, MAX_DATA_NODES) for group in shape.with_role("data")]
+    data = [_with_nodes(group, data_nodes) for group in shape.with_role("data")]
     groups = [_with_gpus(train, trainers), *data, *(_with_gpus(group, validators) for group in validation)]
 
     def loads(group: NodeGroup) -> bool:

@@ -8,7 +8,7 @@ import ray.data
 import ray.train
 import torch
 
-from nighttrain.cluster.local.machine import cores
+from nighttrain.cluster.machine import cores
 from nighttrain.cluster.nodes import this_node
 from nighttrain.cluster.trainers import Trainer
 from nighttrain.ingest.loaders import tuned

@@ -15,6 +15,7 @@ from PIL import Image, ImageChops
 
 from nighttrain.errors import InputError
 from nighttrain.home import home
+from nighttrain.storage import Location
 
 _VERSION = 1  # part of the folder's name: raise it whenever the pictures change
 _CLASSES = ("red", "olive", "teal", "violet")
@@ -41,6 +42,20 @@ def generate(rows: int, seed: int) -> Path:
             ) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+    return target
+
+
+def publish(folder: Path, root: Location) -> Location:
+    """Copies the set, once."""
+    target, done = root / folder.name, root / f"{folder.name}.done"
+
+    def copy(file: Path) -> None:
+        (target / file.relative_to(folder).as_posix()).write_bytes(file.read_bytes())
+
+    if not done.exists():
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(copy, folder.rglob("*.jpg")))
+        done.write_bytes(b"")
     return target
 
 

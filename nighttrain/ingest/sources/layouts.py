@@ -8,7 +8,7 @@ from nighttrain.errors import InputError
 from nighttrain.ingest.sources.catalog import Catalog
 from nighttrain.ingest.sources.columns import NoColumn
 from nighttrain.ingest.sources.folders import rows_in_folders
-from nighttrain.ingest.sources.generated import generate
+from nighttrain.ingest.sources.generated import generate, publish
 from nighttrain.ingest.sources.index import UNLABELLED, build_index
 from nighttrain.ingest.sources.listing import Listing, is_file, list_files
 from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, counted, is_image, printable, some, split_in_name, suffix
@@ -26,10 +26,15 @@ _CONVERSIONS = {
 }
 
 
-def scan(settings: DataSettings) -> Catalog:
-    """Lists a data set without decoding any image. Raises InputError, with the fix, if it cannot be used."""
+def scan(settings: DataSettings, generated_in: Location | None = None) -> Catalog:
+    """Lists a data set without decoding any image. Raises InputError, with the fix, if it cannot be used.
+
+    The generated set is copied to `generated_in`, for nodes that cannot read this machine's folders.
+    """
     if settings.path is None:
-        catalog = scan(DataSettings(path=str(generate(settings.generated_rows, settings.seed))))
+        folder = generate(settings.generated_rows, settings.seed)
+        place = publish(folder, generated_in) if generated_in else Location(uri=str(folder))
+        catalog = scan(DataSettings(path=place.uri, endpoint=place.endpoint))
         return dataclasses.replace(
             catalog, generated=True, notes=["The data is generated. Set data.path to use yours."]
         )

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from nighttrain.settings import PathOrS3, Settings
+from nighttrain.settings import PathOrS3, ServerUrl, Settings
 
 Layout = Literal["auto", "folders", "parquet", "table"]
 
@@ -12,7 +12,7 @@ Layout = Literal["auto", "folders", "parquet", "table"]
 class DataSettings(Settings):
     path: PathOrS3 | None = None
     """Folder, table file or s3:// prefix that holds the images. Default: a generated set."""
-    endpoint: str | None = None
+    endpoint: ServerUrl | None = None
     """URL of the S3-compatible server that holds the data. Default: storage.endpoint."""
     layout: Layout = "auto"
     """auto; folders (one per class); parquet (images inside Parquet files); or table (of paths and labels)."""
@@ -34,10 +34,3 @@ class DataSettings(Settings):
     """An image with more pixels than this is counted as unreadable, without being decoded."""
     generated_rows: int = Field(default=512, ge=4)
     """Training rows in the generated set. Its validation split has a quarter as many."""
-
-    @field_validator("endpoint")
-    @classmethod
-    def _is_a_url(cls, endpoint: str | None) -> str | None:
-        if endpoint is not None and not endpoint.startswith(("http://", "https://")):
-            raise ValueError("must start with http:// or https://")
-        return endpoint and endpoint.rstrip("/")

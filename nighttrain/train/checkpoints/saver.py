@@ -16,11 +16,11 @@ from ray.train import Checkpoint, CheckpointUploadMode
 
 from nighttrain.cluster.blame import Failed, failure_of
 from nighttrain.errors import UserCodeError
-from nighttrain.storage import Location
+from nighttrain.storage import Location, patiently
 from nighttrain.train.checkpoints.manifest import STATE_FILE, FileEntry, Manifest
 from nighttrain.train.checkpoints.snapshot import Snapshot
 from nighttrain.train.checkpoints.store import VALIDATION_FILE, StoredCheckpoint, folder_name, write_manifest
-from nighttrain.train.checkpoints.transfer import CHUNK_BYTES, naming_failures, patiently, read_file, write_file
+from nighttrain.train.checkpoints.transfer import CHUNK_BYTES, naming_failures, read_file, write_file
 from nighttrain.train.settings import CheckpointSettings
 from nighttrain.user_code import blaming, load_function
 

@@ -10,9 +10,9 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError
 
 from nighttrain.errors import CheckError, InputError
-from nighttrain.storage import Location
+from nighttrain.storage import Location, patiently
 from nighttrain.train.checkpoints.manifest import MANIFEST_VERSION, STATE_FILE, Manifest, Recipe, Validation
-from nighttrain.train.checkpoints.transfer import abort_uploads, patiently, read_file
+from nighttrain.train.checkpoints.transfer import abort_uploads, read_file
 
 State = Literal["kept", "pruned", "damaged"]
 # A checkpoint that is not kept has its manifest under another name, so that the record can still list it.

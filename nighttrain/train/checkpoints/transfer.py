@@ -6,31 +6,17 @@ import hashlib
 import io
 import logging
 import os
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from nighttrain.errors import InfrastructureError
-from nighttrain.storage import Location
+from nighttrain.storage import Location, patiently
 from nighttrain.train.checkpoints.manifest import FileEntry
 
-T = TypeVar("T")
-
 CHUNK_BYTES = 8 << 20
-RETRY_PAUSES_S = (1, 3, 6)  # with the clients' own retries, this outlasts an outage of ten seconds
 
 log = logging.getLogger(__name__)
-
-
-def patiently(action: Callable[[], T]) -> T:
-    for pause in RETRY_PAUSES_S:
-        try:
-            return action()
-        except InfrastructureError as error:
-            log.warning("Trying again in %g s: %s", pause, error)
-            time.sleep(pause)
-    return action()
 
 
 class _Measuring(io.RawIOBase):
@@ -111,10 +97,14 @@ def _open_writer(target: Location) -> Iterator[IO[bytes]]:
             yield writer
         return
     Path(target.path).parent.mkdir(parents=True, exist_ok=True)
-    with Path(target.path).open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())  # the manifest must not reach the disk before this does
+    try:
+        with Path(target.path).open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())  # the manifest must not reach the disk before this does
+    except OSError:
+        Path(target.path).unlink(missing_ok=True)  # on a full disk, this makes room for the run's record
+        raise
 
 
 @functools.cache

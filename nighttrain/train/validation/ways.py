@@ -14,7 +14,7 @@ from ray.exceptions import RayError
 from ray.train import Checkpoint
 
 from nighttrain.cluster.blame import failure_of
-from nighttrain.cluster.nodes import nodes_by_group, this_node
+from nighttrain.cluster.nodes import nodes_by_group, this_node, this_node_name
 from nighttrain.cluster.trainers import Trainer, run_trainers
 from nighttrain.errors import InfrastructureError, UserCodeError
 from nighttrain.ingest.batches import batches
@@ -45,6 +45,7 @@ def validate_here(job: Job, checkpoint: StoredCheckpoint, validation: Validation
             _by_user(job, checkpoint, work, feed, validation)
     except Exception as error:
         validation.failure = failure_of(error)
+        validation.failure.node = validation.failure.node or this_node_name()
     return validation
 
 

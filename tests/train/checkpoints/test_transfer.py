@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from nighttrain.errors import InfrastructureError
-from nighttrain.train.checkpoints import transfer
 from nighttrain.train.checkpoints.transfer import abort_uploads, read_file, write_file
 from tests.support.fault_proxy import EXPIRED, INTERNAL_ERROR, RESET, SLOW_DOWN, is_part
 
@@ -41,12 +40,12 @@ def test_an_upload_outlives_a_five_second_outage(bucket, proxy):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        (lambda request: INTERNAL_ERROR if "partNumber=2" in request.path else None, "500|InternalError"),
-        (lambda request: EXPIRED, "token has expired"),
+        (lambda request: INTERNAL_ERROR if "partNumber=2" in request.path else None, "internal server error"),
+        (lambda request: EXPIRED, "Token expired"),
     ],
 )
 def test_a_lasting_fault_names_the_object_and_the_cause(bucket, proxy, monkeypatch, fault, cause):
-    monkeypatch.setattr(transfer, "RETRY_PAUSES_S", (0,))
+    monkeypatch.setattr("nighttrain.storage.RETRY_PAUSES_S", (0,))
     proxy.fault = fault
     with pytest.raises(InfrastructureError, match=f"could not write {bucket}/state.pt: .*({cause})"):
         write_file(proxy.before(bucket / "state.pt"), THREE_PARTS)

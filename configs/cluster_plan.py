@@ -1,0 +1,81 @@
+"""From the settings and the cluster file to the cluster that a run asks for, or to the reason why it cannot."""
+
+from nighttrain.cluster import layout as rules
+from nighttrain.cluster import machine
+from nighttrain.cluster.attach.planning import as_found, survey
+from nighttrain.cluster.aws.planning import ask_instance_types, check_launch
+from nighttrain.cluster.files import ClusterFile, read_cluster_file, refuse_unknown_resources
+from nighttrain.cluster.local.rehearsal import rehearse
+from nighttrain.cluster.model import ClusterShape, Layout, Placement
+from nighttrain.cluster.order import Order
+from nighttrain.cluster.settings import SHIPPED_CLUSTERS
+from nighttrain.configs.model import RunSettings
+from nighttrain.configs.preset import Preset, cluster_path
+from nighttrain.errors import InputError
+
+
+def plan_cluster(settings: RunSettings, preset: Preset) -> Order:
+    return {"local": _rehearsed, "aws": _launched, "attach": _attached}[settings.cluster.provider](settings, preset)
+
+
+def _rehearsed(settings: RunSettings, preset: Preset) -> Order:
+    file = _read_file(settings)
+    placement = _check_shape(file, settings, preset, f"the cluster file {settings.cluster.file}")
+    trainers, validators = settings.train.workers, settings.validation.workers
+    cores, gpus, data_nodes = machine.cores(), len(machine.gpu_ids()), settings.cluster.rehearsal_data_nodes
+    layout = rehearse(file, placement, trainers, validators, cores=cores, gpus=gpus, data_nodes=data_nodes)
+    return Order(settings.cluster, layout, file, is_on_this_machine=True, notes=file.notes)
+
+
+def _launched(settings: RunSettings, preset: Preset) -> Order:
+    file = _read_file(settings)
+    layout = _full_size(file, settings, preset, f"the cluster file {settings.cluster.file}", file.idle_timeout_s)
+    place = check_launch(settings.aws, file, layout)
+    return Order(settings.cluster, layout, file, settings.aws, settings.code.packages, place, notes=file.notes)
+
+
+def _attached(settings: RunSettings, preset: Preset) -> Order:
+    cluster, address = settings.cluster, str(settings.cluster.address)
+    # A shipped file describes nobody's running cluster.
+    file = None if cluster.file in SHIPPED_CLUSTERS else _read_file(settings)
+    shape, notes, is_here = survey(address, file)
+    layout = _full_size(shape, settings, preset, f"the cluster at {address}", file.idle_timeout_s if file else None)
+    return Order(
+        cluster,
+        as_found(layout, shape, cluster.logical_gpus),
+        file,
+        packages=settings.code.packages,
+        place={"address": address, "python": cluster.python},
+        is_on_this_machine=is_here,
+        notes=notes,
+    )
+
+
+def _read_file(settings: RunSettings) -> ClusterFile:
+    path, known = cluster_path(settings.cluster.file), settings.cluster.instance_types
+    file = read_cluster_file(path, known)
+    unknown = [group.instance_type for group in file.groups if None in (group.cpus_per_node, group.gpus_per_node)]
+    if settings.cluster.provider == "aws" and (names := list(filter(None, unknown))):
+        file = read_cluster_file(path, ask_instance_types(names, settings.aws, file) | known)
+    refuse_unknown_resources(file, path)
+    return file
+
+
+def _full_size(shape: ClusterShape, settings: RunSettings, preset: Preset, name: str, idle_s: float | None) -> Layout:
+    placement = _check_shape(shape, settings, preset, name)
+    return rules.at_full_size(shape, placement, settings.train.workers, settings.validation.workers, idle_s)
+
+
+def _check_shape(shape: ClusterShape, settings: RunSettings, preset: Preset, name: str) -> Placement:
+    train, validation = settings.train, settings.validation
+    is_inline = validation.fn == "inline" and preset.name != "train/compare"
+    if train.accelerator:
+        rules.give_role(shape, "train", train.accelerator, "train.accelerator", name)
+    if "validate" in preset.stages and not is_inline:
+        if validation.accelerator:
+            rules.give_role(shape, "validate", validation.accelerator, "validation.accelerator", name)
+        rules.refuse_no_room_to_validate(shape, validation.workers, name)
+    if is_inline and preset.name == "validate/checkpoint":
+        raise InputError("validation.fn is inline, which needs a training to run in. Set validation.fn=map_batches.")
+    rules.refuse_too_many_trainers(shape, train.workers, name)
+    return rules.choose_placement(shape, settings.ingest.placement, name)

@@ -1,0 +1,79 @@
+"""Asks the nodes of a cluster that is not this machine what they have, and refuses one on which stages would fail."""
+
+import json
+import shlex
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from nighttrain.cluster.jobs_api import ENDED, JobsApi
+from nighttrain.cluster.machine import PROBE_MARK
+from nighttrain.cluster.order import Order
+from nighttrain.cluster.requirements import node_requirements
+from nighttrain.cluster.shipping import runtime_env
+from nighttrain.errors import InfrastructureError, InputError
+
+OLDEST_PYTHON = Version("3.11")
+Machine = dict[str, Any]
+
+
+def inspect_nodes(api: JobsApi, order: Order, timeout_s: float) -> Machine:
+    """Returns what a trainer's node has, for the record."""
+    wanted = [one for one in map(Requirement, order.packages) if not one.marker or one.marker.evaluate()]
+    wanted += node_requirements()
+    nodes = _probe(api, [requirement.name for requirement in wanted], timeout_s)
+    return judge_nodes(nodes, order, wanted)
+
+
+def judge_nodes(nodes: list[dict[str, Any]], order: Order, wanted: list[Requirement]) -> Machine:
+    layout = order.layout
+    places: dict[str, set[str]] = defaultdict(set)
+    machines: dict[str, Machine] = {}
+    for node in nodes:
+        group = layout.group_of(node["labels"])
+        if group or node["is_head"]:
+            name = group.name if group else "the head"
+            machines[name] = node["machine"]
+            needs_gpu = bool(group and group.gpus_per_node and group.role != "data" and not layout.emulated)
+            for problem in _problems(node["machine"], wanted, needs_gpu):
+                places[problem].add(name)
+    if places:
+        problems = "; ".join(f"{problem} (on {', '.join(sorted(names))})" for problem, names in places.items())
+        raise InputError(f"The cluster cannot run nighttrain's jobs: {problems}. Mend that in the nodes' image.")
+    return machines.get(layout.train_group.name) or next(iter(machines.values()))
+
+
+def _problems(machine: Machine, wanted: list[Requirement], needs_gpu: bool) -> Iterator[str]:
+    if Version(machine["python"].rstrip("+")) < OLDEST_PYTHON:
+        yield f"it has Python {machine['python']}, and needs {OLDEST_PYTHON} or later"
+    versions = machine["packages"]
+    if missing := [f"{one.name}{one.specifier}" for one in wanted if versions[one.name] is None]:
+        yield f"it lacks {', '.join(missing)}"
+    for one in wanted:
+        if versions[one.name] and not one.specifier.contains(versions[one.name], prereleases=True):
+            yield f"it has {one.name} {versions[one.name]}, and needs {one.specifier}"
+    if needs_gpu and not machine["gpu"]:
+        yield "Ray offers GPUs, but nvidia-smi finds none; if they are logical, set cluster.logical_gpus=true"
+
+
+def _probe(api: JobsApi, packages: list[str], timeout_s: float) -> list[dict[str, Any]]:
+    job_id, deadline = f"probe-{uuid.uuid4().hex[:6]}", time.monotonic() + timeout_s
+    api.submit(job_id, shlex.join([api.python, "-m", "nighttrain.cluster.probe", *packages]), runtime_env(api, None))
+    while (status := api.status(job_id))[0] not in ENDED:
+        if time.monotonic() > deadline:
+            raise InfrastructureError(f"the nodes did not say what they have within {timeout_s:.0f} s: {status[1]}")
+        time.sleep(0.5)
+    log = api.logs(job_id)
+    if PROBE_MARK not in log:
+        last_line = (log.strip() or status[1]).rpartition("\n")[2]
+        raise InputError(
+            f"The cluster cannot run a job with `{api.python}`: {last_line}. "
+            "Set cluster.python to the interpreter that runs Ray there."
+        )
+    nodes: list[dict[str, Any]] = json.loads(log.partition(PROBE_MARK)[2].partition("\n")[0])
+    return nodes

@@ -1,0 +1,31 @@
+"""The stage that runs a benchmark of the user's: `function(context)`, on the head, with Ray connected."""
+
+import math
+from collections.abc import Iterable
+
+from nighttrain.cluster.blame import Failed
+from nighttrain.cluster.spec import StageContext
+from nighttrain.errors import UserCodeError
+from nighttrain.progress import Progress
+from nighttrain.record import Check, Metric, StageResult
+from nighttrain.user_code import blaming, load_function
+
+
+def run(context: StageContext, name: str, function: str) -> StageResult:
+    Progress(text=f"running {function}").emit()
+    with blaming(function):
+        try:
+            returned = load_function(function)(context)
+            findings = list(returned) if isinstance(returned, Iterable) else [returned]
+        except Failed as failed:  # from `run_trainers`, which knows whose fault it was
+            return StageResult(name=name, failure=failed.failure)
+    metrics = [one for one in findings if isinstance(one, Metric)]
+    checks = [one for one in findings if isinstance(one, Check)]
+    if not findings or len(metrics) + len(checks) < len(findings):
+        raise UserCodeError(
+            f"{function} must return a list of nighttrain.record's Metric and Check, and returned {returned!r:.100}"
+        )
+    if unsound := [one.name for one in metrics if not all(map(math.isfinite, [one.value, *one.samples]))]:
+        raise UserCodeError(f"{function} measured {unsound[0]}, which is not a finite number")
+    summary = ", ".join(f"{one.name} {one.value:,.4g} {one.unit}".strip() for one in metrics[:3])
+    return StageResult(name=name, summary=summary, metrics=metrics, checks=checks)

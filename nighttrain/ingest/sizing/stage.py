@@ -1,0 +1,111 @@
+"""The sizing stage: advice on the data group, and the run that checked it."""
+
+import math
+from functools import partial
+
+from nighttrain.cluster.model import Layout, NodeGroup
+from nighttrain.cluster.spec import StageContext
+from nighttrain.cluster.trainers import run_trainers
+from nighttrain.ingest.ledger import worst
+from nighttrain.ingest.settings import IngestSettings, SizingSettings
+from nighttrain.ingest.sizing.model import costs
+from nighttrain.ingest.sizing.trials import Trials, run_trials
+from nighttrain.ingest.sources import DataSettings
+from nighttrain.progress import Progress
+from nighttrain.record import Check, Metric, StageResult, Table
+
+TOLERANCE = 0.15
+HOUR_S = 3600
+
+
+def sizing(context: StageContext, settings: SizingSettings, ingest: IngestSettings, data: DataSettings) -> StageResult:
+    layout = context.layout
+    Progress(text=f"starting {layout.trainers} trainers").emit()
+    trials = run_trainers(
+        partial(run_trials, context, settings, ingest, data),
+        group=layout.train_group,
+        count=layout.trainers,
+        emulated=layout.emulated,
+        folder=context.job_folder / "ray",
+    )
+    return advise(trials, layout, settings, ingest)
+
+
+def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: IngestSettings) -> StageResult:
+    accelerator, each = ingest.accelerator_for(layout)
+    demand, checked, every = each * layout.trainers, trials.checked, [*trials.measured, trials.checked]
+    predicted = min(demand, trials.supply.rows_per_s(checked.nodes))
+    error, busy = abs(predicted / checked.rows_per_s - 1), checked.utilization or 0.0
+    detail = (
+        f"{predicted:,.0f} rows/s predicted for {checked.nodes} nodes, {checked.rows_per_s:,.0f} run: {error:.1%} off"
+    )
+    holds = Check(name=f"the prediction is within {TOLERANCE:.0%}", passed=error <= TOLERANCE, detail=detail)
+    # Where the run falls short of the target, the run is right and the model is not.
+    nodes = trials.needed and (checked.nodes if busy >= settings.target else max(trials.needed, checked.nodes + 1))
+    result = StageResult(
+        name="sizing",
+        checks=[*map(worst, zip(*(trial.checks for trial in every), strict=True)), holds],
+        metrics=[
+            Metric(name="sizing.prediction_error", value=error, unit="ratio", better="lower"),
+            Metric(name="sizing.rows_per_s_of_one_node", value=every[0].rows_per_s, unit="rows/s", better="higher"),
+            *([Metric(name="sizing.data_nodes", value=nodes, unit="nodes", better="lower")] if nodes else []),
+        ],
+        notes=[
+            f"{layout.trainers} trainers, each emulating {accelerator}, take {demand:,.0f} rows/s.",
+            f"Checked: {detail}.",
+        ],
+        tables=[_table(trials, demand, nodes)],
+        details={"data_nodes": nodes, "extrapolated": nodes != checked.nodes, "utilization": busy},
+    )
+    if ingest.node_rows_per_s:
+        result.notes.append(f"Storage is emulated: a node reads at most {ingest.node_rows_per_s:,g} rows/s.")
+    if not nodes:
+        ceiling = 1 / trials.supply.serial_s
+        result.summary = (
+            f"no number of data nodes keeps the trainers {settings.target:.0%} busy: supply levels off near "
+            f"{ceiling:,.0f} rows/s (extrapolated; {checked.nodes} nodes kept them {busy:.0%} busy)"
+        )
+        return result
+    result.summary = (
+        f"{nodes} data nodes keep the trainers {busy:.0%} busy, as run"
+        if nodes == checked.nodes
+        else f"{nodes} data nodes (extrapolated: {checked.nodes} kept the trainers {busy:.0%} busy)"
+    )
+    result.notes += _fixed_or_autoscaling(nodes, trials, layout, settings)
+    return result
+
+
+def _table(trials: Trials, demand: float, advised: int | None) -> Table:
+    checked = trials.checked
+    rows = [[str(one.nodes), "", f"{one.rows_per_s:,.0f}", "", "measured, step skipped"] for one in trials.measured]
+    predicted = f"{min(demand, trials.supply.rows_per_s(checked.nodes)):,.0f}"
+    rows.append([str(checked.nodes), predicted, f"{checked.rows_per_s:,.0f}", f"{checked.utilization:.0%}", "checked"])
+    if advised and advised != checked.nodes:
+        rate = min(demand, trials.supply.rows_per_s(advised))
+        rows.append([str(advised), f"{rate:,.0f}", "", f"{rate / demand:.0%}", "extrapolated"])
+    return Table(title="Sizing", columns=["data nodes", "predicted rows/s", "rows/s", "busy", "basis"], rows=rows)
+
+
+def _fixed_or_autoscaling(nodes: int, trials: Trials, layout: Layout, settings: SizingSettings) -> list[str]:
+    def price(group: NodeGroup) -> float | None:
+        return settings.prices.get(group.name, settings.prices.get(group.instance_type or ""))
+
+    data, train = layout.with_role("data")[0], layout.train_group
+    unpriced = [group.instance_type or group.name for group in (data, train) if price(group) is None]
+    data_price, train_price = (1.0, 1.0) if unpriced else (price(data) or 0.0, price(train) or 0.0)
+    starts = [one.start_s for one in [*trials.measured, trials.checked] if one.start_s is not None]
+    start_s = max(starts, default=layout.node_start_s)
+    ramp_s = start_s * (1 + math.ceil(math.log2(nodes)))  # Ray Data doubles its request each time
+    hours = (settings.loading_hours, settings.other_hours, ramp_s / HOUR_S, layout.idle_timeout_s / HOUR_S)
+    cost = costs(nodes * data_price, train.max_nodes * train_price, *hours)
+    cheaper, unit = (
+        "Autoscaling" if cost.autoscaling < cost.fixed else "A fixed group",
+        " node-hours" if unpriced else "",
+    )
+    return [
+        f"{cheaper} is cheaper for {settings.loading_hours:g} h of loading and {settings.other_hours:g} h without: "
+        f"fixed {cost.fixed:,.2f}{unit}, autoscaling {cost.autoscaling:,.2f}{unit} (extrapolated from "
+        f"a node's start of {start_s:.0f} s, {'as measured' if starts else 'assumed'}). Autoscaling wins from "
+        f"{60 * cost.break_even_hours:,.0f} min without loading.",
+        *([f"For money instead of node-hours, add {' and '.join(unpriced)} to sizing.prices."] if unpriced else []),
+    ]

@@ -1,0 +1,41 @@
+"""Keeps secrets out of whatever is stored, shown or sent, although the user's code or a library may print one."""
+
+import contextlib
+import json
+import os
+import re
+
+MASK = "***"
+SHORTEST_SECRET = 8  # anything shorter would also match innocent text
+_SECRET_NAME = re.compile(
+    r"(?:^|_)(?:TOKEN|SECRET|PASSWORD|PASSWD|KEY|APIKEY|AUTH_STRING|HEADERS|WEBHOOK)(?:_|$)", re.I
+)
+_NAMES_A_PLACE = re.compile(r"_(?:PATH|FILE|DIR|MODE)$", re.I)
+_PASSWORD_IN_URL = re.compile(r"(?<=://)([^\s/:@]*:)[^\s/@]+(?=@)")
+
+_registered: set[str] = set()
+
+
+def keep_secret(value: str) -> None:
+    """For a secret that does not come from an environment variable with a telling name."""
+    _registered.add(value)
+
+
+def redact(text: str) -> str:
+    for secret in sorted(_secrets(), key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return without_passwords(text)
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORD_IN_URL.sub(rf"\1{MASK}", text)
+
+
+def _secrets() -> set[str]:
+    found = {
+        value for name, value in os.environ.items() if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)
+    }
+    with contextlib.suppress(ValueError, AttributeError):
+        for header in json.loads(os.environ.get("RAY_JOB_HEADERS", "{}")).values():
+            found |= {header, header.rpartition(" ")[2]}
+    return {secret.strip() for secret in found | _registered if len(secret.strip()) >= SHORTEST_SECRET}

@@ -1,0 +1,99 @@
+"""Each rank says where it is whenever it has had no batch for a while, so that a stall can be explained."""
+
+import os
+import sys
+import threading
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import BaseModel, ValidationError
+
+from nighttrain.progress import Progress
+from nighttrain.user_code import frame_text
+
+MARK = "@nighttrain-rank "
+FIRST_REPORT_S = 4  # and then at twice that, and so on
+FRAMES = 5
+
+_last_batch = 0.0
+
+
+class Whereabouts(BaseModel):
+    rank: int
+    node: str
+    frames: list[str] = []
+    """Outermost first. None in the report with which a rank starts."""
+
+    def emit(self) -> None:
+        os.write(1, f"\n{MARK}{self.model_dump_json()}\n".encode())
+
+
+def note_batch() -> None:
+    global _last_batch
+    _last_batch = time.monotonic()
+
+
+@contextmanager
+def reporting(rank: int, node: str) -> Iterator[None]:
+    """Watches the calling thread."""
+    watched, done = threading.get_ident(), threading.Event()
+
+    def watch() -> None:
+        since, due = _last_batch, FIRST_REPORT_S
+        while not done.wait(1):
+            if since != _last_batch:
+                since, due = _last_batch, FIRST_REPORT_S
+            if time.monotonic() - since > due and (frame := sys._current_frames().get(watched)):
+                due *= 2
+                stack = traceback.extract_stack(frame, limit=FRAMES)
+                Whereabouts(rank=rank, node=node, frames=[*map(frame_text, stack)]).emit()
+
+    note_batch()
+    Whereabouts(rank=rank, node=node).emit()
+    Progress().emit()
+    threading.Thread(target=watch, name="whereabouts", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+class Roster:
+    """What the ranks of one job have said, as read from its log."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[int, str] = {}
+        self._stacks: dict[int, tuple[str, ...]] = {}
+
+    def read(self, line: str) -> None:
+        if MARK in line:
+            try:
+                said = Whereabouts.model_validate_json(line.partition(MARK)[2])
+            except ValidationError:
+                return
+            self.nodes[said.rank], self._stacks[said.rank] = said.node, tuple(said.frames)
+
+    def forget_stacks(self) -> None:
+        self._stacks.clear()
+
+    def silent(self) -> list[int]:
+        """The ranks that say nothing while others say that they wait."""
+        return [rank for rank in sorted(self.nodes) if not self._stacks.get(rank)] if any(self._stacks.values()) else []
+
+    def stacks(self) -> list[str]:
+        """Ranks that wait at the same place are shown once; the odd ones come first."""
+        alike = defaultdict(list)
+        for rank, stack in sorted(self._stacks.items()):
+            if stack:
+                alike[stack].append(rank)
+        lines = [
+            f"rank {rank} on {self.nodes[rank]} is silent: frozen, or in a call that holds the GIL"
+            for rank in self.silent()
+        ]
+        for stack, ranks in sorted(alike.items(), key=lambda pair: len(pair[1]))[:3]:
+            who = f"rank {ranks[0]} on {self.nodes[ranks[0]]} is" if len(ranks) == 1 else f"ranks {ranks} are"
+            lines += [f"{who} at:", *(f"  {frame}" for frame in stack)]
+        return lines

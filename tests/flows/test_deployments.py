@@ -1,0 +1,100 @@
+"""Schedules, work pools, and the runs that never get a cluster."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from nighttrain.results.attempts import read_run
+from nighttrain.storage import Location
+from tests.support.commands import BIN, cluster_processes, nighttrain, wait_until
+from tests.support.serving import serving
+
+
+@pytest.mark.parametrize("cron", ["30 1 * * *", "30 2 * * *", "0 4 * * *"])
+@pytest.mark.parametrize(
+    ("zone", "change"), [("Europe/Paris", "03-28"), ("Europe/Paris", "10-31"), ("America/New_York", "11-07")]
+)
+def test_prefect_schedules_one_run_a_night_across_a_clock_change(cron, zone, change):
+    from prefect.server.schemas.schedules import CronSchedule
+
+    schedule, day = CronSchedule(cron=cron, timezone=zone), datetime.fromisoformat(f"2027-{change}T00:00Z")
+    # The scheduler asks again and again, also in the hour that is skipped or repeated.
+    starts = [day + timedelta(minutes=minutes) for minutes in range(-48 * 60, 9 * 60, 20)]
+    times = {time.astimezone(UTC) for start in starts for time in asyncio.run(schedule.get_dates(n=2, start=start))}
+    nights = Counter(time.astimezone(ZoneInfo(zone)).date() for time in times)
+    assert set(nights.values()) == {1}
+    assert (max(nights) - min(nights)).days == len(nights) - 1
+
+
+def test_a_scheduled_run_that_its_check_refuses_is_recorded_and_told(served, tmp_path, inbox):
+    served.post("/block_documents/", **_webhook_block(served, f"{inbox.url}/block"))
+    overrides = {"storage.uri": str(tmp_path), "data.path": "gone", "notify.blocks": ["custom-webhook/team"]}
+    run_id = served.start("ingest/fixed", parameters={"overrides": overrides | {"notify.webhook": inbox.url}})
+    assert served.ended(run_id)["type"] == "FAILED"
+    assert served.call("GET", f"/flow_runs/{run_id}")["name"].startswith("ingest fixed 20")
+    record = read_run(Location(uri=str(tmp_path)), run_id)
+    assert (record.status, record.failure.kind, "gone" in record.failure.message) == ("failed", "input", True)
+    assert [(path, record.failure.message[:20] in told["text"]) for path, told in inbox.received] == [
+        ("/", True),
+        ("/block", True),
+    ]
+
+
+def _webhook_block(served, url):
+    kind = served.call("GET", "/block_types/slug/custom-webhook")["id"]
+    [schema, *_] = served.post("/block_schemas/filter", block_schemas={"block_type_id": {"any_": [kind]}})
+    data = {"name": "team", "url": url, "json_data": {"text": "{{body}}"}}
+    return {"name": "team", "data": data, "block_type_id": kind, "block_schema_id": schema["id"]}
+
+
+@pytest.mark.slow
+def test_restarts_keep_schedules_and_pauses_and_missed_nights_are_skipped(tmp_path):
+    env, file = {"NIGHTTRAIN_HOME": str(tmp_path / "home")}, tmp_path / "nighttrain.yaml"
+
+    def schedules(served):
+        return [(one["schedule"]["cron"], one["active"]) for one in served.deployment("nightly/full")["schedules"]]
+
+    file.write_text("schedule: {cron: '* * * * *', max_late_s: 0.001}")
+    with serving(tmp_path, env) as served:
+        skipped = {"flow_runs": {"state": {"name": {"any_": ["Skipped"]}}}}
+        [run, *_] = wait_until(lambda: served.post("/flow_runs/filter", **skipped), "a late night", pause_s=2)
+        assert "No cluster was started" in run["state"]["message"]
+        assert not list(tmp_path.glob("home/storage/runs/*"))
+
+    file.write_text("schedule: {cron: 0 3 29 2 *}")
+    with serving(tmp_path, env) as served:
+        assert schedules(served) == [("0 3 29 2 *", True)]
+        nightly = served.deployment("nightly/full")
+        served.call(
+            "PATCH", f"/deployments/{nightly['id']}/schedules/{nightly['schedules'][0]['id']}", {"active": False}
+        )
+        served.post("/work_pools/", name="pool", type="process")
+        file.write_text("schedule: {cron: 0 5 29 2 *}")
+        done = nighttrain("deploy", "--pool", "pool", cwd=tmp_path, env=env)
+        assert "is paused" in done.stdout, done.stderr
+        assert schedules(served) == [("0 5 29 2 *", False)]
+        refused = nighttrain("deploy", "--pool", "puddle", cwd=tmp_path, env=env)
+        assert (refused.returncode, "prefect work-pool create puddle" in refused.stderr) == (2, True)
+
+        served.process.send_signal(signal.SIGSTOP)  # only its server stays, so the run can go to no one but the worker
+        try:
+            _run_on_a_worker(served, tmp_path, env)
+        finally:
+            served.process.send_signal(signal.SIGCONT)
+
+
+def _run_on_a_worker(served, folder, env):
+    overrides = {"cluster.file": "gpu-only", "p2p.signal_count": 20}
+    run_id = served.start("p2p/signal", parameters={"overrides": overrides})
+    command = [BIN / "prefect", "worker", "start", "--pool", "pool", "--run-once", "--install-policy", "never"]
+    environment = os.environ | env | {"PREFECT_API_URL": served.url}
+    done = subprocess.run(command, cwd="/", env=environment, capture_output=True, text=True, timeout=600)
+    assert served.ended(run_id)["type"] == "COMPLETED", done.stdout + done.stderr
+    assert read_run(Location(uri=str(folder / "home/storage")), run_id).status == "completed"
+    assert cluster_processes() == []

@@ -1,0 +1,110 @@
+import csv
+import io
+import json
+
+import pyarrow.parquet
+import pytest
+from typer.testing import CliRunner
+
+from nighttrain.cli import app
+from nighttrain.errors import InputError
+from nighttrain.record import Metric
+from nighttrain.storage import Location
+from tests.support.records import SLOW_DECODING, a_history, a_record, judged, store
+
+STAGES = {"stages": ["ingest", "validate"]}
+
+
+@pytest.fixture
+def storage(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "nighttrain.yaml").write_text("storage: {uri: kept}")
+    return Location(uri=str(tmp_path / "kept"))
+
+
+def nighttrain(command):
+    result = CliRunner().invoke(app, command, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def test_an_empty_history(storage):
+    assert nighttrain("history").stdout == nighttrain("alerts").stdout == f"No runs in {storage}.\n"
+    assert nighttrain("history --json").stdout == nighttrain("alerts --json").stdout == "[]\n"
+    assert nighttrain("export").stdout.count("\n") == 1
+
+
+def test_history_lists_runs_and_names_the_damaged_on_stderr(storage):
+    records = [*a_history(storage, 3, **STAGES), store(a_record(3, name="ingest/fixed", **STAGES), storage)]
+    (storage / f"runs/{records[0].run_id}/attempts/1/record.json").write_bytes(b"\xff")
+    result = nighttrain("history nightly --json")
+    assert [run["run_id"] for run in json.loads(result.stdout)] == [records[2].run_id, records[1].run_id]
+    assert f"Skipped run {records[0].run_id}" in result.stderr
+    _, only, rest = nighttrain("history --last 1").stdout.splitlines()
+    assert only.split()[:4] == [records[3].run_id[:8], "2026-03-04", "04:00", "ingest/fixed"]
+    assert rest == "The last 1 of 4 runs; --last shows more."
+
+
+def test_a_regression_is_shown_compared_listed_and_accepted(storage):
+    a_history(storage, 8, **STAGES)
+    slow = a_record(8, times=SLOW_DECODING, **STAGES)
+    slow.stage("ingest").details["decoder"] = "pillow"
+    (alert,) = judged(slow, storage).verdict.news
+
+    assert "1 regression in" in nighttrain("history").stdout
+    assert "█▁ " in nighttrain("history --metric rows_per_s").stdout.replace("▇", "█")
+    (trend,) = json.loads(nighttrain("history --metric rows_per_s --json").stdout)
+    assert (len(trend["points"]), trend["changes"][0]["index"]) == (9, 8)
+    compared = nighttrain(f"compare previous {slow.run_id[:8]}").stdout
+    assert "Differs: decoder compiled → pillow" in compared
+    assert next(line for line in compared.splitlines() if line.startswith("ingest.rows_per_s")).endswith("worse")
+    assert alert.text in nighttrain("alerts").stdout
+    assert nighttrain("alerts accept").stdout == f"Accepted {alert.id}: {alert.title}\n"
+    assert nighttrain("alerts").stdout.startswith("No open alerts.")
+
+
+def test_export_keeps_every_value_and_users_text_stays_text(storage):
+    records = a_history(storage, 2, **STAGES)
+    odd = a_record(2, **STAGES)
+    odd.environment["git_commit"] = "@SUM(A1)"
+    odd.stages[1].metrics = [Metric(name='=cmd|"x",\né', value=-1.5, unit="+1", better="lower", labels={"k": "=1"})]
+    records.append(store(odd, storage))
+    expected = [(r.run_id, s.name, m.value) for r in records for s in r.stages for m in s.metrics]
+
+    rows = list(csv.DictReader(io.StringIO(nighttrain("export").stdout)))
+    assert [(row["run_id"], row["stage"], float(row["value"])) for row in rows] == expected
+    assert [rows[-1][name] for name in ("metric", "unit", "git_commit")] == ['\'=cmd|"x",\né', "'+1", "'@SUM(A1)"]
+    assert json.loads(rows[-1]["labels"]) == {"k": "=1"}
+
+    assert nighttrain("export all.parquet").stdout == f"Wrote {len(expected)} rows to all.parquet.\n"
+    rows = pyarrow.parquet.read_table("all.parquet").to_pylist()
+    assert [(row["run_id"], row["stage"], row["value"]) for row in rows] == expected
+    assert (rows[-1]["metric"], rows[-1]["started_at"]) == ('=cmd|"x",\né', odd.started_at)
+
+
+def test_backtest_counts_nights_across_gaps(storage, tmp_path):
+    series = [[10] * 10 + [None, float("nan")] + [12] * 5, [], [1, 2]]
+    (tmp_path / "in.jsonl").write_text("\n\n".join(json.dumps({"values": one, "better": "lower"}) for one in series))
+    found = list(map(json.loads, nighttrain("alerts backtest in.jsonl").stdout.splitlines()))
+    assert [(one["alerts"], one["first_bad"]) for one in found] == [([14], [12]), ([], []), ([], [])]
+    assert '"alerts": [14]' not in nighttrain("alerts backtest in.jsonl --set alerts.min_change=0.3").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("history nihgtly", "Did you mean nightly"),
+        ("history --metric nothing", "no recent run has a metric"),
+        ("compare abc def", "has no run abc"),
+        ("export out.xlsx", "neither .csv nor .parquet"),
+        ("export --format parquet", "needs a file"),
+        ("export gone/out.csv", "cannot write gone/out.csv"),
+        ("alerts accept abc", "not the id of one open alert"),
+        ("alerts backtest gone.jsonl", "cannot read gone.jsonl"),
+        ("alerts backtest nighttrain.yaml", "line 1: Invalid JSON"),
+        ("alerts --set alerts.limits=[{metric:\\ x}]", "needs min, max or both"),
+    ],
+)
+def test_bad_input_is_refused_by_name(storage, command, cause):
+    with pytest.raises(InputError, match=cause):
+        nighttrain(command)

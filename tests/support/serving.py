@@ -1,0 +1,73 @@
+"""`nighttrain serve`, and its Prefect server's API."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from tests.support.commands import BIN, wait_until
+
+
+@dataclass
+class Served:
+    url: str
+    project: Path
+    process: subprocess.Popen
+
+    @property
+    def output(self):
+        return (self.project / ".output").read_text()
+
+    def call(self, method, path, body=None):
+        response = httpx.request(method, f"{self.url}{path}", json=body, timeout=60).raise_for_status()
+        return response.json() if response.content else None
+
+    def post(self, path, **body):
+        return self.call("POST", path, body)
+
+    def of_run(self, kind, run_id):
+        return self.post(f"/{kind}/filter", flow_runs={"id": {"any_": [run_id]}})
+
+    def deployment(self, name):
+        return self.call("GET", f"/deployments/name/{name}")
+
+    def start(self, name, **run):
+        return self.post(f"/deployments/{self.deployment(name)['id']}/create_flow_run", **run)["id"]
+
+    def state(self, run_id):
+        return self.call("GET", f"/flow_runs/{run_id}")["state"]
+
+    def ended(self, run_id, timeout_s=600):
+        def final_state():
+            state = self.state(run_id)
+            return state["type"] in ("COMPLETED", "FAILED", "CANCELLED", "CRASHED") and state
+
+        return wait_until(final_state, f"run {run_id} to end", timeout_s, pause_s=1)
+
+    def prefect(self, *arguments):
+        environment = os.environ | {"PREFECT_API_URL": self.url}
+        return subprocess.run(
+            [BIN / "prefect", *arguments], env=environment, capture_output=True, text=True, timeout=800
+        )
+
+
+@contextlib.contextmanager
+def serving(project, env=None):
+    output = project / ".output"
+    with output.open("w") as file:
+        command = [BIN / "nighttrain", "serve", "--port", "0"]
+        process = subprocess.Popen(command, cwd=project, env=os.environ | (env or {}), stdout=file, stderr=file)
+    try:
+        wait_until(lambda: "--watch" in output.read_text() or process.poll() is not None, "serve to start")
+        assert process.poll() is None, output.read_text()
+        yield Served(output.read_text().partition("PREFECT_API_URL=")[2].split()[0], project, process)
+    finally:
+        process.send_signal(signal.SIGINT)
+        try:
+            process.wait(60)
+        finally:
+            process.kill()
