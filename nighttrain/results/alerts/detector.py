@@ -95,11 +95,9 @@ class Detector:
             evidence = np.where(gains[:, :, -1] > 0, gains.sum(axis=2, where=SINCE_ONSET), -np.inf)  # not if it is over
             for row in np.flatnonzero(evidence.max(axis=1) >= least).tolist():
                 best = int(evidence[row].argmax())
-                since = (sign * deviations[row]).tolist()
-                if since[best][-1] > 2 * CLIP:  # a large step, or a lone dip: the mild nights before are no part of it
-                    best += _first_changed(since[best][best:], SUDDEN)
+                best += _last_jump((sign * deviations[row, best, best:]).tolist())
                 if evidence[row, best] >= least:
-                    onset = recent.start + best + _first_changed(since[best][best:])
+                    onset = recent.start + best + _first_changed((sign * deviations[row, best, best:]).tolist())
                     shift = self._shift(row, onset, recent.stop - 1, sign, float(evidence[row, best]))
                     if shift.deviations > 0 and abs(shift.after - shift.before) > self._min_change * abs(shift.before):
                         found.append(shift)
@@ -149,6 +147,12 @@ def _first_changed(deviations: list[float], size: float | None = None) -> int:
     size = size or statistics.median(deviations)
     gains = list(accumulate(min(deviation, size) - size / 2 for deviation in reversed(deviations)))
     return len(gains) - 1 - gains.index(max(gains))
+
+
+def _last_jump(deviations: list[float]) -> int:
+    """A large step, or a lone dip, may follow some mildly bad nights. They are no evidence for it."""
+    jump = _first_changed(deviations, deviations[-1])
+    return jump if jump and deviations[-1] - statistics.median(deviations[:jump]) > SUDDEN else 0
 
 
 def replay(rows: Sequence[Sequence[float]], higher_is_better: Sequence[bool], min_change: float) -> list[list[Shift]]:

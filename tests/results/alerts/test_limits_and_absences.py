@@ -1,0 +1,102 @@
+from datetime import timedelta
+
+import pytest
+from pydantic import ValidationError
+
+from nighttrain.errors import InputError
+from nighttrain.results.alerts.accepting import accept, overdue
+from nighttrain.results.history import History
+from nighttrain.results.settings import AlertSettings
+from tests.support.records import FIRST_NIGHT, a_history, a_record, judged, store
+
+INGEST, SIGNAL = {"stages": ["ingest"]}, {"stages": ["signal"]}
+FLOOR = [{"metric": "ingest.rows_per_s", "min": 800}]
+
+
+def limited(storage, night, rate, **options):
+    record = a_record(night, times={"ingest.rows_per_s*": rate}, **INGEST)
+    return judged(record, storage, limits=FLOOR, **options).verdict
+
+
+def scheduled(night, **schedule):
+    record = a_record(night, **INGEST)
+    record.environment["scheduled_for"] = record.started_at.isoformat()
+    record.settings["schedule"] |= schedule
+    return record
+
+
+def test_a_limit_needs_no_history_and_is_sent_once(storage):
+    first, second = limited(storage, 0, 0.5), limited(storage, 1, 0.5)
+    assert [(alert.kind, alert.confirmation) for alert in first.news] == [("limit", "confirmed")]
+    assert "below its minimum of 800" in first.news[0].text
+    assert (second.news, second.has_regression) == ([], True)
+    with pytest.raises(InputError, match=r"Change alerts\.limits"):
+        accept(History(storage), [first.news[0].id])
+    third = limited(storage, 2, 1)
+    assert ([alert.state for alert in third.news], third.has_regression) == (["recovered"], False)
+
+
+def test_a_limit_that_only_the_rerun_meets_is_sent_on_the_second_night(storage):
+    first, second = (limited(storage, night, 0.5, rerun=a_record(9, **INGEST)) for night in (0, 1))
+    assert (first.news, first.has_regression, second.has_regression) == ([], False, True)
+
+
+def test_limits_select_by_label_and_one_that_selects_nothing_is_named(storage):
+    limits = [
+        {"metric": "signal.latency_us", "labels": {"transport": "gloo", "channels": "32"}, "max": 100},
+        {"metric": "signal.latncy_us", "max": 1},
+    ]
+    verdict = judged(a_record(**SIGNAL), storage, limits=limits).verdict
+    assert [(alert.group, len(alert.members)) for alert in verdict.news] == [("signal over gloo", 4)]
+    assert verdict.notes == ["alerts.limits: this run measured no signal.latncy_us"]
+
+
+@pytest.mark.parametrize("bounds", [{}, {"min": 2, "max": 1}])
+def test_a_limit_that_means_nothing_is_refused(bounds):
+    with pytest.raises(ValidationError, match="the limit on x"):
+        AlertSettings(limits=[{"metric": "x", **bounds}])
+
+
+def test_a_usual_metric_that_vanishes_is_told_once_until_it_returns(storage):
+    a_history(storage, 6, **SIGNAL)
+    gone = [judged(a_record(night, times={"*shm*": None}, **SIGNAL), storage).verdict for night in (6, 7)]
+    assert [(alert.kind, alert.group, len(alert.members)) for alert in gone[0].news] == [
+        ("vanished", "signal over shm", 12)
+    ]
+    assert (gone[1].news, len(gone[1].alerts), gone[1].has_regression) == ([], 1, False)
+    assert [alert.state for alert in judged(a_record(8, **SIGNAL), storage).verdict.news] == ["recovered"]
+
+
+def test_a_metric_that_is_not_a_number_has_vanished(storage):
+    a_history(storage, 6, **INGEST)
+    record = a_record(6, times={"ingest.rows_per_s*": float("nan")}, **INGEST)
+    assert [alert.kind for alert in judged(record, storage).verdict.news] == ["vanished"]
+
+
+def test_what_the_user_left_out_has_not_vanished(storage):
+    a_history(storage, 6, **SIGNAL)
+    record = a_record(6, times={"*shm*": None}, **SIGNAL)
+    record.settings["p2p"]["transports"] = ["gloo"]
+    assert judged(record, storage).verdict.alerts == []
+
+
+def test_nights_that_never_ran_are_told_once_even_across_a_crash(storage):
+    judged(scheduled(0), storage)
+    store(scheduled(2).model_copy(update={"status": "crashed"}), storage)
+    assert judged(a_record(3.5, **INGEST), storage).verdict.news == []  # started by hand
+    (alert,) = judged(scheduled(4), storage).verdict.news
+    assert alert.title == "nightly/full left no record of 2 scheduled runs, 2026-03-02 04:00 to 2026-03-04 04:00 UTC"
+    assert judged(scheduled(5), storage).verdict.news == []
+
+
+def test_a_new_schedule_and_summer_time_miss_nothing(storage):
+    judged(scheduled(0), storage)
+    paris = {"cron": "0 5 * * *", "timezone": "Europe/Paris"}
+    for night in (26, 27, 28 - 1 / 24, 29 - 1 / 24):  # the clocks go forward on 29 March
+        assert judged(scheduled(night, **paris), storage).verdict.news == []
+
+
+def test_a_dead_scheduler_shows_without_a_run(storage):
+    judged(scheduled(0), storage)
+    assert overdue(History(storage), "nightly/full", FIRST_NIGHT + timedelta(days=1, minutes=10)) is None
+    assert "3 scheduled runs" in overdue(History(storage), "nightly/full", FIRST_NIGHT + timedelta(days=3.5)).title
