@@ -1,6 +1,6 @@
 """False alerts of a whole nightly, and how soon real changes are sent, on simulated nights.
 
-    python -m benchmarks.alerts [--seed N] [--teams N] [--nights N]
+    python -m benchmarks.alerts [--seed N] [--teams N] [--nights N] [--trials N] [--noise KIND…]
 
 Each team has a history of its own, from its first night on, and every night goes through the judge's own code. Each
 group of series has one of four kinds of noise. Half of its variance is common to the group, and half of each part
@@ -12,7 +12,7 @@ import argparse
 import statistics
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import product
@@ -68,6 +68,7 @@ def group_noise(rng: np.random.Generator, kind: str, nights: int, size: int) -> 
         draws = rng.standard_normal((nights, runs, width))
         if kind == "heavy-tailed":
             return draws / np.sqrt(rng.chisquare(3, draws.shape))
+        # A wandering machine is slow or fast for a week at a time.
         if memory := {"correlated": 0.4, "wandering": 0.8 * (runs == 1)}.get(kind):
             for night in range(1, nights):
                 draws[night] = memory * draws[night - 1] + np.sqrt(1 - memory**2) * draws[night]
@@ -81,13 +82,17 @@ def group_noise(rng: np.random.Generator, kind: str, nights: int, size: int) -> 
 
 
 def simulate(
-    rng: np.random.Generator, series: list[Series], nights: int, worse: Callable[[int], float] = lambda night: 0
+    rng: np.random.Generator,
+    series: list[Series],
+    nights: int,
+    worse: Callable[[int], float] = lambda night: 0,
+    noises: Sequence[str] = NOISES,
 ) -> Iterator[tuple[list[Alert], bool]]:
     """One stage's nights: the alerts that each sends, and whether it took a rerun."""
     stage, by_key, groups = series[0].stage, {one.key: one for one in series}, np.array([one.group for one in series])
     logs = np.empty((nights, 2, len(series)))
     for group in dict.fromkeys(groups):
-        noise = group_noise(rng, str(rng.choice(NOISES)), nights, int((groups == group).sum()))
+        noise = group_noise(rng, str(rng.choice(noises)), nights, int((groups == group).sum()))
         noise += np.array([worse(night) for night in range(nights)])[:, None, None]
         logs[:, :, groups == group] = rng.choice((0.01, 0.02, 0.05)) * noise
     versions, earlier = np.cumsum(rng.random(nights) < 0.1), []
@@ -103,11 +108,11 @@ def simulate(
         yield sent, stage in CAN_RERUN and rerun.cache_info().currsize > 0
 
 
-def false_alerts(seed: int, teams: int, nights: int) -> float:
+def false_alerts(seed: int, teams: int, nights: int, noises: Sequence[str] = NOISES) -> float:
     """Per 100 nights."""
     rng, stages, sent, young, reruns = np.random.default_rng(seed), watched_series(), Counter[str](), 0, 0
     for series in [*stages.values()] * teams:
-        for night, (alerts, reran) in enumerate(simulate(rng, series, nights)):
+        for night, (alerts, reran) in enumerate(simulate(rng, series, nights, noises=noises)):
             sent.update(f"{alert.kind} in {alert.stage}" for alert in alerts)
             young += len(alerts) * (night < YOUNG)
             reruns += reran
@@ -140,8 +145,9 @@ def main() -> int:
     parser.add_argument("--teams", type=int, default=50)
     parser.add_argument("--nights", type=int, default=100)
     parser.add_argument("--trials", type=int, default=40, help="of each real change")
+    parser.add_argument("--noise", nargs="+", choices=[*NOISES, "wandering"], default=NOISES, help="for false alerts")
     arguments = parser.parse_args()
-    rate = false_alerts(arguments.seed, arguments.teams, arguments.nights) if arguments.teams else 0
+    rate = false_alerts(arguments.seed, arguments.teams, arguments.nights, arguments.noise) if arguments.teams else 0
     if arguments.trials:
         delays(arguments.seed, arguments.trials)
     return int(rate >= 1)

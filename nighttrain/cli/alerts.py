@@ -24,9 +24,10 @@ def alerts(
     from nighttrain.results.alerts.accepting import open_alerts, overdue
     from nighttrain.results.history import History
 
-    history = History(settings_of(None, config, assignments).storage.location)
+    settings = settings_of(None, config, assignments)
+    history = History(settings.storage.location)
     found = open_alerts(history)
-    if late := overdue(history, NIGHTLY, datetime.now(UTC)):
+    if settings.schedule.cron and (late := overdue(history, NIGHTLY, datetime.now(UTC))):
         found.setdefault(NIGHTLY, []).append(late)
     name_the_damaged(history)
     if as_json:

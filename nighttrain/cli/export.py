@@ -28,7 +28,7 @@ def export(
 ) -> None:
     """Write every metric of every run, oldest first, as CSV or Parquet."""
     from nighttrain.results import export as exporting
-    from nighttrain.results.digests import digests
+    from nighttrain.results.cache import digests
     from nighttrain.results.history import History
     from nighttrain.results.wording import count
 

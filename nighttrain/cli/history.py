@@ -68,7 +68,7 @@ def history(
 
 
 def _show_runs(stored: "History", name: str | None, last: int | None, as_json: bool) -> None:
-    from nighttrain.results.digests import digests
+    from nighttrain.results.cache import digests
     from nighttrain.results.summary import duration
 
     runs = stored.runs(name)

@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from nighttrain.errors import InputError
-from nighttrain.results.digests import Digest
+from nighttrain.results.digest import Digest
 
 Format = Literal["csv", "parquet"]
 
@@ -78,7 +78,7 @@ def _tables(digests: Iterator[Digest], for_spreadsheets: bool) -> Iterator[pa.Ta
 
 
 @lru_cache(maxsize=64)
-def _metric_columns(columns: str, for_spreadsheets: bool) -> tuple[pa.Table, dict[str, int]]:
+def _metric_columns(columns: bytes, for_spreadsheets: bool) -> tuple[pa.Table, dict[str, int]]:
     rows, per_stage = [], dict[str, int]()
     for stage, name, labels, unit, better in json.loads(columns):
         rows.append((name, json.dumps(labels, ensure_ascii=False, sort_keys=True), unit, better))

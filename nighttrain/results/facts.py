@@ -7,10 +7,11 @@ from typing import Any
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.verdict import Difference
 
-IDENTIFYING_DETAILS = ("decoder", "recipe")
+IDENTIFYING_DETAILS = ("decoder",)
 _TRAINING = ("train", "checkpoint", "validation", "data", "tracking")
 SECTIONS = {
     "ingest": ("ingest", "data"),
+    "sizing": ("ingest", "sizing", "data"),
     "train": _TRAINING,
     "validate": _TRAINING,
     "sendrecv": ("p2p",),
@@ -22,7 +23,7 @@ MOST_CHARACTERS = 80
 
 def facts(record: RunRecord, stage: StageResult) -> dict[str, str]:
     """The likelier causes come first."""
-    sections = [*SECTIONS.get(stage.name, ("ingest", "data")), "code", "cluster"]
+    sections = [*SECTIONS.get(stage.name, ()), "code", "cluster"]
     environment, groups = record.environment, record.cluster.get("groups", [])
     found = {name: stage.details.get(name) for name in IDENTIFYING_DETAILS}
     found |= {section: record.settings.get(section) for section in sections}

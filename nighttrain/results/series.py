@@ -21,12 +21,10 @@ _TRAINING = (
     *("data.holdout", "train.weights", "train.epochs", "train.augmentation"),
     *("checkpoint.mode", "checkpoint.every_steps", "validation.fn"),
 )
+_LOADING = (*_DATA, "ingest.loader", "ingest.accelerator_rows_per_s", "ingest.batch_size", "ingest.image_size")
 WORKLOAD = {
-    "ingest": (
-        *_DATA,
-        *("ingest.loader", "ingest.rows", "ingest.step", "ingest.accelerator_rows_per_s"),
-        *("ingest.batch_size", "ingest.image_size"),
-    ),
+    "ingest": (*_LOADING, "ingest.rows", "ingest.step"),
+    "sizing": (*_LOADING, "sizing.target"),
     "train": _TRAINING,
     "validate": (*_TRAINING, "validation.workers", "validation.checkpoint"),
 }
@@ -39,7 +37,7 @@ RESTATEMENTS = ("ingest.upstream_rows_per_s", "ingest.rows", "sendrecv.bandwidth
 FINER = (
     *PARTS,
     *RESTATEMENTS,
-    *("*_p50_*", "*_p99_*", "*_max_*", "cluster.*", "ingest.spread"),
+    *("*_p50_*", "*_p99_*", "*_max_*", "cluster.*", "ingest.spread", "sizing.prediction_error"),
     *("ingest.cold_first_batch_s", "ingest.object_store_peak_mb", "ingest.spilled_mb"),
 )
 LABELS_OF_THE_RUN = ("loader", "transport")

@@ -5,9 +5,9 @@ import pytest
 
 from nighttrain.configs.model import RunSettings
 from nighttrain.errors import InputError
-from nighttrain.results import digests as digesting
+from nighttrain.results import cache as caching
 from nighttrain.results.attempts import Attempt, run_folder
-from nighttrain.results.digests import digests
+from nighttrain.results.cache import digests
 from nighttrain.results.history import History
 from nighttrain.results.series import WORKLOAD, conditions_id
 from nighttrain.storage import Location
@@ -87,16 +87,16 @@ def test_records_are_the_truth_whatever_the_index_and_the_cache_say(place):
 
 def test_a_known_run_is_not_read_again_and_a_short_list_reads_no_others(tmp_path, monkeypatch):
     storage, read = Location(uri=str(tmp_path)), []
-    records, reading = a_history(storage, 6, **INGEST), Attempt.read
-    monkeypatch.setattr(Attempt, "read", lambda self: read.append(self.run_folder.name) or reading(self))
+    records, reading = a_history(storage, 6, **INGEST), Location.read_bytes
+    monkeypatch.setattr(Location, "read_bytes", lambda self: read.append(self) or reading(self))
     for _ in range(2):
         history = History(storage)
         assert len(list(digests(history, history.runs()[:2]))) == 2
-    assert read == [records[5].run_id, records[4].run_id]
+    assert read == [record_file(storage, records[5]), record_file(storage, records[4])]
 
 
 def test_strays_a_lost_index_and_a_damaged_cache_cost_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(digesting, "home", lambda: tmp_path / "home")
+    monkeypatch.setattr(caching, "home", lambda: tmp_path / "home")
     storage = Location(uri=str(tmp_path))
     a_history(storage, 3, **INGEST)
     before = listed(storage)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from nighttrain.errors import InputError
 from nighttrain.results.alerts.absences import due_between, never_ran, scheduled_for
-from nighttrain.results.digests import digests
+from nighttrain.results.cache import digests
 from nighttrain.results.history import History
 from nighttrain.storage import Location
 from nighttrain.verdict import Alert

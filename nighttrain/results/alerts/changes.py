@@ -24,7 +24,7 @@ Rerun = Callable[[], dict[str, float] | None]
 def improvements(nights: Nights, watch: Watch, standing: list[Alert], min_change: float) -> list[Alert]:
     """Nights that were never judged are gone through too: a speed-up among them would hide a slowdown after it."""
     unjudged = len(list(takewhile(lambda night: night.alerts is None, reversed(nights.earlier))))
-    alerts = []
+    alerts: list[Alert] = []
     for nights_ago in range(min(unjudged, LOOK_BACK), -1, -1):
         for group, moved in watch.moved(worse=False, nights_ago=nights_ago).items():
             better = convincing(moved, watch.group_sizes[group], suspects.OF_GOOD_NEWS, sudden_for=2)

@@ -3,76 +3,28 @@
 A digest is used only while the run's files are as they were when it was made. The cache may be deleted at any time.
 """
 
-import array
 import contextlib
-import json
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Self
-
-from pydantic import BaseModel, Field
 
 from nighttrain.errors import InfrastructureError
 from nighttrain.home import home
-from nighttrain.record import RunRecord, Status
 from nighttrain.results.attempts import run_folder
+from nighttrain.results.digest import Digest
 from nighttrain.results.history import History, Listed
-from nighttrain.results.series import conditions_id, short_digest
+from nighttrain.results.series import short_digest
 from nighttrain.storage import Location
-from nighttrain.verdict import Alert
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when a digest's fields, or what makes a series, change."""
 RUNS_PER_COMMIT = 256
 TABLES = """
     CREATE TABLE IF NOT EXISTS runs (run_id TEXT PRIMARY KEY, files TEXT, digest TEXT, layout TEXT, numbers BLOB);
-    CREATE TABLE IF NOT EXISTS layouts (id TEXT PRIMARY KEY, columns TEXT);
+    CREATE TABLE IF NOT EXISTS layouts (id TEXT PRIMARY KEY, columns BLOB);
 """
-
-
-class StageDigest(BaseModel):
-    name: str
-    status: Status
-    summary: str
-    conditions: str
-    """Stages that share this id have comparable figures."""
-
-
-class Digest(BaseModel):
-    run_id: str
-    name: str
-    status: Status
-    attempt: int
-    emulated: bool
-    started_at: datetime
-    seconds: float
-    git_commit: str | None
-    verdict: str | None
-    stages: list[StageDigest]
-    open_alerts: list[Alert]
-    columns: str = Field(default="[]", exclude=True)
-    """JSON: the stage, name, labels, unit and direction of each metric. Most runs share one such text."""
-    values: bytes = Field(default=b"", exclude=True)
-    """A float64 for each of the columns."""
-
-    @classmethod
-    def of(cls, record: RunRecord) -> Self:
-        metrics = [(stage.name, metric) for stage in record.stages for metric in stage.metrics]
-        return cls(
-            **record.model_dump(include={"run_id", "name", "status", "attempt", "emulated", "started_at", "seconds"}),
-            git_commit=record.environment.get("git_commit"),
-            verdict=record.verdict.summary if record.verdict else None,
-            stages=[
-                StageDigest(name=s.name, status=s.status, summary=s.summary, conditions=conditions_id(record, s.name))
-                for s in record.stages
-            ],
-            open_alerts=[one for one in record.verdict.alerts if one.state == "open"] if record.verdict else [],
-            columns=json.dumps([(stage, m.name, m.labels, m.unit, m.better) for stage, m in metrics]),
-            values=array.array("d", [metric.value for _, metric in metrics]).tobytes(),
-        )
 
 
 def digests(history: History, runs: Sequence[Listed]) -> Iterator[Digest]:
@@ -83,8 +35,8 @@ def digests(history: History, runs: Sequence[Listed]) -> Iterator[Digest]:
             files = dict(zip(ids, history.map(lambda run_id: _files(history.storage, run_id), ids), strict=True))
             found = {run_id: digest for run_id in ids if (digest := cache.get(run_id, files[run_id]))}
             unknown = [run_id for run_id in ids if run_id not in found]
-            records = zip(unknown, history.map(history.read, unknown), strict=True)
-            made = {run_id: Digest.of(record) for run_id, record in records if record}
+            read = zip(unknown, history.map(partial(Digest.read, history), unknown), strict=True)
+            made = {run_id: digest for run_id, digest in read if digest}
             cache.put([(run_id, files[run_id], digest) for run_id, digest in made.items()])
             found |= made
             yield from (found[run_id] for run_id in ids if run_id in found)
@@ -130,7 +82,7 @@ class _Cache:
             file.parent.mkdir(parents=True, exist_ok=True)
         self._database = sqlite3.connect(file or ":memory:", timeout=10)
         self._database.executescript(TABLES)
-        self._layouts: dict[str, str] = dict(self._database.execute("SELECT id, columns FROM layouts"))
+        self._layouts: dict[str, bytes] = dict(self._database.execute("SELECT id, columns FROM layouts"))
 
     def get(self, run_id: str, files: str) -> Digest | None:
         query = "SELECT digest, layout, numbers FROM runs WHERE run_id = ? AND files = ?"
@@ -142,7 +94,7 @@ class _Cache:
         return None
 
     def put(self, made: list[tuple[str, str, Digest]]) -> None:
-        ids = {columns: short_digest(columns) for columns in {digest.columns for _, _, digest in made}}
+        ids = {columns: short_digest(columns.decode()) for columns in {digest.columns for _, _, digest in made}}
         self._layouts |= {layout: columns for columns, layout in ids.items()}
         rows = [(run_id, files, one.model_dump_json(), ids[one.columns], one.values) for run_id, files, one in made]
         with contextlib.suppress(sqlite3.Error), self._database as database:
