@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 MOST_ROWS = 50
 MOST_CHARTS = 3
 MOST_DOTS = 30
+TRAININGS_OWN = ("train_loss", "learning_rate")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def _score(value: float | None) -> str:
 def _score_names(training: Training) -> list[str]:
     """The validation's first. The prefix keeps a score called `size` apart from our own column."""
     names = dict.fromkeys(name for checkpoint in training.checkpoints for name in checkpoint["metrics"])
-    return [f"score {name}" for name in sorted(names, key=lambda name: name == "train_loss")]
+    ordered = [name for name in names if name not in TRAININGS_OWN] + [name for name in TRAININGS_OWN if name in names]
+    return [f"score {name}" for name in ordered]
 
 
 def score_charts(training: Training) -> list[Chart]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 WIDTH, HEIGHT = 320, 160
-LEFT, RIGHT, TOP, BOTTOM = 46, 16, 16, 22
+LEFT, RIGHT, TOP, BOTTOM = 46, 16, 16, 24
 LINES = ("line-1", "line-2", "line-3", "line-4", "line-5", "line-6")
 INK = {name: f"#0000{n:02x}" for n, name in enumerate(("muted", "rule", "good", "bad", "warn", *LINES), start=1)}
 """For each colour of the style sheet, a stand-in that matplotlib accepts."""
@@ -42,7 +42,7 @@ _STYLE = {
     **{f"axes.spines.{side}": False for side in ("left", "right", "top")},
     "xtick.color": INK["rule"],
     "xtick.labelcolor": INK["muted"],
-    "xtick.minor.bottom": False,
+    "xtick.major.pad": 6,
     "ytick.left": False,
     "ytick.labelcolor": INK["muted"],
     "ytick.major.pad": 2,

@@ -40,7 +40,7 @@ def _over_time(axes: "Axes", points: Points) -> None:
     axes.stairs(rates, edges, baseline=None, color=INK["line-1"], linewidth=1.5)
     axes.set(xlim=(0, edges[-1] or 1), ylim=(0, 1.2 * max(rates) or 1))
     axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
-    axes.xaxis.set_major_formatter(lambda seconds, _: f"{tick(seconds)} s")
+    axes.xaxis.set_major_formatter(lambda seconds, _: f"{tick(seconds)} s" if seconds else "0")
 
     right = axes.twinx()
     right.stairs(nodes, edges, baseline=None, color=INK["line-2"], linewidth=1.75)

@@ -60,7 +60,7 @@ def link_matrices(record: RunRecord) -> list[Matrix]:
             where = f"at {format_size(at)}" if amount == "bytes" else f"on {count(at, 'channel')}"
             links = [metric for metric in own if metric.labels[amount] == at]
             found.append(_matrix(f"{title}, {transport}", f"{own[0].unit} {where}, {first_mode}", links, factor))
-    return found
+    return [matrix for matrix in found if len(matrix.rows) > 2] or found  # one link compares with nothing
 
 
 def slow_factor(record: RunRecord) -> float:
@@ -91,6 +91,8 @@ def _slowness(links: list[Metric]) -> list[float]:
     for kind in {kind for kind, _ in costs}:
         peers = sorted(cost for its, cost in costs if its == kind)
         usual[kind] = statistics.median(peers[: -(-len(peers) // 2)])
+    if sum(not crosses for crosses, _ in costs) == 1:
+        usual[False] = min(usual.values())  # it has no peers, but should be no slower than a link between nodes
     return [cost / usual[kind] for kind, cost in costs]
 
 

@@ -13,7 +13,7 @@ from nighttrain.results.report.checkpoints import checkpoint_table, score_charts
 from nighttrain.results.report.ingest_charts import ingest_charts
 from nighttrain.results.report.links import NOTICEABLE, link_matrices, slow_factor
 from nighttrain.results.report.opening import caveats, opening, tone_of
-from nighttrain.results.report.series_tables import change_text, series_tables
+from nighttrain.results.report.series_tables import series_tables
 from nighttrain.results.report.sweeps import sweep_charts
 from nighttrain.results.report.timeline import timelines
 from nighttrain.results.report.trainings import trainings
@@ -40,7 +40,8 @@ def render_report(record: RunRecord, storage: Location) -> str:
         caveats=caveats(record),
         alerts=list(zip(alerts, charted, strict=True)),
         history_warnings=[warning for warning in history_warnings if warning not in said],
-        headlines=headline_charts(trends, charted),
+        has_history=any(len(trend.points) > 1 for trend in trends),
+        headlines=headline_charts(alerts, trends, charted),
         series_tables=series_tables(record, trends),
         timelines=timelines(record),
         ingest_charts=ingest_charts(record),
@@ -73,10 +74,11 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     helpers = (summary.checks_passed, summary.duration, summary.next_step, wording.count, wording.figure)
-    templates.globals |= {helper.__name__: helper for helper in (*helpers, wording.percent, change_text, tone_of, utc)}
+    templates.globals |= {helper.__name__: helper for helper in (*helpers, wording.percent, tone_of, utc)}
     templates.globals |= {
         "NIGHTS_OF_A_LEVEL": NIGHTS_OF_A_LEVEL,
         "NOTICEABLE": NOTICEABLE,
         "CHARTED_STAGES": CHARTED_STAGES,
     }
+    templates.tests["link_matrix"] = lambda table: table.title.startswith("Link matrix")
     return templates

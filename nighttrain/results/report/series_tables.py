@@ -9,6 +9,7 @@ from nighttrain.record import Metric, RunRecord, StageResult
 from nighttrain.results.series import Series, key_of
 from nighttrain.results.trends import NIGHTS_OF_A_LEVEL, Trend
 from nighttrain.results.wording import figure, percent, relative_change
+from nighttrain.verdict import Alert
 
 MOST_ROWS = 1200
 """In all stages together. A large cluster has tens of thousands of series."""
@@ -44,7 +45,7 @@ def series_tables(record: RunRecord, trends: Sequence[Trend]) -> list[SeriesTabl
             return (stage.name, key_of(metric)) not in alerted, Series.of(stage.name, metric).role == "finer"
 
         shown = [(metric, (stage.name, key_of(metric))) for metric in sorted(stage.metrics, key=urgency)[:room]]
-        rows = [_row(metric, by_key.get(key), key in alerted) for metric, key in shown]
+        rows = [_row(metric, by_key.get(key), alerts, key in alerted) for metric, key in shown]
         return SeriesTable(stage.name, rows, len(stage.metrics))
 
     return [table(stage) for stage in stages]
@@ -60,27 +61,32 @@ def _rows_for_each(sizes: list[int]) -> int:
     return MOST_ROWS
 
 
-def _row(metric: Metric, trend: Trend | None, alerted: bool) -> Row:
-    before = usual(trend) if trend else None
+def _row(metric: Metric, trend: Trend | None, alerts: Sequence[Alert], alerted: bool) -> Row:
+    before = usual(trend, alerts if alerted else ()) if trend else None
     return Row(
         metric.name,
         labels_text(metric.labels),
         figure(metric.value, metric.unit),
         "" if before is None else figure(before),
-        change_text(trend) if trend else "",
+        change_text(before, metric.value),
         percent(trend.detectable) if trend and trend.detectable is not None else "",
         alerted,
     )
 
 
-def usual(trend: Trend) -> float | None:
+def usual(trend: Trend, alerts: Sequence[Alert]) -> float | None:
+    """A regression does not become usual by staying open."""
+    for alert in alerts:
+        if (alert.kind, alert.state, alert.stage) == ("regression", "open", trend.series.stage):
+            for member in alert.members:
+                if member.series == trend.series.key:
+                    return member.before
     earlier = [point.value for point in trend.points[:-1][-NIGHTS_OF_A_LEVEL:]]
     return statistics.median(earlier) if earlier else None
 
 
-def change_text(trend: Trend) -> str:
-    before = usual(trend)
-    size = None if before is None else relative_change(before, trend.points[-1].value)
+def change_text(before: float | None, after: float) -> str:
+    size = None if before is None else relative_change(before, after)
     return "" if size is None else signed(size)
 
 

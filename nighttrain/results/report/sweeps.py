@@ -66,7 +66,7 @@ def _plot(
     for name, curve in curves.items():
         places, colour = [math.log2(amount) for amount in curve], INK[colours[name]]
         low, middle, high = ([height(of(its)) for its in curve.values()] for of in (min, statistics.median, max))
-        axes.plot(places, middle, color=colour, marker="o")
+        axes.plot(places, middle, color=colour, marker="o", clip_on=False)
         if low != high:
             axes.fill_between(places, low, high, color=colour, alpha=0.18, linewidth=0)
     amounts = _spaced(sorted({amount for curve in curves.values() for amount in curve}))

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from nighttrain.results.report.drawing import INK, draw
 from nighttrain.results.report.opening import tone_of
-from nighttrain.results.report.series_tables import labels_text, signed
+from nighttrain.results.report.series_tables import change_text, labels_text, signed, usual
 from nighttrain.results.trends import Trend
 from nighttrain.results.wording import relative_change
 from nighttrain.verdict import Alert
@@ -30,6 +30,7 @@ LEAST_MARGIN = 0.08
 class TrendChart:
     trend: Trend
     labels: str
+    change: str
     svg: Markup | None
     """None for a series' first run."""
 
@@ -41,11 +42,13 @@ def alert_charts(alerts: Sequence[Alert], trends: Sequence[Trend]) -> list[Trend
     for alert in alerts:
         trend = by_key.get((alert.stage, alert.series))
         has_room = sum(chart is not None for chart in charts) < MOST_ALERT_CHARTS
-        charts.append(_chart(trend, alert) if trend and has_room else None)
+        charts.append(_chart(trend, alerts, alert) if trend and has_room else None)
     return charts
 
 
-def headline_charts(trends: Sequence[Trend], shown: Sequence[TrendChart | None]) -> list[TrendChart]:
+def headline_charts(
+    alerts: Sequence[Alert], trends: Sequence[Trend], shown: Sequence[TrendChart | None]
+) -> list[TrendChart]:
     """Without those that are `shown` already."""
     groups: dict[tuple[str, str], list[Trend]] = {}
     for trend in trends:
@@ -55,13 +58,14 @@ def headline_charts(trends: Sequence[Trend], shown: Sequence[TrendChart | None])
         headlines = [trend for trend in members if trend.series.role == "headline"]
         chosen += headlines or [min(members, key=lambda trend: trend.series.role != "watched")]
     chosen = [trend for trend in chosen if not any(chart and chart.trend is trend for chart in shown)]
-    return [_chart(trend) for trend in chosen[:MOST_HEADLINES]]
+    return [_chart(trend, alerts) for trend in chosen[:MOST_HEADLINES]]
 
 
-def _chart(trend: Trend, alert: Alert | None = None) -> TrendChart:
+def _chart(trend: Trend, alerts: Sequence[Alert], alert: Alert | None = None) -> TrendChart:
     description = f"{trend.series.key} over {len(trend.points)} runs" + (f", for alert {alert.id}" if alert else "")
     svg = draw(description, lambda axes: _plot(axes, trend, alert)) if len(trend.points) > 1 else None
-    return TrendChart(trend, labels_text(trend.series.labels), svg)
+    change = change_text(usual(trend, alerts), trend.points[-1].value)
+    return TrendChart(trend, labels_text(trend.series.labels), change, svg)
 
 
 def _plot(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
@@ -76,9 +80,9 @@ def _plot(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
         axes.axhline(limit, color=INK["bad"], linewidth=1, linestyle=(0, (4, 3)))
     _mark_changes(axes, trend)
 
-    usual = statistics.median(values)
-    margin = abs(usual) * LEAST_MARGIN or 1e-9
-    low, high = min(*values, *limits, usual - margin), max(*values, *limits, usual + margin)
+    middle = statistics.median(values)
+    margin = abs(middle) * LEAST_MARGIN or 1e-9
+    low, high = min(*values, *limits, middle - margin), max(*values, *limits, middle + margin)
     if not any([*values, *limits]):
         low, high = 0, 1
     axes.set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))

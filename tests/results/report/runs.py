@@ -37,7 +37,12 @@ def with_details(record, checkpoints=4):
             "uri": f"s3://team/nighttrain/checkpoints/step-{16 * n}",
             "state": "kept" if n > checkpoints - 2 else "pruned",
             "bytes": 4_200_000,
-            "metrics": {"train_loss": 2 / n, "accuracy": 0.8 - 0.5 / n, "loss": 0.5 + 1 / n},
+            "metrics": {
+                "train_loss": 2 / n,
+                "learning_rate": 0.003 / n,
+                "accuracy": 0.8 - 0.5 / n,
+                "loss": 0.5 + 1 / n,
+            },
             "validation": {
                 "way": "map_batches",
                 "started_at": (began + timedelta(seconds=pace * n + 1.5)).isoformat(),

@@ -16,7 +16,7 @@ from nighttrain.results.report import render_report
 from nighttrain.results.report.series_tables import MOST_ROWS
 from tests.results.report.reading import Page
 from tests.results.report.runs import AWKWARD, with_details, with_links
-from tests.support.records import FIRST_NIGHT, a_history, a_record, judged, store
+from tests.support.records import FIRST_NIGHT, SLOW_DECODING, a_history, a_record, judged, store
 
 
 def text_of(record, storage):
@@ -39,6 +39,15 @@ def test_an_alert_has_the_chart_of_its_series_with_the_change_marked(slow_night)
 
 def test_a_series_without_a_chart_is_listed_with_its_smallest_detectable_change(slow_night):
     assert re.search(r"ingest\.first_batch_s loader tuned [\d.]+ s [\d.]+ \S+% [\d.]+%", Page(slow_night).text)
+
+
+def test_a_regression_does_not_become_usual_by_staying_open(storage):
+    a_history(storage, 15, stages=["ingest"], noise=0)
+    for night in range(15, 27):
+        record = judged(a_record(night, stages=["ingest"], noise=0, times=SLOW_DECODING), storage)
+    text = text_of(record, storage)
+    assert "482 rows/s \N{MINUS SIGN}50% against usual" in text
+    assert "482 rows/s 965 \N{MINUS SIGN}50%" in text
 
 
 def test_the_page_needs_nothing_else(slow_night):

@@ -50,7 +50,7 @@ def test_the_title_has_the_worst_news(alerts, title, tone):
 
 
 def test_each_group_has_a_headline(storage):
-    charts = headline_charts(trends(a_record(), storage), shown=[])
+    charts = headline_charts([], trends(a_record(), storage), shown=[])
     assert [chart.trend.series.group for chart in charts] == [
         *("ingest", "train", "checkpoints", "validate"),
         *("sendrecv over gloo", "sendrecv over shm", "signal over gloo", "signal over shm"),
@@ -121,6 +121,12 @@ def test_the_matrix_marks_a_slow_link_and_not_every_link_between_nodes():
         marked = {(rank, n): c.shade for rank, row in matrix.rows.items() for n, c in enumerate(row) if c and c.shade}
         assert marked == {("gpu-0/1", 2): "slow", ("gpu-1/0", 1): "slow"}
     assert [matrix.subtitle for matrix in matrices] == ["µs at 8 B, one-way", "GB/s at 16 MiB, one-way"]
+
+
+def test_the_only_link_within_a_node_is_compared_with_those_between_nodes():
+    record = with_links(a_record(), ["a/0", "a/1", "b/0"])
+    record.stage("sendrecv").metric("sendrecv.latency_us", link="a/0:a/1", bytes=8).value *= 20
+    assert link_matrices(record)[0].rows["a/0"][1].shade == "slow"
 
 
 def test_the_matrix_of_a_large_cluster_keeps_the_slow_link():
