@@ -23,6 +23,7 @@ from nighttrain.settings import local_path, paths_relative_to
 from nighttrain.yaml_file import parse_yaml, read_text
 
 SETTINGS_FILE = "nighttrain.yaml"
+SETTINGS_VERSION = 1
 KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
 SECRET_KEYS = ("notify.webhook", "notify.ping")
 
@@ -109,6 +110,10 @@ def load_settings(request: Request) -> RunSettings:
 
 def _read_file(file: Path) -> tuple[dict[str, _Given], dict[str, dict[str, _Given]]]:
     content = _mapping(parse_yaml(read_text(file, "settings file"), str(file)), str(file))
+    if (version := content.pop("version", SETTINGS_VERSION)) != SETTINGS_VERSION:
+        raise InputError(
+            f"{file}: version is {version!r:.20}, and this nighttrain reads version {SETTINGS_VERSION}. Upgrade it."
+        )
     sections = {}
     for key in [key for key in content if "/" in key or key in SHORT_NAMES]:
         origin = f"{file}, section {key}"

@@ -8,6 +8,8 @@ from nighttrain.configs.model import SECTIONS
 HEADER = """\
 # Settings for nighttrain. Uncomment what you want to change; the values shown are the defaults.
 # Paths are relative to this file. `nighttrain check nightly` shows what a run would do.
+
+version: 1
 """
 
 FOOTER = """

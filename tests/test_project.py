@@ -14,7 +14,7 @@ def test_code_is_shipped_and_secrets_data_and_environments_are_not(tmp_path):
         (tmp_path / name).write_text("def build(): pass")
     project = check_project({"train.model": "mine:build"}, [tmp_path], [str(tmp_path / "store")])
     shipped = zipfile.ZipFile(io.BytesIO(project.archive())).namelist()
-    assert shipped == ["project/labels.json", "project/lib/util.py", "project/mine.py"]
+    assert shipped == ["labels.json", "lib/util.py", "mine.py"]
 
 
 @pytest.mark.parametrize(

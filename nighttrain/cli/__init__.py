@@ -2,6 +2,7 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -13,13 +14,30 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for verb in (run.run, check.check, serve.serve, deploy.deploy, init.init):
+for verb in (run.run, check.check, serve.serve, deploy.deploy, init.init, init.schema):
     app.command()(verb)
 for verb in (history.history, compare.compare, report.report, export.export):
     app.command()(verb)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(cluster.app, name="cluster")
 app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"nighttrain {version('nighttrain')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

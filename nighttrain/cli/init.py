@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import typer
@@ -20,3 +21,10 @@ def init() -> None:
     except OSError as error:
         raise InputError(f"{SETTINGS_FILE} cannot be written here: {error.strerror}") from None
     typer.echo(f"Wrote {SETTINGS_FILE}. Next: nighttrain check nightly")
+
+
+def schema() -> None:
+    """Print the JSON Schema of nighttrain.yaml, for an editor."""
+    from nighttrain.configs.schema import settings_schema
+
+    typer.echo(json.dumps(settings_schema(), indent=2))

@@ -2,9 +2,9 @@
 
 import json
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from nighttrain.errors import InputError
 from nighttrain.record import SCHEMA_VERSION, RunRecord, StageResult
@@ -76,8 +76,8 @@ class Attempt:
 
     def _stage(self, name: str) -> _StoredStage | None:
         try:
-            return _StoredStage.model_validate_json((self.folder / "stages" / f"{name}.json").read_bytes())
-        except (FileNotFoundError, ValidationError):
+            return _StoredStage.model_validate(_versioned(self.folder / "stages" / f"{name}.json"))
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None
 
 
@@ -103,12 +103,16 @@ def find_rerun(storage: Location, start: str, name: str) -> str:
 
 def _read_record(file: Location) -> RunRecord:
     try:
-        content = json.loads(file.read_bytes())
-        if content["schema_version"] > SCHEMA_VERSION:
-            raise InputError(f"{file} has version {content['schema_version']}, from a newer nighttrain. Upgrade.")
-        return RunRecord.model_validate(content)
+        return RunRecord.model_validate(_versioned(file))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged: it is not a run record") from error
+
+
+def _versioned(file: Location) -> Any:
+    content = json.loads(file.read_bytes())
+    if content["schema_version"] > SCHEMA_VERSION:
+        raise InputError(f"{file} has version {content['schema_version']}, from a newer nighttrain. Upgrade.")
+    return content
 
 
 def _write(file: Location, content: BaseModel) -> None:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from pydantic import Field
 
+from nighttrain.errors import InputError
 from nighttrain.home import home
 from nighttrain.record import RunRecord
-from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.results.attempts import Attempt, read_run, run_folder
 from nighttrain.settings import Settings
 from nighttrain.storage import Location
 
@@ -59,7 +60,7 @@ def prune_old_runs(storage: Location, deployment: str, settings: RetentionSettin
     runs = list(dict.fromkeys(end.run_id for end in ends))
     last_passed = next((end.run_id for end in ends if end.outcome == "completed"), None)
     old = runs[settings.keep_runs :] if settings.keep_runs else []
-    pruned = [run for run in old if run not in {last_passed, *busy} and not (run_folder(storage, run) / PIN).exists()]
+    pruned = [run for run in old if run not in {last_passed, *busy} and _may_prune(storage, run)]
     for run_id in pruned:
         _prune(run_folder(storage, run_id))
         shutil.rmtree(home() / "logs" / run_id, ignore_errors=True)
@@ -67,6 +68,12 @@ def prune_old_runs(storage: Location, deployment: str, settings: RetentionSettin
             if end.run_id == run_id:
                 end.marker.delete_file()
     return pruned
+
+
+def _may_prune(storage: Location, run_id: str) -> bool:
+    with contextlib.suppress(InputError, FileNotFoundError):  # damaged, or from a newer nighttrain
+        return bool(read_run(storage, run_id)) and not (run_folder(storage, run_id) / PIN).exists()
+    return False
 
 
 def _markers(storage: Location, deployment: str) -> Location:

@@ -37,9 +37,7 @@ def checks_passed(stage: StageResult) -> str:
 
 
 def next_step(record: RunRecord, failure: Failure) -> str:
-    again = (
-        f"Retry in the Prefect UI, or: {record.command or f'nighttrain run {record.name}'} --rerun {record.run_id[:8]}"
-    )
+    again = f"click Retry in the Prefect UI, or: {record.command or f'nighttrain run {record.name}'} --rerun {record.run_id[:8]}"
     return f"{ADVICE[failure.kind]} {again}"
 
 

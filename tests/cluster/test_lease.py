@@ -1,3 +1,5 @@
+import os
+
 from nighttrain.cluster.lease import Lease, our_leases
 from nighttrain.cluster.lifecycle import reap, tear_down
 from nighttrain.home import home
@@ -21,6 +23,30 @@ def test_only_our_own_expired_or_ownerless_clusters_are_reaped(place):
     tear_down("live", place)
     left = [file.name for file in (place / "leases").children()]
     assert left == ["damaged.json", "elsewhere.json", "foreign.json", "newer.json"]
+
+
+def test_an_owner_on_another_host_is_dead_only_once_its_local_heartbeat_has_stopped(place):
+    lease = Lease.take("run", "local", place, 600)
+    moved, local = (
+        lease.model_copy(update={"owner": lease.owner.model_copy(update={"host": "another"})}),
+        home() / f"leases/{lease.cluster_id}.json",
+    )
+    assert not moved.is_orphaned()
+    os.utime(local, (0, 0))
+    assert (moved.is_orphaned(), lease.is_orphaned()) == (True, False)
+    lease.release()
+
+
+def test_a_cluster_that_will_not_go_is_named_keeps_its_lease_and_spares_no_other(place):
+    stuck = Lease.take("stuck", "attach", place, 600, address="http://127.0.0.1:9", python="python")
+    dead = stuck.model_copy(update={"owner": stuck.owner.model_copy(update={"started": 0})})
+    (home() / f"leases/{stuck.cluster_id}.json").write_text(dead.model_dump_json())
+    expired = Lease.take("expired", "local", place, -1)
+    removed, [failure] = reap(place)
+    assert (removed, our_leases(place)) == ([expired], [dead])
+    assert failure.startswith(f"cluster {stuck.cluster_id} of run stuck was not removed")
+    assert failure.endswith("nighttrain cluster reap")
+    stuck.release()
 
 
 def test_teardown_works_from_the_stored_copy_alone(place):

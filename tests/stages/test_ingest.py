@@ -26,7 +26,7 @@ def test_every_loader_delivers_the_same_rows_as_the_same_tensors(cluster, tmp_pa
 
 
 def test_a_slow_bucket_is_named_as_reading_and_too_many_unreadable_files_fail(cluster, bucket, proxy):
-    photos = write_folders(bucket / "photos", train=96)
+    photos = write_folders(bucket / "photos", train=96, val=3)
     for name in ("blue/0000.jpg", "red/0002.jpg"):
         (photos / f"train/{name}").write_bytes(b"<html>Not found</html>")
     proxy.fault = lambda request: time.sleep(0.3 if request.path.endswith(".jpg") else 0)

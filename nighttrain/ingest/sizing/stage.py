@@ -46,8 +46,8 @@ def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: Ing
         name="sizing",
         checks=[*map(worst, zip(*(trial.checks for trial in every), strict=True)), holds],
         metrics=[
-            Metric(name="sizing.prediction_error", value=error, unit="ratio", better="lower"),
             Metric(name="sizing.rows_per_s_of_one_node", value=every[0].rows_per_s, unit="rows/s", better="higher"),
+            Metric(name="sizing.prediction_error", value=error, unit="ratio", better="lower"),
             *([Metric(name="sizing.data_nodes", value=nodes, unit="nodes", better="lower")] if nodes else []),
         ],
         notes=[

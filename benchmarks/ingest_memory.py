@@ -1,0 +1,88 @@
+"""Whether ingest's memory stays flat: at ten times the rows, with a slow consumer, and on one giant row group.
+
+    python -m benchmarks.ingest_memory FOLDER
+
+Memory is the peak of the cluster's private resident memory, summed over its processes, plus its object stores' peak.
+"""
+
+import argparse
+import contextlib
+import itertools
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.harness import Cluster, local_cluster
+from nighttrain.cluster.lease import our_leases
+from nighttrain.processes import marked_processes
+
+ROWS = 4096
+MOST_GROWTH = 1.25
+
+
+def write_one_row_group(folder: Path, file: Path, size: int) -> int:
+    images, labels, total = [], [], 0
+    for number, photo in enumerate(itertools.cycle(sorted(folder.rglob("*.jpg")))):
+        images.append(photo.read_bytes() + number.to_bytes(4))  # so that no encoding can tell that they repeat
+        labels.append(photo.parent.name)
+        if (total := total + len(images[-1])) >= size:
+            break
+    table = pa.table({"image": pa.array(images, pa.large_binary()), "label": labels})
+    pq.write_table(table, file, row_group_size=len(images), compression="none")
+    return len(images)
+
+
+def peak_mb(cluster: Cluster, settings: dict) -> tuple[float, float, float]:
+    """Private memory, the object stores, and what was spilled."""
+    [lease] = [lease for lease in our_leases() if lease.run_id == cluster.id]
+    peak, done = [0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.5):
+            total = 0
+            for process in marked_processes(lease.cluster_id):
+                with contextlib.suppress(psutil.Error):
+                    total += (memory := process.memory_info()).rss - memory.shared
+            peak[0] = max(peak[0], total)
+
+    threading.Thread(target=watch, daemon=True).start()
+    result = cluster.new_run({"ingest.repeats": 1, **settings}).ingest()
+    done.set()
+    if result.failure:
+        sys.exit(result.failure.message)
+    return peak[0] / 1e6, result.metric("ingest.object_store_peak_mb").value, result.metric("ingest.spilled_mb").value
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path, help="class folders of JPEG files")
+    folder = parser.parse_args().folder.absolute()
+    with tempfile.TemporaryDirectory() as scratch:
+        parquet = Path(scratch, "train.parquet")
+        rows = write_one_row_group(folder, parquet, 10**9)
+        cases = {
+            f"{ROWS:,} rows": {"ingest.rows": ROWS},
+            f"{10 * ROWS:,} rows": {"ingest.rows": 10 * ROWS},
+            "a slow consumer": {
+                "ingest.rows": 2 * ROWS,
+                "ingest.step": "emulated",
+                "ingest.accelerator_rows_per_s": 150,
+            },
+            "1 GB in one row group": {"ingest.rows": rows, "data.path": str(parquet)},
+        }
+        with local_cluster("ingest/fixed", {"data.path": str(folder)}) as cluster:
+            peaks = {name: peak_mb(cluster, settings) for name, settings in cases.items()}
+    base = sum(next(iter(peaks.values()))[:2])
+    print(f"{'':<24}{'private MB':>12}{'store MB':>10}{'spilled MB':>12}{'ratio':>7}")
+    for name, (private, store, spilled) in peaks.items():
+        print(f"{name:<24}{private:>12,.0f}{store:>10,.0f}{spilled:>12,.0f}{(private + store) / base:>7.2f}")
+    return any(sum(peak[:2]) > MOST_GROWTH * base for peak in peaks.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import pytest
+
+from nighttrain.cluster.attach.groups import Node, find_groups
+from nighttrain.cluster.attach.planning import Survey
+from nighttrain.configs.describe import describe_limits
+from nighttrain.configs.loader import Request
+from nighttrain.configs.plan import make_plan
+from nighttrain.errors import InputError
+from nighttrain.storage import Location
+from tests.support.data import write_folders
+
+
+def plan(name="nightly", only=(), rerun=None, **overrides):
+    overrides = {"data.generated_rows": 8} | {key.replace("__", "."): value for key, value in overrides.items()}
+    return make_plan(Request(name, Path.cwd(), overrides=overrides, only=only, rerun=rerun))
+
+
+@pytest.fixture
+def elsewhere(monkeypatch):
+    """Settings for a cluster of several hosts, which no test can have."""
+    nodes = [Node(8, gpus, None, {"ray.io/node-id": str(gpus)}, False) for gpus in (2, 0)]
+    monkeypatch.setattr("nighttrain.configs.cluster_plan.survey", lambda *_: Survey(*find_groups(nodes, None), False))
+    return {"name": "ingest/fixed", "cluster__provider": "attach", "cluster__address": "127.0.0.1:9"}
+
+
+def test_a_gpu_type_chooses_its_group_or_is_refused():
+    layout = plan(train__accelerator="a10g").layout
+    assert (layout.train_group.name, layout.validation_group.name) == ("validators", "trainers")
+    with pytest.raises(InputError, match=r"train.accelerator is H100.*It has: A100, A10G"):
+        plan(train__accelerator="H100")
+    with pytest.raises(InputError, match="only the trainers have that GPU type"):
+        plan(validation__accelerator="A100")
+
+
+def test_the_most_nodes_and_node_hours_follow_from_the_file_and_the_deadlines():
+    deadlines = {f"deadlines__{step}_s": 1140 for step in ("provision", "ingest", "judge")}
+    assert "(9 nodes and 9.0 node-hours at the file's full size)" in describe_limits(
+        plan("ingest/autoscaling", **deadlines)
+    )
+
+
+def test_several_hosts_cannot_use_a_folder_unless_all_mount_it(elsewhere, bucket, tmp_path):
+    photos = write_folders(Location(uri=str(tmp_path / "photos")), train=6).uri
+    on_s3 = {"storage__uri": bucket.uri, "storage__endpoint": bucket.endpoint}
+    (bucket / "table.csv").write_bytes(
+        f"path,label\n{photos}/train/red/0002.jpg,a\n{photos}/train/red/0005.jpg,b".encode()
+    )
+    for settings, key in [
+        ({}, "storage.uri"),
+        (on_s3 | {"data__path": photos}, "data.path"),
+        (on_s3 | {"data__path": f"{bucket}/table.csv"}, "data.path"),
+    ]:
+        with pytest.raises(InputError, match=rf"{key}: .* is on this machine"):
+            plan(**elsewhere, **settings)
+    assert plan(**elsewhere, **on_s3, data__path=photos, cluster__shared_folders=[str(tmp_path)]).catalog.path == photos
+
+
+def test_several_hosts_get_the_generated_data_from_storage(elsewhere, bucket):
+    catalog = plan(**elsewhere, storage__uri=bucket.uri, storage__endpoint=bucket.endpoint).catalog
+    assert catalog.path.startswith(f"{bucket}/generated/")
+    assert catalog.describe() == plan("ingest/fixed").catalog.describe()
+
+
+def test_a_bucket_that_cannot_be_written_is_refused(s3_endpoint):
+    with pytest.raises(InputError, match="s3://no-such-bucket cannot be written"):
+        plan(storage__uri="s3://no-such-bucket", storage__endpoint=s3_endpoint)
+
+
+def test_single_stages():
+    assert plan(only=["signal", "ingest"]).stages == ["ingest", "signal"]
+    for asked, cause in [
+        ({"only": ["validate"]}, "--rerun"),
+        ({"only": ["trian"]}, "no stage trian"),
+        ({"rerun": "abc"}, "no runs"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            plan(**asked)

@@ -1,0 +1,59 @@
+from datetime import UTC, datetime, timedelta
+
+from nighttrain.record import RunRecord
+from nighttrain.results.retention import RetentionSettings, note_end, prune_old_runs
+from nighttrain.storage import Location
+
+RECORDS = ["attempts/1/record.json", "attempts/1/stages/train.json", "attempts/1/start.json"]
+BULK = [
+    "attempts/1/data/train.parquet",
+    "attempts/1/jobs/train-1-1/spec.json",
+    "attempts/1/logs/train-1-1.log",
+    "attempts/1/report.html",
+    "checkpoints/train-1-1/checkpoint_manager_snapshot.json",
+    "checkpoints/train-1-1/step-0000008/manifest.json",
+    "checkpoints/train-1-1/step-0000008/state.pt",
+    "checkpoints/train-1-1/step-0000008/tokenizer.bin",
+]
+
+
+def store(storage, outcomes, name="nightly/full"):
+    for day, (run_id, outcome) in enumerate(outcomes.items()):
+        for file in RECORDS + BULK:
+            (storage / f"runs/{run_id}/{file}").write_bytes(b'{"files": {"tokenizer.bin": {}}}')
+        began = datetime(2027, 1, 1, tzinfo=UTC) + timedelta(days=day)
+        record = RunRecord(run_id=run_id, name=name, status=outcome, emulated=True, started_at=began)
+        record.schema_version += run_id == "newer"
+        (storage / f"runs/{run_id}/{RECORDS[0]}").write_bytes(record.model_dump_json().encode())
+        note_end(record, storage, outcome)
+
+
+def files(storage, run_id):
+    run = storage / f"runs/{run_id}"
+    return sorted(file.uri.removeprefix(f"{run}/") for file in run.files())
+
+
+def test_old_runs_lose_only_our_bulk(place):
+    passed = dict.fromkeys(["newer", "old", "annotated", "pinned", "busy", "last-passed"], "completed")
+    store(place, passed | {"new": "failed", "newest": "crashed"})
+    store(place, {"other": "completed"}, name="ingest/fixed")
+    theirs = ["attempts/1/logs/my.log", "checkpoints/train-1-1/step-0000008/notes.txt", "notes.txt"]
+    for file in theirs:
+        (place / f"runs/annotated/{file}").write_bytes(b"mine")
+    (place / "runs/pinned/keep").write_bytes(b"")
+
+    assert prune_old_runs(place, "nightly/full", RetentionSettings(keep_runs=None), set()) == []
+    assert prune_old_runs(place, "nightly/full", RetentionSettings(keep_runs=2), {"busy"}) == ["annotated", "old"]
+    assert (files(place, "old"), files(place, "annotated")) == (RECORDS, sorted(RECORDS + theirs))
+    for spared in ("newer", "pinned", "busy", "last-passed", "new", "newest", "other"):
+        assert set(files(place, spared)) >= {*RECORDS, *BULK}
+    assert prune_old_runs(place, "nightly/full", RetentionSettings(keep_runs=2), set()) == ["busy"]
+
+
+def test_a_link_is_not_followed(tmp_path):
+    storage, precious = Location(uri=str(tmp_path / "storage")), tmp_path / "mine/step-0000001/state.pt"
+    store(storage, {"old": "failed", "new": "completed"})
+    Location(uri=str(precious)).write_bytes(b"mine")
+    (tmp_path / "storage/runs/old/checkpoints/mine").symlink_to(tmp_path / "mine")
+    assert prune_old_runs(storage, "nightly/full", RetentionSettings(keep_runs=1), set()) == ["old"]
+    assert precious.read_bytes() == b"mine"
