@@ -24,6 +24,8 @@ class Instance(NamedTuple):
     state: str
     is_head: bool
     node_type: str
+    is_untouched: bool
+    """Ray has not begun to set it up."""
     addresses: dict[str, str | None]
     """By `aws.connect`."""
 
@@ -100,5 +102,6 @@ def _instance(described: dict[str, Any]) -> Instance:
         state=described["State"]["Name"],
         is_head=tags.get("ray-node-type") == "head",
         node_type=tags.get("ray-user-node-type", ""),
+        is_untouched=tags.get("ray-node-status") == "uninitialized",
         addresses={"private": described.get("PrivateIpAddress"), "public": described.get("PublicIpAddress")},
     )

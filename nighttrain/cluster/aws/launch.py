@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 
 from nighttrain.cluster.aws import head, ray_logs
-from nighttrain.cluster.aws.ec2 import Instance, asking, client, instances, running_head
+from nighttrain.cluster.aws.diagnosis import Diagnosis
+from nighttrain.cluster.aws.ec2 import CLUSTER_TAG, Instance, asking, client, instances, running_head
 from nighttrain.cluster.aws.launcher_config import launcher_config
 from nighttrain.cluster.aws.node_setup import node_files
 from nighttrain.cluster.aws.planning import launchable_node_types
@@ -15,7 +16,6 @@ from nighttrain.cluster.aws.refusals import redact, redacting
 from nighttrain.cluster.aws.state import Access, ClusterState
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
-from nighttrain.cluster.model import GROUP_LABEL
 from nighttrain.cluster.order import Order
 from nighttrain.cluster.readiness import missing_nodes
 from nighttrain.errors import InfrastructureError, NighttrainError
@@ -32,7 +32,7 @@ class Launch:
         self._timeout_s, self._deadline = timeout_s, time.monotonic() + timeout_s
         self._state = ClusterState(lease.cluster_id)
         self._ec2 = client("ec2", lease.place["region"])
-        self._first_refused: dict[str, float] = {}
+        self._diagnosis = Diagnosis(order.layout, order.aws.capacity_wait_s)
 
     def run(self) -> JobsApi:
         with redacting(self._file):
@@ -62,11 +62,11 @@ class Launch:
 
     def _start_head(self, config: Path) -> Instance:
         command = [sys.executable, "-m", "nighttrain.cluster.aws.ray_up", str(config)]
-        launcher, can_terminate = self._state.start("launcher", command, "once"), False
+        launcher, is_permitted = self._state.start("launcher", command, "once"), False
         while True:
             status, log = launcher.returncode, self._state.log_of("launcher")
-            if ray_logs.has_head(log) and not can_terminate:
-                can_terminate = self._check_termination()
+            if ray_logs.has_head(log) and not is_permitted:
+                is_permitted = self._try_permissions()
             if status is not None:
                 break
             if self._is_late():
@@ -78,13 +78,17 @@ class Launch:
             raise refusal.error("launch the head")
         raise self._failure(f"the head could not be set up{self._ssh_advice(log)}", log)
 
-    def _check_termination(self) -> bool:
-        """EC2 can tell only once there is an instance. Then it is better to strand a head than a whole cluster."""
+    def _try_permissions(self) -> bool:
+        """EC2 can judge these two only once there is an instance. Returns whether it has."""
+        harmless = ("DryRunOperation", "InvalidInstanceID.NotFound")
         try:
             for instance in instances(self._ec2, self._lease)[:1]:
-                harmless = ("DryRunOperation", "InvalidInstanceID.NotFound")
+                # It is better to strand a head than a whole cluster.
                 with asking("terminate the head in a dry run, so no workers are launched", harmless=harmless):
                     self._ec2.terminate_instances(InstanceIds=[instance.id], DryRun=True)
+                with asking("tag the head", harmless=harmless):  # refused this, Ray's launcher deadlocks
+                    tag = {"Key": CLUSTER_TAG, "Value": self._lease.cluster_id}
+                    self._ec2.create_tags(Resources=[instance.id], Tags=[tag], DryRun=True)
                 return True
         except InfrastructureError:
             pass  # an outage is no answer
@@ -111,29 +115,14 @@ class Launch:
             time.sleep(POLL_S)
 
     def _diagnose(self, is_late: bool) -> None:
-        """Raises what more waiting will not mend. The autoscaler itself would try for ever."""
         try:
             alive = [one for one in instances(self._ec2, self._lease) if one.state in ("pending", "running")]
         except InfrastructureError:
             return
-        if not any(instance.is_head for instance in alive):
-            raise InfrastructureError("the head was terminated while its workers were starting")
-        log, now = head.output_of(self._state, ray_logs.SHOW_FAILURES), time.monotonic()
-        refusals, abandoned = ray_logs.worker_refusals(log), ray_logs.abandoned_instances(log)
-        for group in self._order.layout.groups:
-            node_type = group.selector[GROUP_LABEL]
-            launched = [instance.id for instance in alive if instance.node_type == node_type]
-            if len(launched) < group.min_nodes and (refusal := refusals.get(node_type)):
-                waited_s = now - self._first_refused.setdefault(node_type, now)
-                is_worth_waiting = refusal.cause in ("no capacity", "an outage")
-                if is_late or not is_worth_waiting or waited_s >= self._order.aws.capacity_wait_s:
-                    wanted = f"{group.min_nodes} × {group.instance_type}; it has {len(launched)}"
-                    raise refusal.error(f"launch group {group.name} ({wanted}) from the head")
-            if group.min_nodes and (refusal := ray_logs.denial(log)):
-                raise refusal.error(f"launch group {group.name} from the head")
-            if broken := set(launched) & set(abandoned):
-                log = head.output_of(self._state, ray_logs.SHOW_LOG)
-                raise self._failure(f"the node {min(broken)} of group {group.name} could not be set up", log)
+        log = head.output_of(self._state, ray_logs.SHOW_FAILURES)
+        self._diagnosis.raise_if_hopeless(alive, log, is_late)
+        if node := self._diagnosis.broken_node(alive, log):
+            raise self._failure(f"{node} could not be set up", head.output_of(self._state, ray_logs.SHOW_LOG))
 
     def _is_late(self) -> bool:
         return time.monotonic() > self._deadline

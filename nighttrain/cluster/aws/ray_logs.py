@@ -9,14 +9,13 @@ from collections import Counter
 from nighttrain.cluster.aws.refusals import Refusal
 
 _LOGS = "/tmp/ray/session_latest/logs/monitor"
-SHOW_FAILURES = f"grep -hE 'Failed to launch|Ray installation failed|An error occurred' {_LOGS}.log | tail -n 200"
+_FAILURES = "Failed to launch|Ray installation failed|An error occurred"
+SHOW_FAILURES = f"grep -hE '{_FAILURES}' {_LOGS}.err {_LOGS}.log | tail -n 200"
 SHOW_LOG = f"tail -q -n 300 {_LOGS}.log {_LOGS}.err {_LOGS}.out"
 SETUP_ATTEMPTS = 3  # then the autoscaler replaces the instance, and so on for ever
 
 _REFUSAL = re.compile(r"Node Launch Exception \(([\w.]+)\): (.*)")
-_DENIAL = re.compile(
-    r"An error occurred \((UnauthorizedOperation)\) when (calling the (?:DescribeInstances|CreateTags) .*)"
-)
+_DENIAL = re.compile(r"An error occurred \((UnauthorizedOperation)\) when (calling the DescribeInstances .*)")
 _WORKER_REFUSAL = re.compile(r"Failed to launch \d+ nodes of type (\S+): (.*)")
 _FAILED_SETUP = re.compile(r"Ray installation failed on instance (i-\w+)")
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
@@ -29,7 +28,7 @@ def head_refusal(launcher_log: str) -> Refusal | None:
 
 
 def denial(log: str) -> Refusal | None:
-    """Of a call without which Ray can set up no node at all."""
+    """Of the call without which Ray sees no node at all."""
     match = _DENIAL.search(log)
     return Refusal(*match.groups()) if match else None
 
@@ -62,4 +61,4 @@ def last_words(log: str, count: int = 12) -> str:
     """What a node's own commands printed comes before the launcher's report of their failure."""
     before_report = re.split(r"New status: \S*update-failed", _COLOUR.sub("", log))[0]
     lines = [_LOG_PREFIX.sub("", line).strip()[:300] for line in before_report.splitlines()]
-    return "\n".join([line for line in lines if line][-count:])
+    return "\n".join([line for line in lines if line and "[LogTimer=" not in line][-count:])

@@ -52,7 +52,7 @@ def _repeat_until_quiet(ec2: Client, lease: Lease, left: list[str]) -> None:
 
 def _terminate(ec2: Client, billed: list[Instance]) -> dict[str, NighttrainError]:
     """The head goes first, or it would replace its workers. Returns why each instance that stays does."""
-    failures = {}
+    failures: dict[str, NighttrainError] = {}
     for is_head in (True, False):
         batch = [instance.id for instance in billed if instance.is_head == is_head]
         if batch and (error := _request(ec2, batch)):

@@ -6,10 +6,12 @@ import threading
 from urllib.parse import parse_qsl
 
 import boto3
+from moto.ec2.models import ec2_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 REGION = "us-west-2"
+ACCOUNT = "123456789012"
 
 NO_CAPACITY = ("InsufficientInstanceCapacity", "We currently do not have sufficient capacity in that zone.")
 QUOTA = ("VcpuLimitExceeded", "You have requested more vCPU capacity than your current vCPU limit of 8 allows.")
@@ -93,6 +95,7 @@ class Cloud:
         self.reset()
         if ids := list(self.alive()):
             self.ec2.terminate_instances(InstanceIds=ids)
+        ec2_backends[ACCOUNT][REGION].reservations.clear()  # or each listing would be slower than the last
 
 
 @contextlib.contextmanager

@@ -55,6 +55,12 @@ def _short_waits(monkeypatch):
     monkeypatch.setattr(teardown, "SETTLE_S", 0.1)
 
 
+@pytest.fixture(autouse=True)
+def _no_guard(monkeypatch):
+    """A guard would clear away what these tests mean to find."""
+    monkeypatch.setattr(lifecycle, "post_guard", lambda lease: None)
+
+
 @pytest.fixture
 def autoscaler(nodes, monkeypatch):
     thread = threading.Thread(target=nodes.autoscale, daemon=True)

@@ -58,6 +58,7 @@ class Nodes:
         """As Ray's node provider does."""
         request = dict(config["available_node_types"][name]["node_config"])
         tags = {"ray-cluster-name": config["cluster_name"], "ray-node-type": kind, "ray-user-node-type": name}
+        tags["ray-node-status"] = "uninitialized" if name in self.never_join else "up-to-date"
         of_instance, *others = request["TagSpecifications"]
         of_instance = of_instance | {"Tags": of_instance["Tags"] + [{"Key": k, "Value": v} for k, v in tags.items()]}
         request |= {"SubnetId": request.pop("SubnetIds")[0], "TagSpecifications": [of_instance, *others]}

@@ -6,7 +6,7 @@ from nighttrain.cluster.files import read_cluster_file
 from nighttrain.cluster.layout import at_full_size
 from nighttrain.cluster.order import Order
 from nighttrain.cluster.settings import ClusterSettings
-from tests.cluster.aws.cloud import REGION
+from tests.cluster.aws.cloud import ACCOUNT, REGION
 
 SMALL = """
 head_node: {instance_type: m5.large}
@@ -14,7 +14,7 @@ worker_nodes:
   - {name: "my trainers", instance_type: g4dn.xlarge, min_nodes: 1, max_nodes: 1}
   - {name: loaders, instance_type: r6i.4xlarge, min_nodes: 1, max_nodes: 3}
 """
-PLACE = {"region": REGION, "account": "123456789012"}
+PLACE = {"region": REGION, "account": ACCOUNT}
 
 
 def settings_for(cloud):

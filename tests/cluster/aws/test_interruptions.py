@@ -18,11 +18,12 @@ from tests.cluster.aws.nodes import wait_for
 from tests.cluster.aws.orders import settings_for
 
 # A step is a request to EC2, held once it has taken effect, or part of a command line for a node, which hangs.
+HEAD_STARTS = {"Action": "RunInstances", "InstanceType": "m5.large"}
 DATA_NODE_STARTS = {"Action": "RunInstances", "InstanceType": "r6i.4xlarge"}
 STEPS = [
     {"Action": "DescribeImages"},
     {"Action": "DescribeInstances"},
-    {"Action": "RunInstances", "InstanceType": "m5.large"},
+    HEAD_STARTS,
     "uptime",
     "rsync",
     "bash /opt/nighttrain/setup.sh",
@@ -32,14 +33,16 @@ STEPS = [
 ]
 OWNER = """
 import json, pathlib, sys
+from nighttrain.cluster import lifecycle
 from nighttrain.cluster.aws import teardown
-from nighttrain.cluster.lifecycle import ensure_cluster
 from nighttrain.storage import Location
 from tests.cluster.aws.orders import order_of
 
 teardown.POLL_S = teardown.SETTLE_S = 0.1
 order = order_of(pathlib.Path(sys.argv[1]), json.loads(sys.argv[2]))
-ensure_cluster("run-1", order, Location(uri=sys.argv[3]), timeout_s=600, lifetime_s=3600)
+if sys.argv[4] == "unguarded":  # as if the guard had died with its owner
+    lifecycle.post_guard = lambda lease: None
+lifecycle.ensure_cluster("run-1", order, Location(uri=sys.argv[3]), timeout_s=600, lifetime_s=3600)
 """
 
 
@@ -147,15 +150,30 @@ def test_cancelled_at_each_step(cloud, nodes, order, ensure, storage, cancel_at,
     assert most_clusters() == 1
 
 
+@pytest.fixture
+def kill_at(interrupt_at, order, cloud, storage, tmp_path):
+    def kill_at(step, guarded):
+        order()
+        arguments = [tmp_path / "cluster.yaml", json.dumps(settings_for(cloud)), storage.uri]
+        with subprocess.Popen([sys.executable, "-c", OWNER, *arguments, "" if guarded else "unguarded"]) as owner:
+            interrupt_at(step, owner.kill)()
+
+    return kill_at
+
+
+@pytest.mark.slow
+def test_the_guard_ends_the_cluster_of_a_killed_run(cloud, nodes, storage, kill_at):
+    kill_at("uptime", guarded=True)
+    wait_for(lambda: not our_leases(storage))
+    assert_nothing_is_left(cloud, nodes, storage)
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("autoscaler")
-def test_killed_at_the_steps_that_leave_most(cloud, nodes, order, storage, tmp_path, interrupt_at, most_clusters):
+def test_killed_at_the_steps_that_leave_most(cloud, nodes, storage, kill_at, most_clusters):
     """Each owner but the first is a retry, which finds what the one before it left. The last is reaped."""
-    order()
-    command = [sys.executable, "-c", OWNER, tmp_path / "cluster.yaml", json.dumps(settings_for(cloud)), storage.uri]
-    for step in [STEPS[2], "bash /opt/nighttrain/setup.sh", DATA_NODE_STARTS]:
-        with subprocess.Popen(command) as owner:
-            interrupt_at(step, owner.kill)()
+    for step in [HEAD_STARTS, "bash /opt/nighttrain/setup.sh", DATA_NODE_STARTS]:
+        kill_at(step, guarded=False)
         (lease,) = our_leases()
         assert cloud.clusters() == {lease.cluster_id}
         wait_for(lambda lease=lease: not marked_processes(lease.cluster_id))  # the launcher and tunnel end unasked

@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nighttrain.cluster import lifecycle
-from nighttrain.cluster.aws import launch, provider
+from nighttrain.cluster.aws import diagnosis, launch, provider
 from nighttrain.cluster.aws.provider import AwsProvider
 from nighttrain.cluster.aws.state import ClusterState
 from nighttrain.cluster.lease import our_leases
 from nighttrain.cluster.readiness import missing_nodes
 from nighttrain.errors import InfrastructureError, InputError
+from nighttrain.home import home
 from tests.cluster.aws.cloud import DENIED, NO_CAPACITY, OUTAGE, QUOTA
 from tests.cluster.aws.nodes import wait_for
 
@@ -53,6 +54,7 @@ def test_the_tunnel_is_reused_comes_back_by_itself_and_is_reopened(cloud, nodes,
     assert our_leases() == [lease]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["terminated", "unreachable"])
 def test_a_cluster_whose_head_is_lost_is_replaced(cloud, nodes, order, ensure, monkeypatch, loss):
     monkeypatch.setattr(provider, "RECONNECT_S", 0.2)
@@ -84,6 +86,7 @@ def test_a_refused_group_is_named_with_the_cause(cloud, order, ensure, error, wa
     assert (cloud.alive(), our_leases()) == ({}, [])
 
 
+@pytest.mark.slow
 def test_capacity_is_waited_for_and_later_refusals_can_be_explained(cloud, order, ensure):
     tries = itertools.count()
     cloud.before = lambda call: NO_CAPACITY if call.get("InstanceType") == "r6i.4xlarge" and next(tries) < 5 else None
@@ -91,6 +94,7 @@ def test_capacity_is_waited_for_and_later_refusals_can_be_explained(cloud, order
     assert "The autoscaler could not launch group loaders: no capacity" in AwsProvider().explain(*our_leases())
 
 
+@pytest.mark.slow
 def test_a_node_that_never_joins_fails_by_the_deadline(cloud, nodes, order, ensure, monkeypatch):
     def missing(*arguments):
         reports.append(missing_nodes(*arguments))
@@ -104,6 +108,7 @@ def test_a_node_that_never_joins_fails_by_the_deadline(cloud, nodes, order, ensu
     assert not cloud.alive()
 
 
+@pytest.mark.slow
 def test_a_tunnel_that_never_opens_fails_by_the_deadline(cloud, nodes, order, ensure):
     nodes.behave(on=" -L ", hangs=True)
     with pytest.raises(InfrastructureError, match=r"not up within 0.5 s: the Ray head .* does not answer"):
@@ -111,6 +116,7 @@ def test_a_tunnel_that_never_opens_fails_by_the_deadline(cloud, nodes, order, en
     assert not cloud.alive()
 
 
+@pytest.mark.slow
 def test_a_node_whose_setup_keeps_failing_ends_the_launch(cloud, nodes, order, ensure):
     def fail(head):
         (node,) = [id for id, one in cloud.alive().items() if one["InstanceType"] == "r6i.4xlarge"]
@@ -122,14 +128,15 @@ def test_a_node_whose_setup_keeps_failing_ends_the_launch(cloud, nodes, order, e
         ensure(order())
 
 
-def test_an_autoscaler_that_may_not_tag_ends_the_launch(cloud, nodes, order, ensure):
-    denial = "An error occurred (UnauthorizedOperation) when calling the CreateTags operation: You may not."
-    nodes.never_join = {"data-1"}
-    once_data_node_exists(cloud, lambda head: nodes.log(head, denial))
-    with pytest.raises(InputError, match=r"group my trainers from the head: a missing permission.*CreateTags"):
+@pytest.mark.slow
+def test_an_autoscaler_that_may_not_tag_ends_the_launch(nodes, order, ensure, monkeypatch):
+    nodes.never_join = {"train-0", "data-1"}
+    monkeypatch.setattr(diagnosis, "UNTOUCHED_S", 0)
+    with pytest.raises(InfrastructureError, match=r"group my trainers.*a missing permission.*ec2:CreateTags"):
         ensure(order())
 
 
+@pytest.mark.slow
 def test_a_head_that_is_terminated_meanwhile_ends_the_launch(cloud, nodes, order, ensure):
     once_data_node_exists(cloud, lambda head: cloud.ec2.terminate_instances(InstanceIds=[head["InstanceId"]]))
     with pytest.raises(InfrastructureError, match="the head was terminated"):
@@ -139,6 +146,7 @@ def test_a_head_that_is_terminated_meanwhile_ends_the_launch(cloud, nodes, order
 
 def test_two_runs_side_by_side(cloud, order, ensure, storage):
     one = order()
+    (home() / "leases").mkdir(parents=True)
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda run_id: ensure(one, run_id), ["run-1", "run-2"])
     assert first.address != second.address

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import traceback
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,7 @@ def test_a_launch_from_check_to_teardown(cloud, nodes, order, ensure, storage, m
     assert {request["Action"] for request in cloud.requests} - allowed == {"GetCallerIdentity"}
 
 
+@pytest.mark.slow
 def test_no_capacity_for_the_head(cloud, order, ensure):
     cloud.refuse("RunInstances", NO_CAPACITY)
     with pytest.raises(InfrastructureError, match=r"launch the head: no capacity \(InsufficientInstanceCapacity: We"):
@@ -70,7 +72,7 @@ def test_no_capacity_for_the_head(cloud, order, ensure):
 @pytest.mark.parametrize("action", ["RunInstances", "CreateTags"])
 def test_a_permission_that_the_launcher_lacks(cloud, order, ensure, action):
     cloud.refuse(action, DENIED)
-    with pytest.raises(InputError, match="launch the head: a missing permission"):
+    with pytest.raises(InputError, match=r"(launch|tag) the head: a missing permission"):
         ensure(order())
     assert not cloud.alive()
 
@@ -88,7 +90,7 @@ def test_no_workers_are_launched_by_one_who_could_not_end_them(cloud, order, ens
 @pytest.mark.slow
 def test_a_failed_setup_shows_its_output_and_keeps_the_log(cloud, nodes, order, ensure):
     nodes.behave(on="bash /opt/nighttrain/setup.sh", status=1, output="No solution found for timm>=99")
-    with pytest.raises(InfrastructureError, match=r"(?s)the head could not be set up.*timm>=99$"):
+    with pytest.raises(InfrastructureError, match=r"(?s)the head could not be set up.*timm>=99"):
         ensure(order())
     (log,) = home().glob("logs/run-1/launch-*.log")
     assert "timm>=99" in log.read_text()
@@ -147,6 +149,11 @@ def test_rays_autoscaler_launches_our_workers_and_words_its_failures_as_we_read_
     failing._install_ray_on_single_node(instance)
     cloud.refuse("RunInstances", QUOTA)
     adapter._launch_nodes_by_type("data-1", 1, "request")
+    cloud.refuse("DescribeInstances", DENIED)
+    with pytest.raises(Exception, match=r"abort|Boto") as raised:  # which the autoscaler logs with its traceback
+        adapter.get_non_terminated()
+    assert ray_logs.denial("".join(traceback.format_exception(raised.value))).code == DENIED[0]
+    cloud.reset()
     wanted = re.search("'(.*)'", ray_logs.SHOW_FAILURES)[1]
     log = "\n".join(line for line in caplog.text.splitlines() if re.search(wanted, line))
     assert ray_logs.abandoned_instances(log) == [worker.cloud_instance_id]

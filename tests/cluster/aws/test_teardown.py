@@ -56,7 +56,7 @@ def test_a_head_that_is_shutting_down_is_watched_for_what_it_still_launches(clou
     def with_a_slow_head(*arguments):
         if (number := next(rounds)) == 5:
             start("worker")
-        return [Instance("i-0", "shutting-down", True, "head", {})] if number <= 5 else real(*arguments)
+        return [Instance("i-0", "shutting-down", True, "head", False, {})] if number <= 5 else real(*arguments)
 
     monkeypatch.setattr(teardown, "instances", with_a_slow_head)
     monkeypatch.setattr(teardown, "SETTLE_S", 0)
@@ -65,7 +65,7 @@ def test_a_head_that_is_shutting_down_is_watched_for_what_it_still_launches(clou
 
 
 def test_a_head_that_takes_long_to_shut_down_is_no_failure(lease, monkeypatch):
-    monkeypatch.setattr(teardown, "instances", lambda *_: [Instance("i-0", "shutting-down", True, "head", {})])
+    monkeypatch.setattr(teardown, "instances", lambda *_: [Instance("i-0", "shutting-down", True, "head", False, {})])
     monkeypatch.setattr(teardown, "DYING_HEAD_S", 0.1)
     monkeypatch.setattr(teardown, "DEADLINE_S", 0)
     lifecycle.end(lease)
