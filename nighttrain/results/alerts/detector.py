@@ -23,7 +23,7 @@ SLACK = 1.0
 """A night adds to the evidence only what it is worse than this many deviations."""
 CLIP = 2.5
 UNSURE_LEVEL = 1.5
-ALARM = 4.3
+ALARM = 4.1
 IMPROVEMENT_ALARM = 20.0
 """Far higher, since a lucky spell that became the baseline would make normal nights look bad."""
 SUDDEN = 4.0
