@@ -14,7 +14,6 @@ from nighttrain.cluster.model import GROUP_LABEL, Layout
 from nighttrain.errors import InputError
 
 HEAD = "head"
-ROOM_ON_DISK_GB = 50
 _REQUIRED = {
     "SubnetIds": "aws.subnets",
     "SecurityGroupIds": "aws.security_groups",
@@ -57,8 +56,6 @@ def node_types(ec2: Client, aws: AwsSettings, file: ClusterFile, layout: Layout)
         _override(worker.config, IamInstanceProfile=_profile(aws.worker_instance_profile or aws.instance_profile))
         worker.config.setdefault("IamInstanceProfile", head.config.get("IamInstanceProfile"))
     _refuse_incomplete([head, *workers])
-    for node in [head, *workers]:
-        node.config["BlockDeviceMappings"] = _disks(ec2, node, aws.disk_gb)
     return [head, *workers]
 
 
@@ -145,30 +142,3 @@ def _refuse_incomplete(nodes: list[NodeType]) -> None:
         if cloud_of(node.config.get("InstanceType", "")) != "aws":
             fix = "Set aws.head_type, such as m5.2xlarge" if node.name == HEAD else "Name one, such as g5.4xlarge"
             raise InputError(f"The cluster file gives {node.title} no EC2 instance type. {fix}.")
-
-
-def _disks(ec2: Client, node: NodeType, disk_gb: int | None) -> list[dict[str, Any]]:
-    image_id, images = node.config["ImageId"], []
-    with asking(f"find the image of {node.title}", harmless=("InvalidAMIID.NotFound",)):
-        images = ec2.describe_images(ImageIds=[image_id])["Images"]
-    if not images:
-        raise InputError(
-            f"The image {image_id} of {node.title} is not in {ec2.meta.region_name}, and each region has its own ids. "
-            "Set aws.image."
-        )
-    root = images[0]["RootDeviceName"]
-    sizes = {
-        disk["DeviceName"]: disk["Ebs"].get("VolumeSize", 0)
-        for disk in images[0]["BlockDeviceMappings"]
-        if "Ebs" in disk
-    }
-    disks: dict[str, dict[str, Any]] = {name: {"DeviceName": name, "Ebs": {}} for name in [root, *sizes]}
-    disks |= {disk.get("DeviceName"): disk for disk in node.config.get("BlockDeviceMappings", [])}
-    root_disk, least = disks[root].setdefault("Ebs", {}), sizes.get(root, 0)
-    root_disk["VolumeSize"] = disk_gb or root_disk.get("VolumeSize") or least + ROOM_ON_DISK_GB
-    if root_disk["VolumeSize"] < least:
-        raise InputError(
-            f"The disk of {node.title} has {root_disk['VolumeSize']} GB, but its image needs {least}. "
-            f"Set aws.disk_gb to {least + ROOM_ON_DISK_GB} or so."
-        )
-    return list(disks.values())

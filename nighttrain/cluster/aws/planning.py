@@ -5,6 +5,7 @@ import shutil
 from datetime import UTC, datetime
 
 from nighttrain.cluster.aws.ec2 import Client, account_id, asking, client
+from nighttrain.cluster.aws.images import settle_images
 from nighttrain.cluster.aws.launcher_config import leakproof_config
 from nighttrain.cluster.aws.network import settle_network
 from nighttrain.cluster.aws.node_types import NodeType, node_types
@@ -58,6 +59,7 @@ def check_launch(aws: AwsSettings, file: ClusterFile, layout: Layout) -> dict[st
 
 def launchable_node_types(ec2: Client, aws: AwsSettings, file: ClusterFile, layout: Layout) -> list[NodeType]:
     nodes = node_types(ec2, aws, file, layout)
+    settle_images(ec2, nodes, aws.disk_gb)
     settle_network(ec2, aws, file, nodes)
     return nodes
 

@@ -50,6 +50,7 @@ def test_every_missing_setting_is_named_at_once_without_asking_aws(cloud, order)
         (advanced(f"{{UserData: {'x' * 16000}}}"), {}, "no room for the expiry timer"),
         (advanced("{LaunchTemplate: {LaunchTemplateName: none}}"), {}, "read the launch template of the head"),
         (SMALL, {"image": "ami-0123456789abcdef0"}, "is not in us-west-2"),
+        (SMALL.replace("r6i", "r6g"), {}, "group loaders is for x86_64, but r6g.4xlarge needs one for arm64"),
         (SMALL, {"subnets": "subnet-0123"}, "subnet-0123"),
         (SMALL, {"disk_gb": 8}, "Set aws.disk_gb"),
         (SMALL, {"connect": "public"}, "no public address"),

@@ -34,6 +34,7 @@ def once_data_node_exists(cloud, act):
     cloud.after = after
 
 
+@pytest.mark.slow
 def test_the_tunnel_is_reused_comes_back_by_itself_and_is_reopened(cloud, nodes, order, ensure):
     one = order(ssh_proxy_command="ssh -W %h:%p bastion")
     api = ensure(one)
