@@ -32,7 +32,7 @@ class DeadlineSettings(Settings):
 
     check_s: float = Field(default=900, gt=0, le=WEEK_S)
     """For the checks, which include listing the data."""
-    provision_s: float = Field(default=900, gt=0, le=WEEK_S)
+    provision_s: float = Field(default=1800, gt=0, le=WEEK_S)
     """For the cluster to come up."""
     ingest_s: float = Field(default=1800, gt=0, le=WEEK_S)
     """For the ingest stage."""

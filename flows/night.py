@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -93,6 +94,11 @@ class Night:
             self.record.warnings.append(f"The run was not compared with its history: {failure_in(state).message}")
 
     def tear_down(self) -> None:
+        if self._run and _is_interruption(sys.exception()):
+            # Prefect kills a cancelled flow after 30 s, which may be less than a cloud takes.
+            self._claim.unstored = self.record.model_copy(update={"status": "cancelled"})
+            with contextlib.suppress(InfrastructureError):
+                self._claim.save()
         if self._run:
             self._passes(lifecycle.teardown, self._run, CLOSING_DEADLINE_S)
 
@@ -155,8 +161,7 @@ def night(request: Request) -> Iterator[Night]:
     except RunFailed:
         raise
     except BaseException as error:
-        interrupted = not isinstance(error, Exception)  # Ctrl-C, SIGTERM, or Cancel in the UI
-        if not interrupted:
+        if not (interrupted := _is_interruption(error)):
             tonight.fail("the flow", Failure.of(error, "check"))
         raise
     finally:
@@ -164,6 +169,11 @@ def night(request: Request) -> Iterator[Night]:
             tonight.close(interrupted)
     if tonight.record.status != "completed":
         raise RunFailed(tonight.record)
+
+
+def _is_interruption(error: BaseException | None) -> bool:
+    """Ctrl-C, SIGTERM, or Cancel in the UI."""
+    return error is not None and not isinstance(error, Exception)
 
 
 @contextlib.contextmanager

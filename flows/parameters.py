@@ -11,7 +11,7 @@ from pydantic import Field
 from nighttrain.configs.loader import Request
 from nighttrain.redaction import without_passwords
 from nighttrain.tasks.admission import scheduled_time
-from nighttrain.tasks.dead_runs import on_crashed
+from nighttrain.tasks.dead_runs import after_a_kill
 from nighttrain.tasks.lifecycle import already_checked
 
 Overrides = Annotated[
@@ -50,4 +50,9 @@ def run_name() -> str:
     return textwrap.shorten(without_passwords(" ".join(filter(None, words))), 80, placeholder=" …")
 
 
-OPTIONS: dict[str, Any] = {"persist_result": False, "flow_run_name": run_name, "on_crashed": [on_crashed]}
+OPTIONS: dict[str, Any] = {
+    "persist_result": False,
+    "flow_run_name": run_name,
+    "on_crashed": [after_a_kill],
+    "on_cancellation": [after_a_kill],
+}

@@ -134,9 +134,13 @@ class Location(BaseModel):
         """What lies directly inside, by name; nothing if this does not exist."""
         from pyarrow import fs
 
-        with self._naming_failures("list"):
-            found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return [self / name for name in sorted(info.base_name for info in found) if not name.startswith(".")]
+        names = []
+        with contextlib.suppress(FileNotFoundError), self._naming_failures("list"):
+            if self.is_s3:
+                names = [info.base_name for info in self.filesystem.get_file_info(fs.FileSelector(self.path))]
+            elif not Path(self.path).is_file():  # pyarrow would fail if an entry came or went meanwhile
+                names = [entry.name for entry in Path(self.path).iterdir()]
+        return [self / name for name in sorted(names) if not name.startswith(".")]
 
     def files(self) -> list[Self]:
         """Every file at any depth inside, hidden ones too."""

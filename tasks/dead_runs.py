@@ -31,7 +31,7 @@ def close_dead_runs() -> list[str]:
             said.append(f"Run {claim.flow_run_id} was killed, and could not be closed yet: {error}")
             continue
         if claim.release():
-            what = "record storage had not taken" if claim.unstored else "process had been killed"
+            what = "record was not yet in storage" if claim.unstored else "process had been killed"
             said.append(f"Closed run {claim.flow_run_id}, whose {what}.")
             if record and (notice := notice_of(record, had_failed=False, links=[])):
                 with contextlib.suppress(NighttrainError):  # its settings may be gone
@@ -39,7 +39,7 @@ def close_dead_runs() -> list[str]:
     return said
 
 
-def on_crashed(**_: object) -> None:
+def after_a_kill(**_: object) -> None:
     """Prefect calls this in the process that started the flow's."""
     for sentence in close_dead_runs():
         log.warning("%s", sentence)

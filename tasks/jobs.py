@@ -10,6 +10,7 @@ from typing import Any
 from prefect.runtime import task_run
 from pydantic_core import to_json, to_jsonable_python
 
+from nighttrain.cluster.lifecycle import why_nodes_are_missing
 from nighttrain.cluster.spec import JobSpec, StageContext
 from nighttrain.cluster.submit import run_job
 from nighttrain.errors import InfrastructureError
@@ -79,6 +80,8 @@ def submit(run: Run, stage: str, step: str) -> StageResult:
     result.log = log
     if not result.failure:
         bar.show(1)
+    elif result.failure.kind == "infrastructure" and (refusal := why_nodes_are_missing(run.id)):
+        result.failure.message += f". {refusal}"
     return result
 
 

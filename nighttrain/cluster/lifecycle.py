@@ -60,6 +60,12 @@ def ensure_cluster(run_id: str, order: Order, storage: Location, *, timeout_s: f
         raise
 
 
+def why_nodes_are_missing(run_id: str) -> str:
+    """What a cloud has said about nodes that it refused; empty if nothing."""
+    providers = ((provider_of(lease), lease) for lease in _leases_of(run_id, None))
+    return "".join(provider.explain(lease) for provider, lease in providers if hasattr(provider, "explain"))
+
+
 def tear_down(run_id: str, storage: Location) -> None:
     # The local copy comes first, so that unreachable storage cannot delay the teardown.
     for lease in _leases_of(run_id, None) or _leases_of(run_id, storage):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import ray
-from ray.autoscaler.sdk import request_resources
+from ray.util.placement_group import placement_group, remove_placement_group
 
 from nighttrain.cluster.model import Layout, NodeGroup
 from nighttrain.errors import InfrastructureError
@@ -37,11 +37,9 @@ def live_nodes(layout: Layout, group: NodeGroup) -> list[str]:
 def holding_nodes(layout: Layout, group: NodeGroup, count: int) -> Iterator[list[str]]:
     """Asks the autoscaler for that many, and to keep them."""
     deadline = time.monotonic() + layout.node_start_s
-    whole_node = {"GPU": group.gpus_per_node} if group.gpus_per_node else {"CPU": group.cpus_per_node or 0}
-    # A request replaces the cluster's last one, which on someone else's cluster may be theirs.
-    must_ask = count > group.min_nodes
-    if must_ask:
-        request_resources(bundles=[whole_node] * count, bundle_label_selectors=[group.selector] * count)
+    # A sliver of each node. `request_resources` would not do: Ray Data and Train replace its request with theirs.
+    slivers = [{"memory": float(TOKEN_MEMORY)}] * count
+    hold = placement_group(slivers, "STRICT_SPREAD", bundle_label_selector=[group.selector] * count)
     try:
         while len(nodes := live_nodes(layout, group)) < count:
             if time.monotonic() > deadline:
@@ -50,8 +48,7 @@ def holding_nodes(layout: Layout, group: NodeGroup, count: int) -> Iterator[list
             time.sleep(1)
         yield nodes
     finally:
-        if must_ask:
-            request_resources(bundles=[])
+        remove_placement_group(hold)
 
 
 def nodes_by_group(layout: Layout, node_ids: Iterable[str]) -> dict[str, int]:

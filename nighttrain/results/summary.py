@@ -37,8 +37,8 @@ def checks_passed(stage: StageResult) -> str:
 
 
 def next_step(record: RunRecord, failure: Failure) -> str:
-    again = f"click Retry in the Prefect UI, or: {record.command or f'nighttrain run {record.name}'} --rerun {record.run_id[:8]}"
-    return f"{ADVICE[failure.kind]} {again}"
+    command = record.command or f"nighttrain run {record.name}"
+    return f"{ADVICE[failure.kind]} click Retry in the Prefect UI, or run: {command} --rerun {record.run_id[:8]}"
 
 
 def summary_text(record: RunRecord) -> str:

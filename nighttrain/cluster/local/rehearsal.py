@@ -8,7 +8,7 @@ from nighttrain.errors import InputError
 
 DEFAULT_TRAINERS = 2
 DEFAULT_VALIDATORS = 1
-NODE_START_S = 30
+NODE_START_S = 45
 IDLE_TIMEOUT_S = 10
 
 

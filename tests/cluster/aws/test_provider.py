@@ -14,7 +14,6 @@ from nighttrain.cluster.aws.state import ClusterState
 from nighttrain.cluster.lease import our_leases
 from nighttrain.cluster.readiness import missing_nodes
 from nighttrain.errors import InfrastructureError, InputError
-from nighttrain.home import home
 from tests.cluster.aws.cloud import DENIED, NO_CAPACITY, OUTAGE, QUOTA
 from tests.cluster.aws.nodes import wait_for
 
@@ -147,7 +146,6 @@ def test_a_head_that_is_terminated_meanwhile_ends_the_launch(cloud, nodes, order
 
 def test_two_runs_side_by_side(cloud, order, ensure, storage):
     one = order()
-    (home() / "leases").mkdir(parents=True)
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda run_id: ensure(one, run_id), ["run-1", "run-2"])
     assert first.address != second.address
