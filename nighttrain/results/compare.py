@@ -68,8 +68,8 @@ def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
     return result
 
 
-def _metrics(record: RunRecord) -> dict[str, tuple[Series, Metric]]:
-    """By a key without the labels that the whole stage shares, so that one loader can be set against another."""
+def _metrics(record: RunRecord) -> dict[tuple[str, str], tuple[Series, Metric]]:
+    """Labels that the whole stage shares are left out, so that one loader can be set against another."""
     found = {}
     for stage in filter(is_comparable, record.stages):
         shared = {
@@ -79,7 +79,7 @@ def _metrics(record: RunRecord) -> dict[str, tuple[Series, Metric]]:
         }
         for metric in stage.metrics:
             own = metric.model_copy(update={"labels": {k: v for k, v in metric.labels.items() if k not in shared}})
-            found[key_of(own)] = (Series.of(stage.name, own), metric)
+            found[stage.name, key_of(own)] = (Series.of(stage.name, own), metric)
     return found
 
 

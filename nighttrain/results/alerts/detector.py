@@ -16,7 +16,9 @@ from nighttrain.results.alerts.baseline import Ruler, baseline
 
 MIN_HISTORY = 5
 BASELINE = 60
+"""The most nights that a level and its noise are measured on."""
 LOOK_BACK = 20
+"""The most nights ago that a change may have begun."""
 SINCE_ONSET = np.triu(np.ones((LOOK_BACK, LOOK_BACK), bool))
 
 SLACK = 1.0
@@ -24,6 +26,7 @@ SLACK = 1.0
 CLIP = 2.5
 UNSURE_LEVEL = 1.5
 ALARM = 4.1
+"""Three clearly bad nights, and never two."""
 IMPROVEMENT_ALARM = 20.0
 """Far higher, since a lucky spell that became the baseline would make normal nights look bad."""
 SUDDEN = 4.0

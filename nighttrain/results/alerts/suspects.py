@@ -15,7 +15,7 @@ LEAST_EVIDENCE = 0.9
 """One clearly bad night."""
 LEAST_DEVIATIONS = 1.3
 SUDDEN_WITH_CAUSE = 2.3
-"""A SUDDEN step need only be seen twice: in a rerun, or on a second night. With a likely cause, so need this."""
+"""A sudden step need only be seen twice: in a rerun, or on a second night. With a likely cause, less is sudden."""
 LASTING = ALARM + 3.2
 """The evidence that a smaller step, or a drift, needs. The figures below add to it."""
 PER_RIVAL = 2.5

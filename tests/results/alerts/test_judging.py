@@ -1,6 +1,6 @@
 import pytest
 
-from nighttrain.record import Failure, StageResult
+from nighttrain.record import Failure, Metric, StageResult
 from nighttrain.results.alerts import judge
 from nighttrain.results.alerts.accepting import accept, open_alerts
 from nighttrain.results.history import History
@@ -198,3 +198,14 @@ def test_a_damaged_record_is_named_in_the_verdict(storage, tmp_path):
     verdict = ingest_night(storage, 7)
     assert verdict.summary == "No change in 3 series"
     assert broken.run_id in verdict.lines()[-1]
+
+
+def test_a_users_own_stage_is_judged_and_one_without_metrics_does_no_harm(storage):
+    for night in range(8):
+        record = a_record(night, stages=[])
+        own = Metric(name="queue_depth", value=4.0 * (night == 7), unit="", better="lower")
+        record.stages = [StageResult(name="mine", metrics=[own]), StageResult(name="silent")]
+        record.verdict = judge(record, storage, AlertSettings(), record.stage)
+        store(record, storage)
+    (alert,) = record.verdict.news
+    assert alert.text == "Regression in mine: queue_depth rose from 0 to 4 (confirmed)"
