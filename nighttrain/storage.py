@@ -183,7 +183,11 @@ def _region(bucket: str, endpoint: str | None) -> str:
 def _s3_filesystem(region: str, endpoint: str | None, patient: bool = False) -> "FileSystem":
     from pyarrow import fs
 
-    return fs.S3FileSystem(
+    class Rebuilt(fs.S3FileSystem):  # type: ignore[misc]
+        def __reduce__(self) -> tuple[object, ...]:
+            return _s3_filesystem, (region, endpoint, patient)  # pyarrow's own pickle forgets the retries
+
+    return Rebuilt(
         region=region,
         endpoint_override=endpoint,
         connect_timeout=10,

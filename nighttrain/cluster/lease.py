@@ -1,9 +1,13 @@
 """A cluster is recorded before it is launched, and torn down from that record."""
 
+import contextlib
 import logging
 import os
+import threading
+import time
 import uuid
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ValidationError
@@ -14,6 +18,8 @@ from nighttrain.processes import ProcessId
 from nighttrain.storage import Location
 
 LEASE_VERSION = 1
+HEARTBEAT_S = 30
+SILENT_OWNER_S = 600
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +33,11 @@ class Lease(BaseModel):
     owner: ProcessId
     expires_at: datetime
     storage: Location
+    place: dict[str, str] = {}
+    """Where the provider looks for the cluster: a region, or an address."""
 
     @classmethod
-    def take(cls, run_id: str, provider: str, storage: Location, lifetime_s: float) -> Self:
+    def take(cls, run_id: str, provider: str, storage: Location, lifetime_s: float, **place: str) -> Self:
         lease = cls(
             installation=installation_id(),
             run_id=run_id,
@@ -38,9 +46,11 @@ class Lease(BaseModel):
             owner=ProcessId.of(os.getpid()),
             expires_at=datetime.now(UTC) + timedelta(seconds=lifetime_s),
             storage=storage,
+            place=place,
         )
         for copy in lease._copies():
             copy.write_bytes(lease.model_dump_json(indent=2).encode())
+        threading.Thread(target=lease._beat, name="lease heartbeat", daemon=True).start()
         return lease
 
     def release(self) -> None:
@@ -52,7 +62,23 @@ class Lease(BaseModel):
             log.warning("The cluster is gone, but its lease remains until the next run: %s", error)
 
     def is_orphaned(self) -> bool:
-        return datetime.now(UTC) > self.expires_at or (self.owner.is_here and not self.owner.is_alive())
+        if datetime.now(UTC) > self.expires_at:
+            return True
+        if self.owner.is_here:
+            return not self.owner.is_alive()
+        # The owner is on another host, or in a container that has been replaced. Only the local copy has a
+        # heartbeat, so that unreachable storage never looks like a dead owner.
+        try:
+            return time.time() - Path(self._copies()[0].path).stat().st_mtime > SILENT_OWNER_S
+        except FileNotFoundError:
+            return False
+
+    def _beat(self) -> None:
+        local = self._copies()[0].path
+        with contextlib.suppress(FileNotFoundError):  # released
+            while True:
+                time.sleep(HEARTBEAT_S)
+                os.utime(local)
 
     def _copies(self) -> list[Location]:
         return [folder / f"{self.cluster_id}.json" for folder in _folders(self.storage)]

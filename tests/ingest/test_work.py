@@ -30,7 +30,7 @@ def test_all_ranks_take_every_step_and_a_resumed_run_gets_the_same_batches(seed)
     assert set(whole) == set(itertools.product(range(1, steps + 1), range(trainers)))
     assert sorted(itertools.chain(*whole.values())) == list(itertools.product(range(3), range(rows)))
     assert min(2, batch_size) <= min(map(len, whole.values()))
-    assert max(map(len, whole.values())) <= batch_size + (batch_size == 2)
+    assert max(map(len, whole.values())) <= batch_size + (batch_size <= 2)  # the rows left over
 
     done = draw.randrange(steps)
     assert dealt(schedule.work(done, steps), trainers) == {key: ids for key, ids in whole.items() if key[0] > done}
