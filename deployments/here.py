@@ -14,10 +14,10 @@ from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan
 from nighttrain.deployments.catalog import flow_of
 from nighttrain.errors import InfrastructureError
-from nighttrain.flows.night import RunFailed
 from nighttrain.home import home
 from nighttrain.tasks.lifecycle import already_checked
 from nighttrain.tasks.listener import Listener, listener
+from nighttrain.tasks.steps import RunFailed
 
 FLUSH_TIMEOUT_S = 10
 

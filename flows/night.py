@@ -16,28 +16,20 @@ from pydantic_core import to_jsonable_python
 from nighttrain.configs.loader import Request, load_settings
 from nighttrain.configs.preset import find_preset
 from nighttrain.errors import InfrastructureError
-from nighttrain.record import Failure, RunRecord, StageResult
-from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.record import Failure, StageResult
 from nighttrain.results.claims import Claim
-from nighttrain.results.summary import duration, outcome, summary_text
+from nighttrain.results.summary import duration, summary_text
 from nighttrain.tasks import artifacts, closing, judging, lifecycle
 from nighttrain.tasks.admission import taking_turns
 from nighttrain.tasks.dead_runs import close_dead_runs
 from nighttrain.tasks.listener import listener, say
 from nighttrain.tasks.run import Run, blank_record
-from nighttrain.tasks.steps import failure_in, run_step
+from nighttrain.tasks.steps import RunFailed, failure_in, run_step
 
 T = TypeVar("T")
 CLOSING_DEADLINE_S = 300
 FLUSH_S = 20
 HURRIED_FLUSH_S = 5  # Prefect kills a cancelled flow after 30 s
-
-
-class RunFailed(Exception):
-    def __init__(self, record: RunRecord) -> None:
-        failures = [f"{stage.name}: {outcome(stage)}" for stage in record.stages if stage.failure]
-        super().__init__("; ".join([*failures, *([record.failure.message] if record.failure else [])]))
-        self.record = record
 
 
 class Night:
@@ -46,14 +38,12 @@ class Night:
         self._last: State[Any] | None = None
         self._run: Run | None = None
         # Until the check has passed, this is all that there is to record.
-        self._attempt = Attempt(run_folder(self.settings.storage.location, claim.flow_run_id), claim.flow_run_count)
-        stages = find_preset(request.name).stages
-        self.record = blank_record(claim.flow_run_id, request, self.settings, self._attempt, stages)
+        self.record = blank_record(claim.flow_run_id, request, self.settings, find_preset(request.name).stages)
 
     def begin(self) -> None:
         if checked := self._passes(lifecycle.check, self._request, self.settings.deadlines.check_s):
             self._run = run = checked.result()
-            self.record, self._attempt, claim = run.record, run.attempt, self._claim
+            self.record, claim = run.record, self._claim
             claim.storage, claim.run_folder, claim.attempt = run.storage, run.attempt.run_folder, run.attempt.number
             claim.save()
             self._passes(lifecycle.provision, run, run.seconds_left("provision"))
@@ -108,7 +98,8 @@ class Night:
         record.status = "cancelled" if interrupted and not record.failure else "completed" if passed else "failed"
         record.warnings += self._run.trackers.close(passed, hurry=interrupted) if self._run else []
         record.seconds = (datetime.now(UTC) - record.started_at).total_seconds()
-        ending = closing.Ending(record, self.settings, self._attempt, bool(request.only and not request.rerun))
+        is_partial = bool(request.only and not request.rerun)
+        ending = closing.Ending(record, self.settings, self._run and self._run.attempt, is_partial)
         if self._passes(closing.record, ending, CLOSING_DEADLINE_S) or not self._run:
             self._claim.release()
         else:

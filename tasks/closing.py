@@ -11,7 +11,7 @@ from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import NIGHTLY
 from nighttrain.record import RunRecord
 from nighttrain.redaction import redact
-from nighttrain.results.attempts import Attempt
+from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.history import remember
 from nighttrain.results.notice import notice_of
 from nighttrain.results.report import render_report
@@ -25,9 +25,9 @@ log = logging.getLogger("prefect.nighttrain")
 
 
 class Ending:
-    """A run that is over, even one that its check refused."""
+    """A run that is over, even one that its check refused, which has no attempt yet."""
 
-    def __init__(self, record: RunRecord, settings: RunSettings, attempt: Attempt, is_partial: bool = False) -> None:
+    def __init__(self, record: RunRecord, settings: RunSettings, attempt: Attempt | None, is_partial: bool) -> None:
         self.record, self.settings, self.attempt, self.is_partial = record, settings, attempt, is_partial
         self.storage = settings.storage.location
         self.links: list[str] = []
@@ -37,7 +37,9 @@ class Ending:
 @task(persist_result=False)
 def record(ending: Ending) -> None:
     """Stores the run's record and its report, and shows them in the UI."""
-    record, attempt = ending.record, ending.attempt
+    record = ending.record
+    attempt = ending.attempt or Attempt.next_of(run_folder(ending.storage, record.run_id))
+    record.attempt = attempt.number
     patiently(lambda: attempt.write_end(record))
     ending.links = [f"Record: {attempt.record_file}"]
     with _dispensable("The run was not indexed"):

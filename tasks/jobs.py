@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from prefect.runtime import task_run
+from prefect.runtime import flow_run, task_run
 from pydantic_core import to_json, to_jsonable_python
 
 from nighttrain.cluster.lifecycle import why_nodes_are_missing
@@ -29,7 +29,8 @@ def run_as_job(run: Run, function: str, /, not_its_own: Collection[str] = (), **
     inputs = [function, own, run.plan.layout, run.record.data.get("fingerprint")]
     run.inputs[stage] = hashlib.sha256(to_json(inputs)).hexdigest()
     run.jobs[stage] = (function, to_jsonable_python(arguments))
-    if stage not in run.request.only and (earlier := run.attempt.passed_earlier(stage, run.inputs[stage])):
+    is_wanted_again = stage in run.request.only and run.request.rerun and flow_run.get_run_count() <= 1
+    if not is_wanted_again and (earlier := run.attempt.passed_earlier(stage, run.inputs[stage])):
         say(f"{stage} passed in an earlier attempt, and is not run again.")
         run.set_result(earlier)
         return

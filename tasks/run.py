@@ -35,8 +35,9 @@ class Run:
         self.trackers = Trackers(plan.settings.tracking, run_id, f"{plan.preset.name} {run_id[:8]}", self.log_folder)
         self.checkpoint_table = CheckpointTable(plan.preset.name)
         packages = [Requirement(package).name for package in plan.settings.code.packages]
-        self.record = blank_record(run_id, request, plan.settings, self.attempt, plan.stages).model_copy(
+        self.record = blank_record(run_id, request, plan.settings, plan.stages).model_copy(
             update={
+                "attempt": self.attempt.number,
                 "emulated": plan.layout.emulated or plan.settings.ingest.node_rows_per_s is not None,
                 "environment": describe_environment(request.project, plan.project, packages) | _scheduled_for(),
                 "cluster": cluster_facts(plan),
@@ -70,15 +71,12 @@ class Run:
         )
 
 
-def blank_record(
-    run_id: str, request: Request, settings: RunSettings, attempt: Attempt, stages: list[str]
-) -> RunRecord:
+def blank_record(run_id: str, request: Request, settings: RunSettings, stages: list[str]) -> RunRecord:
     return RunRecord(
         run_id=run_id,
         name=find_preset(request.name).name,
         status="crashed",  # until it ends properly
         emulated=False,
-        attempt=attempt.number,
         command=request.command(),
         started_at=datetime.now(UTC),
         settings=settings.shown(),

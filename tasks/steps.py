@@ -1,12 +1,15 @@
 """How every step is run: by a deadline, and again only after an infrastructure failure."""
 
+import logging
 import time
 from typing import Any, TypeVar
 
 from prefect import Task, allow_failure
 from prefect.client.schemas.objects import State
 
-from nighttrain.record import Failure
+from nighttrain.errors import NighttrainError
+from nighttrain.record import Failure, RunRecord
+from nighttrain.results.summary import outcome
 
 T = TypeVar("T")
 
@@ -19,6 +22,25 @@ class StageFailed(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(f"{failure.kind} failure: {failure.message}")
         self.failure = failure
+
+
+class RunFailed(Exception):
+    def __init__(self, record: RunRecord) -> None:
+        failures = [f"{stage.name}: {outcome(stage)}" for stage in record.stages if stage.failure]
+        super().__init__("; ".join([*failures, *([record.failure.message] if record.failure else [])]))
+        self.record = record
+
+
+def _without_our_frames(entry: logging.LogRecord) -> bool:
+    """A failure that explains itself needs no traceback of Prefect's, which would push the summary off the screen."""
+    error = entry.exc_info[1] if entry.exc_info else None
+    if isinstance(error, StageFailed | NighttrainError):
+        entry.exc_info = entry.exc_text = None
+    return not isinstance(error, RunFailed)
+
+
+for _name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
+    logging.getLogger(_name).addFilter(_without_our_frames)
 
 
 def failure_in(state: State[Any]) -> Failure:

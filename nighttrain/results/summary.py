@@ -4,7 +4,7 @@ import textwrap
 
 from nighttrain.record import Failure, RunRecord, StageResult, Table
 
-WIDTH = 110
+WIDTH = 100
 LONGEST_MESSAGE = 900  # the record has the rest
 MARKS = {"completed": "✓", "failed": "✗"}
 ADVICE = {
