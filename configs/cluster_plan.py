@@ -39,10 +39,23 @@ def _attached(settings: RunSettings, preset: Preset) -> Order:
     # A shipped file describes nobody's running cluster.
     file = None if cluster.file in SHIPPED_CLUSTERS else _read_file(settings)
     shape, notes, is_here = survey(address, file)
+    if cluster.file == "gpu-only":
+        shape.groups = [group for group in shape.groups if group.role != "data"]
+    if preset.name == "ingest/autoscaling" and not any(group.autoscales for group in shape.with_role("data")):
+        raise InputError(
+            f"No data group at {address} is known to autoscale. Set cluster.file, in the settings' section "
+            "ingest/autoscaling, to a file that says how far each group can grow."
+        )
     layout = _full_size(shape, settings, preset, f"the cluster at {address}", file.idle_timeout_s if file else None)
+    is_logical = cluster.logical_gpus or (is_here and not machine.gpu_ids())
+    if layout.emulated and not (is_logical or is_here or (file and not any(group.max_gpus for group in file.groups))):
+        raise InputError(
+            f"No GPU node is up at {address}. If its group scales from zero, give cluster.file. "
+            "To train on CPUs, set cluster.logical_gpus=true."
+        )
     return Order(
         cluster,
-        as_found(layout, shape, cluster.logical_gpus),
+        as_found(layout, shape, is_logical),
         file,
         packages=settings.code.packages,
         place={"address": address, "python": cluster.python},

@@ -51,11 +51,9 @@ class Request:
 
     def command(self) -> str:
         config = ["--config", str(self.settings_file)] if self.config else []
-        sets = [
-            part
-            for key, value in self.without_secrets().items()
-            for part in ("--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}")
-        ]
+        given = self.without_secrets().items()
+        texts = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in given]
+        sets = [part for text in texts if MASK not in text for part in ("--set", text)]
         return shlex.join(["nighttrain", "run", self.name, *config, *sets])
 
     @property
@@ -105,12 +103,15 @@ def load_settings(request: Request) -> RunSettings:
     settings = _build(given)
     for section in sections.values():  # a mistake for another deployment is better found now than at night
         _build(top | section)
+    if settings.cluster.provider != "local":  # its nodes do not have this shell's environment
+        storage = settings.storage.model_copy(update={"endpoint": settings.storage.location.s3_endpoint})
+        settings = settings.model_copy(update={"storage": storage})
     return settings.with_data(settings.data)
 
 
 def _read_file(file: Path) -> tuple[dict[str, _Given], dict[str, dict[str, _Given]]]:
     content = _mapping(parse_yaml(read_text(file, "settings file"), str(file)), str(file))
-    if (version := content.pop("version", SETTINGS_VERSION)) != SETTINGS_VERSION:
+    if (version := content.pop("version", SETTINGS_VERSION)) not in (SETTINGS_VERSION, str(SETTINGS_VERSION)):
         raise InputError(
             f"{file}: version is {version!r:.20}, and this nighttrain reads version {SETTINGS_VERSION}. Upgrade it."
         )

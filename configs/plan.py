@@ -1,23 +1,29 @@
 """Everything that can be known, and refused, before a cluster is paid for."""
 
+import os
+import re
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pyarrow.compute as pc
 
+from nighttrain.cluster.lifecycle import refuse_if_running
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.order import Order
 from nighttrain.configs.cluster_plan import plan_cluster
 from nighttrain.configs.loader import Request, load_settings
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import NIGHTLY, Preset, find_preset
-from nighttrain.errors import CheckError, InfrastructureError, InputError
+from nighttrain.errors import CheckError, InfrastructureError, InputError, Unreachable
 from nighttrain.ingest.sizing.model import refuse_nothing_to_size
 from nighttrain.ingest.sources import Catalog, DataSettings, scan
 from nighttrain.p2p.availability import refuse_missing
 from nighttrain.p2p.seats import choose_seats
 from nighttrain.project import Project, check_project, require_extra, require_packages
+from nighttrain.quiet import LOOPBACK
+from nighttrain.record import RunRecord
 from nighttrain.results.attempts import find_rerun
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import StoredCheckpoint
@@ -56,7 +62,10 @@ class Plan:
 def make_plan(request: Request) -> Plan:
     """The quickest checks come first."""
     preset, settings = find_preset(request.name), load_settings(request)
-    names = _stages(preset, settings, request)
+    rerun = find_rerun(settings.storage.location, request.rerun, preset.name) if request.rerun else None
+    if rerun:
+        refuse_if_running(rerun.run_id, settings.storage.location)
+    names = _stages(preset, settings, request, rerun)
     stages, order = set(names), plan_cluster(settings, preset)
     if "sizing" in stages:
         refuse_nothing_to_size(order.layout)
@@ -73,28 +82,37 @@ def make_plan(request: Request) -> Plan:
     settings.notify.url("webhook")
     settings.notify.url("ping")
     _refuse_unshared(order, _places(settings, stages, checkpoint))
+    _refuse_loopback(order, settings.storage.location)
     _check_storage(settings.storage.location)
-    rerun = find_rerun(settings.storage.location, request.rerun, preset.name) if request.rerun else None
     catalog = _plan_data(settings, stages, order) if stages & DATA_STAGES else None
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]
-    unwanted = [settings.storage.uri, settings.data.path]
+    unwanted = [settings.storage.uri, settings.data.path, str(request.settings_file or "")]  # it may hold a webhook
     if settings.cluster.provider == "local":  # other clusters' nodes are asked once they are up
         require_packages(settings.code.packages)
     project = check_project(_functions(settings, stages, checkpoint), folders, unwanted)
-    return Plan(preset, settings, request.settings_file, names, rerun, order, catalog, project, checkpoint)
+    return Plan(
+        preset,
+        settings,
+        request.settings_file,
+        names,
+        rerun.run_id if rerun else None,
+        order,
+        catalog,
+        project,
+        checkpoint,
+    )
 
 
-def _stages(preset: Preset, settings: RunSettings, request: Request) -> list[str]:
-    """The stages in the run's record. A rerun has them all, and takes over those that it does not run."""
+def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunRecord | None) -> list[str]:
+    """The stages in the run's record. A rerun also has those of its run that it only takes over."""
     stages = [*preset.stages, *(settings.code.benchmarks if preset.name == NIGHTLY else [])]
     if unknown := [name for name in request.only if name not in stages]:
         raise InputError(f"{preset.name} has no stage {unknown[0]}. Its stages are {', '.join(stages)}.")
-    if request.rerun or not request.only:
-        return stages
-    if "validate" in request.only and "train" in stages and "train" not in request.only:
+    wanted = {*request.only, *(stage.name for stage in (rerun.stages if rerun else []))} or set(stages)
+    if "validate" in wanted and "train" in stages and "train" not in wanted:
         raise InputError("validate scores a run's checkpoints. Name that run with --rerun, or add the stage train.")
-    return [name for name in stages if name in request.only]
+    return [name for name in stages if name in wanted]
 
 
 def _check_links(settings: RunSettings, order: Order) -> None:
@@ -116,6 +134,15 @@ def _refuse_unshared(order: Order, places: dict[str, str | None]) -> None:
                 f"{setting}: {place} is on this machine, where the nodes of a cluster of several hosts cannot see it. "
                 "Use s3://bucket/prefix, or list a folder that every node mounts in cluster.shared_folders."
             )
+
+
+def _refuse_loopback(order: Order, storage: Location) -> None:
+    is_loopback = storage.is_s3 and urlsplit(storage.endpoint or "").hostname in (LOOPBACK, "localhost")
+    is_all_simulated = "AWS_ENDPOINT_URL" in os.environ
+    if is_loopback and not order.is_on_this_machine and not is_all_simulated:
+        raise InputError(
+            f"storage.endpoint is {storage.endpoint}, which on a node is that node. Give this machine's name."
+        )
 
 
 def _nodes_can_read(order: Order, place: str) -> bool:
@@ -154,7 +181,10 @@ def _check_storage(storage: Location) -> None:
         probe.delete_file()
     except InfrastructureError as error:
         reason = error.__cause__ or error
-        raise InputError(f"storage.uri: {storage} cannot be written: {reason}") from error
+        is_outage = re.search(r"NETWORK_CONNECTION|TIMEOUT|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE", str(reason))
+        raise (Unreachable if is_outage else InputError)(
+            f"storage.uri: {storage} cannot be written: {reason}"
+        ) from error
 
 
 def _places(settings: RunSettings, stages: set[str], checkpoint: StoredCheckpoint | None) -> dict[str, str | None]:

@@ -17,6 +17,7 @@ from nighttrain.configs.loader import Request, load_settings
 from nighttrain.configs.preset import find_preset
 from nighttrain.errors import InfrastructureError
 from nighttrain.record import Failure, StageResult
+from nighttrain.redaction import redact
 from nighttrain.results.claims import Claim
 from nighttrain.results.summary import duration, summary_text
 from nighttrain.tasks import artifacts, closing, judging, lifecycle
@@ -38,7 +39,7 @@ class Night:
         self._last: State[Any] | None = None
         self._run: Run | None = None
         # Until the check has passed, this is all that there is to record.
-        self.record = blank_record(claim.flow_run_id, request, self.settings, find_preset(request.name).stages)
+        self.record = blank_record(claim.flow_run_id, request, self.settings, _stages_asked(request))
 
     def begin(self) -> None:
         if checked := self._passes(lifecycle.check, self._request, self.settings.deadlines.check_s):
@@ -54,9 +55,7 @@ class Night:
         """A stage that fails blocks only those that `need` it."""
         run, name = self._run, task.name
         assert run is not None
-        if name not in run.plan.stages or (run.request.only and not {name, needs} & {*run.request.only}):
-            if name in run.plan.stages and (earlier := run.attempt.last_result(name)):
-                run.set_result(earlier)
+        if name not in run.plan.stages:
             return
         if needs and self.record.stage(needs).status != "completed":
             run.set_result(StageResult(name=name, status="skipped", summary=f"it needs {needs}"))
@@ -81,7 +80,7 @@ class Night:
         assert self._run is not None
         state = self._step(judging.judge, self._run, self._run.seconds_left("judge"))
         if not state.is_completed():
-            self.record.warnings.append(f"The run was not compared with its history: {failure_in(state).message}")
+            self._run.troubles.append(f"The run was not compared with its history: {failure_in(state).message}")
 
     def tear_down(self) -> None:
         if self._run and _is_interruption(sys.exception()):
@@ -98,8 +97,10 @@ class Night:
         record.status = "cancelled" if interrupted and not record.failure else "completed" if passed else "failed"
         record.warnings += self._run.trackers.close(passed, hurry=interrupted) if self._run else []
         record.seconds = (datetime.now(UTC) - record.started_at).total_seconds()
-        is_partial = bool(request.only and not request.rerun)
-        ending = closing.Ending(record, self.settings, self._run and self._run.attempt, is_partial)
+        is_partial = not {stage.name for stage in record.stages} >= {*find_preset(request.name).stages}
+        ending = closing.Ending(record, self.settings, self._run.attempt if self._run else None, is_partial)
+        ending.troubles = self._run.troubles if self._run else []
+        record.warnings = [*map(redact, record.warnings + ending.troubles)]
         if self._passes(closing.record, ending, CLOSING_DEADLINE_S) or not self._run:
             self._claim.release()
         else:
@@ -139,7 +140,9 @@ def night(request: Request) -> Iterator[Night]:
     tonight, interrupted = Night(request, claim), False
     claim.save()
     try:
-        with taking_turns(tonight.settings):
+        with taking_turns(tonight.settings) as has_waited:
+            if has_waited:
+                lifecycle.already_checked.set(None)
             for sentence in close_dead_runs():
                 say(sentence)
             try:
@@ -160,6 +163,11 @@ def night(request: Request) -> Iterator[Night]:
             tonight.close(interrupted)
     if tonight.record.status != "completed":
         raise RunFailed(tonight.record)
+
+
+def _stages_asked(request: Request) -> list[str]:
+    stages = find_preset(request.name).stages
+    return [name for name in stages if name in request.only] or stages
 
 
 def _is_interruption(error: BaseException | None) -> bool:

@@ -18,6 +18,10 @@ class InputError(NighttrainError):
     kind = "input"
 
 
+class Unreachable(InputError):
+    """A server that the settings name does not answer."""
+
+
 class InfrastructureError(NighttrainError):
     """A node, the network or storage let us down."""
 

@@ -21,7 +21,7 @@ IMPORT_TIMEOUT_S = 120
 MAX_FILE_BYTES = 10 << 20
 MAX_TOTAL_BYTES = 90 << 20  # Ray's Jobs API takes 100 MiB
 CLUTTER = ("__pycache__", "node_modules", "mlruns", "wandb")
-DATA_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".parquet", ".pem", ".key")
+UNSENT = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".parquet", ".pem", ".key", ".env")
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,13 @@ def _files(folder: Path, unwanted: set[Path]) -> Iterator[Path]:
             continue
         seen.add(here.resolve())
         folders[:] = [name for name in folders if not name.startswith(".") and name not in CLUTTER]
-        for file in (here / name for name in names if not name.lower().endswith(DATA_SUFFIXES)):
-            if not file.name.startswith(".") and file.is_file() and file.stat().st_size <= MAX_FILE_BYTES:
+        for file in (here / name for name in names if not name.lower().endswith(UNSENT)):
+            if (
+                not file.name.startswith(".")
+                and file not in unwanted
+                and file.is_file()
+                and file.stat().st_size <= MAX_FILE_BYTES
+            ):
                 yield file
 
 

@@ -38,7 +38,7 @@ class Metric(BaseModel):
 class Check(BaseModel):
     name: str
     passed: bool
-    detail: str
+    detail: Redacted
 
 
 class Table(BaseModel):
@@ -75,11 +75,11 @@ class StageResult(BaseModel):
     status: Status = "completed"
     started_at: datetime | None = None
     seconds: float = 0.0
-    summary: str = ""
+    summary: Redacted = ""
     """The stage's headline, in one line."""
     metrics: list[Metric] = []
     checks: list[Check] = []
-    notes: list[str] = []
+    notes: list[Redacted] = []
     tables: list[Table] = []
     details: dict[str, Any] = {}
     log: str = ""

@@ -12,6 +12,7 @@ _SECRET_NAME = re.compile(
 )
 _NAMES_A_PLACE = re.compile(r"_(?:PATH|FILE|DIR|MODE)$", re.I)
 _PASSWORD_IN_URL = re.compile(r"(?<=://)([^\s/:@]*:)[^\s/@]+(?=@)")
+_TOKEN_IN_URL = re.compile(r"(https?://)[^\s/:@]+(?=@)")
 
 _registered: set[str] = set()
 
@@ -28,7 +29,7 @@ def redact(text: str) -> str:
 
 
 def without_passwords(text: str) -> str:
-    return _PASSWORD_IN_URL.sub(rf"\1{MASK}", text)
+    return _TOKEN_IN_URL.sub(rf"\1{MASK}", _PASSWORD_IN_URL.sub(rf"\1{MASK}", text))
 
 
 def _secrets() -> set[str]:

@@ -171,8 +171,9 @@ class Location(BaseModel):
 @functools.cache
 def _region(bucket: str, endpoint: str | None) -> str:
     if endpoint:
-        # Off AWS there is no instance role to find, and every AWS client would go and ask for one.
-        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        if ".amazonaws.com" not in endpoint:
+            # Off AWS there is no instance role to find, and every AWS client would go and ask for one.
+            os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
         return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
     from pyarrow import fs
 

@@ -46,11 +46,11 @@ def skip_if_too_late(request: Request) -> State[Any] | None:
 
 
 @contextlib.contextmanager
-def taking_turns(settings: RunSettings) -> Iterator[None]:
-    """A lock on a file, which a killed process cannot keep. Clusters on AWS share nothing, and never wait."""
+def taking_turns(settings: RunSettings) -> Iterator[bool]:
+    """Yields whether it had to wait. It is a lock on a file, which a killed process cannot keep."""
     cluster = settings.cluster
     if not cluster.exclusive or cluster.provider == "aws":
-        yield
+        yield False
         return
     shared = "this machine" if cluster.provider == "local" else str(cluster.address)
     file = home() / "turns" / hashlib.sha256(shared.encode()).hexdigest()[:16]
@@ -68,4 +68,4 @@ def taking_turns(settings: RunSettings) -> Iterator[None]:
                 say(f"Another run is using {shared}, so this one waits. To run both, set cluster.exclusive=false.")
             show_progress("queue", None, "waiting for another run")
             time.sleep(1)
-        yield
+        yield has_said

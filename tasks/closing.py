@@ -31,6 +31,7 @@ class Ending:
         self.record, self.settings, self.attempt, self.is_partial = record, settings, attempt, is_partial
         self.storage = settings.storage.location
         self.links: list[str] = []
+        self.troubles: list[str] = []
         self.had_failed = False
 
 
@@ -40,6 +41,7 @@ def record(ending: Ending) -> None:
     record = ending.record
     attempt = ending.attempt or Attempt.next_of(run_folder(ending.storage, record.run_id))
     record.attempt = attempt.number
+    attempt.fill_unreached(record)
     patiently(lambda: attempt.write_end(record))
     ending.links = [f"Record: {attempt.record_file}"]
     with _dispensable("The run was not indexed"):
@@ -62,7 +64,7 @@ def record(ending: Ending) -> None:
 def notify(ending: Ending) -> None:
     """Tells of a failure, a recovery or an alert, and pings the monitor if the whole nightly passed."""
     record, settings = ending.record, ending.settings.notify
-    notice = notice_of(record, ending.had_failed and not ending.is_partial, ending.links)
+    notice = notice_of(record, ending.had_failed and not ending.is_partial, ending.links, ending.troubles)
     troubles = send(notice, settings) if notice else []
     if (record.name, record.status, ending.is_partial) == (NIGHTLY, "completed", False):
         troubles += ping(settings)

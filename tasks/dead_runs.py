@@ -24,7 +24,7 @@ def close_dead_runs() -> list[str]:
     said = []
     for claim in Claim.abandoned():
         try:
-            said += reap(claim.storage).failures
+            said += (leaks := reap(claim.storage).failures)
             record = claim.close_attempt()
             _end_flow_run(claim)
         except Exception as error:
@@ -33,7 +33,7 @@ def close_dead_runs() -> list[str]:
         if claim.release():
             what = "record was not yet in storage" if claim.unstored else "process had been killed"
             said.append(f"Closed run {claim.flow_run_id}, whose {what}.")
-            if record and (notice := notice_of(record, had_failed=False, links=[])):
+            if record and (notice := notice_of(record, had_failed=False, links=leaks)):
                 with contextlib.suppress(NighttrainError):  # its settings may be gone
                     said += send(notice, load_settings(_request(claim)).notify)
     return said

@@ -34,6 +34,11 @@ def run_as_job(run: Run, function: str, /, not_its_own: Collection[str] = (), **
         say(f"{stage} passed in an earlier attempt, and is not run again.")
         run.set_result(earlier)
         return
+    if (only := run.request.only) and stage not in only and not (stage == "validate" and "train" in only):
+        last = run.attempt.last_result(stage)
+        stale = StageResult(name=stage, status="skipped", summary="it has not passed with these settings")
+        run.set_result(last if last and last.failure else stale)
+        return
     before, now = run.record.stage(stage), datetime.now(UTC)
     if before.failure:
         say(f"Try {run.tries[stage]} of {stage} failed, and another follows: {before.failure.message}")

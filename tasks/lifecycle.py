@@ -6,10 +6,11 @@ from prefect import task
 from prefect.runtime import flow_run
 
 from nighttrain.cluster.inspection import inspect_nodes
-from nighttrain.cluster.lifecycle import reap, tear_down
+from nighttrain.cluster.lifecycle import reap, refuse_if_running, tear_down
 from nighttrain.configs.describe import describe_plan
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan, make_plan
+from nighttrain.errors import InfrastructureError, Unreachable
 from nighttrain.results.summary import duration
 from nighttrain.storage import patiently
 from nighttrain.tasks.listener import say, show_progress
@@ -23,13 +24,21 @@ already_checked: ContextVar[tuple[Request, Plan] | None] = ContextVar("already c
 @task(persist_result=False)
 def check(request: Request) -> Run:
     """Settings, data, storage and the cluster's shape, before anything starts."""
-    request, plan = already_checked.get() or (request, make_plan(request))
+    request, plan = already_checked.get() or (request, patiently(lambda: _plan(request)))
+    refuse_if_running(plan.rerun or str(flow_run.get_id()), None)
     say("\n".join(describe_plan(plan)))
     run = Run(plan.rerun or str(flow_run.get_id()), plan, request)
     if plan.catalog:
         plan.catalog.save(run.attempt.folder / "data")
     patiently(lambda: run.attempt.write_start(run.record))
     return run
+
+
+def _plan(request: Request) -> Plan:
+    try:
+        return make_plan(request)
+    except Unreachable as error:  # at night, an address that worked yesterday is more likely down than wrong
+        raise InfrastructureError(str(error)) from error
 
 
 @task(persist_result=False)
@@ -39,7 +48,7 @@ def provision(run: Run) -> None:
     removed, failures = reap(run.storage)
     for lease in removed:
         say(f"Removed cluster {lease.cluster_id}, which run {lease.run_id} had left behind.")
-    run.record.warnings += [failure for failure in failures if failure not in run.record.warnings]
+    run.troubles = failures
     api = run.cluster("provision")
     if not api.has_our_code:
         show_progress("provision", None, "asking the nodes what they have")

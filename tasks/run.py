@@ -17,7 +17,7 @@ from nighttrain.configs.preset import find_preset
 from nighttrain.errors import InfrastructureError
 from nighttrain.home import home
 from nighttrain.record import RunRecord, StageResult
-from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.results.attempts import NOT_REACHED, Attempt, run_folder
 from nighttrain.results.environment import describe_environment
 from nighttrain.tasks.admission import scheduled_time
 from nighttrain.tasks.artifacts import CheckpointTable
@@ -44,6 +44,8 @@ class Run:
                 "data": plan.catalog.describe() if plan.catalog else {},
             }
         )
+        self.troubles: list[str] = []
+        """Warnings that someone has to hear of, although the run may pass."""
         self.tries: Counter[str] = Counter()
         self.inputs: dict[str, str] = {}
         """For each stage that has started, the digest by which a later attempt knows whether to run it again."""
@@ -81,7 +83,7 @@ def blank_record(run_id: str, request: Request, settings: RunSettings, stages: l
         started_at=datetime.now(UTC),
         settings=settings.shown(),
         environment=_scheduled_for(),
-        stages=[StageResult(name=name, status="skipped", summary="not reached") for name in stages],
+        stages=[StageResult(name=name, status="skipped", summary=NOT_REACHED) for name in stages],
     )
 
 

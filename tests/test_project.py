@@ -12,7 +12,11 @@ def test_code_is_shipped_and_secrets_data_and_environments_are_not(tmp_path):
     for name in names:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("def build(): pass")
-    project = check_project({"train.model": "mine:build"}, [tmp_path], [str(tmp_path / "store")])
+    for name in ("secrets.env", "nighttrain.yaml"):
+        (tmp_path / name).write_text("secret")
+    project = check_project(
+        {"train.model": "mine:build"}, [tmp_path], [str(tmp_path / "store"), str(tmp_path / "nighttrain.yaml")]
+    )
     shipped = zipfile.ZipFile(io.BytesIO(project.archive())).namelist()
     assert shipped == ["labels.json", "lib/util.py", "mine.py"]
 

@@ -18,10 +18,13 @@ def serve(
     schedule = load_settings(request).schedule
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    with prefect_server(serve_on=port) as url:
+    with prefect_server(serve_on=port) as api:
         from nighttrain.cluster.lifecycle import reap
         from nighttrain.deployments.catalog import serve_all
+        from nighttrain.redaction import without_passwords
         from nighttrain.tasks.dead_runs import close_dead_runs
+
+        url = without_passwords(api)
 
         def announce(when: str) -> None:
             typer.echo(

@@ -1,6 +1,7 @@
 """Asks the nodes of a cluster that is not this machine what they have, and refuses one on which stages would fail."""
 
 import json
+import re
 import shlex
 import time
 import uuid
@@ -45,6 +46,8 @@ def judge_nodes(nodes: list[dict[str, Any]], order: Order, wanted: list[Requirem
     if places:
         problems = "; ".join(f"{problem} (on {', '.join(sorted(names))})" for problem, names in places.items())
         raise InputError(f"The cluster cannot run nighttrain's jobs: {problems}. Mend that in the nodes' image.")
+    if not machines:
+        raise InfrastructureError("no node said what it has")
     return machines.get(layout.train_group.name) or next(iter(machines.values()))
 
 
@@ -71,6 +74,8 @@ def _probe(api: JobsApi, packages: list[str], timeout_s: float) -> list[dict[str
     log = api.logs(job_id)
     if PROBE_MARK not in log:
         last_line = (log.strip() or status[1]).rpartition("\n")[2]
+        if not re.search(r"not found|No such file|No module named|Version mismatch|SyntaxError", log):
+            raise InfrastructureError(f"the nodes did not say what they have: {last_line}")
         raise InputError(
             f"The cluster cannot run a job with `{api.python}`: {last_line}. "
             "Set cluster.python to the interpreter that runs Ray there."

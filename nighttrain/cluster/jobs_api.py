@@ -4,6 +4,7 @@ Ray's own client has no timeouts, and lets RAY_ADDRESS redirect it to somebody e
 """
 
 import hashlib
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,6 +54,23 @@ class JobsApi:
     def unfinished_jobs(self) -> list[str]:
         ids = [job.get("submission_id") or "" for job in self._json("/api/jobs/") if job["status"] not in ENDED]
         return [job_id.removeprefix(self.prefix) for job_id in ids if job_id and job_id.startswith(self.prefix)]
+
+    def stop_all(self, timeout_s: float) -> None:
+        """Returns once none of our jobs runs. A head that does not answer is asked again meanwhile."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            try:
+                if not (jobs := self.unfinished_jobs()):
+                    return
+                for job in jobs:
+                    self.stop(job)
+                stops = "; ".join(f"ray job stop {self.prefix}{job} --address {self.address}" for job in jobs)
+                trouble = InfrastructureError(f"{len(jobs)} of our jobs still run ({stops})")
+            except InfrastructureError as error:
+                trouble = error
+            if time.monotonic() > deadline:
+                raise trouble
+            time.sleep(0.5)
 
     def upload(self, archive: bytes) -> str:
         """Stores a zip file on the cluster, and returns its name for a runtime environment."""

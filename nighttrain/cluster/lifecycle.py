@@ -9,7 +9,6 @@ from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease, our_leases
 from nighttrain.cluster.order import Order
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError
-from nighttrain.processes import ProcessId
 from nighttrain.storage import Location
 
 
@@ -41,9 +40,8 @@ def provider_of(lease: Lease) -> Provider:
 
 def ensure_cluster(run_id: str, order: Order, storage: Location, *, timeout_s: float, lifetime_s: float) -> JobsApi:
     """Finds the run's cluster, or replaces whatever is left of it with a new one."""
+    refuse_if_running(run_id, None)
     for lease in _leases_of(run_id, None):
-        if not lease.is_orphaned() and lease.owner != ProcessId.of(os.getpid()):
-            raise InputError(f"run {run_id} is still going, as process {lease.owner.pid} on {lease.owner.host}")
         if not lease.is_orphaned() and (api := provider_of(lease).status(lease)):
             return api
         end(lease)
@@ -60,6 +58,11 @@ def ensure_cluster(run_id: str, order: Order, storage: Location, *, timeout_s: f
         raise
 
 
+def refuse_if_running(run_id: str, storage: Location | None) -> None:
+    for lease in filter(_is_anothers, _leases_of(run_id, storage)):
+        raise InputError(f"run {run_id} is still going, as process {lease.owner.pid} on {lease.owner.host}")
+
+
 def why_nodes_are_missing(run_id: str) -> str:
     """What a cloud has said about nodes that it refused; empty if nothing."""
     providers = ((provider_of(lease), lease) for lease in _leases_of(run_id, None))
@@ -69,7 +72,8 @@ def why_nodes_are_missing(run_id: str) -> str:
 def tear_down(run_id: str, storage: Location) -> None:
     # The local copy comes first, so that unreachable storage cannot delay the teardown.
     for lease in _leases_of(run_id, None) or _leases_of(run_id, storage):
-        end(lease)
+        if not _is_anothers(lease):
+            end(lease)
 
 
 def reap(storage: Location | None = None) -> Reaping:
@@ -93,6 +97,10 @@ def end(lease: Lease) -> None:
             f"cluster {lease.cluster_id} of run {lease.run_id} was not removed: {error}. Run: nighttrain cluster reap"
         ) from error
     lease.release()
+
+
+def _is_anothers(lease: Lease) -> bool:
+    return not lease.is_orphaned() and (lease.owner.pid, lease.owner.is_here) != (os.getpid(), True)
 
 
 def _leases_of(run_id: str, storage: Location | None) -> list[Lease]:

@@ -1,5 +1,6 @@
 """The cluster's nodes, as seen from inside a job."""
 
+import math
 import os
 import socket
 import time
@@ -49,6 +50,15 @@ def holding_nodes(layout: Layout, group: NodeGroup, count: int) -> Iterator[list
         yield nodes
     finally:
         remove_placement_group(hold)
+
+
+def wait_for_trainers_nodes(layout: Layout) -> None:
+    """Ray Train would wait in silence, and not for as long as a cloud may take."""
+    group = layout.train_group
+    needed = math.ceil(layout.trainers / group.gpus_per_node) if group.gpus_per_node else 1
+    if len(live_nodes(layout, group)) < needed:
+        with holding_nodes(layout, group, needed):
+            pass
 
 
 def nodes_by_group(layout: Layout, node_ids: Iterable[str]) -> dict[str, int]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nighttrain.cluster.machine import PROBE_MARK, describe_machine
@@ -22,10 +24,11 @@ def main(packages: list[str]) -> None:
         )
         for node in nodes
     ]
-    found = [
-        {"labels": node.get("Labels", {}), "is_head": "node:__internal_head__" in node["Resources"], "machine": machine}
-        for node, machine in zip(nodes, ray.get(answers))  # noqa: B905 (an old Python has no `strict`)
-    ]
+    found = []
+    for node, answer in zip(nodes, answers):  # noqa: B905 (an old Python has no `strict`)
+        with contextlib.suppress(RayError):  # the node has left meanwhile
+            is_head = "node:__internal_head__" in node["Resources"]
+            found.append({"labels": node.get("Labels", {}), "is_head": is_head, "machine": ray.get(answer)})
     print(PROBE_MARK + json.dumps(found), flush=True)
 
 

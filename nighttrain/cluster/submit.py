@@ -21,6 +21,7 @@ from nighttrain.whereabouts import Roster
 POLL_S = 1
 LOG_CHARACTERS_PER_S = 200_000  # the API returns the whole log each time, so a long one is fetched less often
 SILENT_HEAD_S = 20
+STOP_TIMEOUT_S = 30
 
 
 class _Overdue(InfrastructureError):
@@ -74,7 +75,11 @@ class _Log:
     def read_on(self) -> None:
         if time.monotonic() < self._next_fetch and not self.has_ended:
             return
-        text = self._api.logs(self._job_id)
+        try:
+            text = self._api.logs(self._job_id)
+        except InfrastructureError:  # for good, once it has a byte that is not UTF-8. The deadline still holds.
+            self.last_progress = time.monotonic()
+            return
         self._next_fetch = time.monotonic() + min(30, len(text) / LOG_CHARACTERS_PER_S)
         new = text[self._seen : len(text) if self.has_ended else text.rfind("\n") + 1]
         self._seen += len(new)
@@ -96,6 +101,7 @@ class _Log:
 def _run(api: JobsApi, spec: JobSpec, log: _Log, stall_s: float, project: Project | None) -> StageResult:
     folder, job_id = spec.context.job_folder, spec.context.job_id
     command = [api.python, "-m", "nighttrain.cluster.job", folder.uri, *filter(None, [folder.endpoint])]
+    api.stop_all(STOP_TIMEOUT_S)  # a try that we lost touch with may still hold the GPUs
     patiently(lambda: (folder / "spec.json").write_bytes(spec.model_dump_json(indent=2).encode()))
     # Ray would fold our progress lines into one, since they differ only in their numbers.
     api.submit(job_id, f"RAY_DEDUP_LOGS=0 {shlex.join(command)}", runtime_env(api, project))
@@ -113,15 +119,14 @@ def _follow(api: JobsApi, job_id: str, log: _Log, timeout_s: float, stall_s: flo
     while True:
         try:
             state, message = api.status(job_id)
-            log.has_ended = state in ENDED
-            log.read_on()
         except InfrastructureError as error:
             if time.monotonic() - last_answer > SILENT_HEAD_S:
                 raise _HeadLost(str(error)) from error
         else:
+            last_answer, log.has_ended = time.monotonic(), state in ENDED
+            log.read_on()
             if log.has_ended:
                 return message
-            last_answer = time.monotonic()
             if last_answer - started > timeout_s:
                 raise _Overdue(f"the stage missed its deadline; it was at: {log.last_text}")
             if last_answer - log.last_progress > stall_s:

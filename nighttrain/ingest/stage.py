@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from nighttrain.cluster.nodes import check_placement, nodes_by_group
+from nighttrain.cluster.nodes import check_placement, nodes_by_group, wait_for_trainers_nodes
 from nighttrain.cluster.spec import StageContext
 from nighttrain.cluster.trainers import run_trainers
 from nighttrain.cluster.watch import Sample, count_data_nodes, watching
@@ -23,6 +23,7 @@ def ingest(
     context: StageContext, settings: IngestSettings, data: DataSettings, train: TrainSettings | None
 ) -> StageResult:
     layout = context.layout
+    wait_for_trainers_nodes(layout)
     Progress(text=f"starting {layout.trainers} trainers").emit()
     with watching(layout) as samples:
         measured = run_trainers(

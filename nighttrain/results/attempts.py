@@ -10,6 +10,8 @@ from nighttrain.errors import InputError
 from nighttrain.record import SCHEMA_VERSION, RunRecord, StageResult
 from nighttrain.storage import Location
 
+NOT_REACHED = "not reached"
+
 
 class _StoredStage(BaseModel):
     schema_version: int = SCHEMA_VERSION
@@ -71,8 +73,15 @@ class Attempt:
             return _read_record(self.record_file)
         except FileNotFoundError:
             record = _read_record(self.folder / "start.json")
-        stages = [stored.result if (stored := self._stage(stage.name)) else stage for stage in record.stages]
-        return record.model_copy(update={"stages": stages})
+        record.stages = [stored.result if (stored := self._stage(stage.name)) else stage for stage in record.stages]
+        self.fill_unreached(record)
+        return record
+
+    def fill_unreached(self, record: RunRecord) -> None:
+        """An attempt that ended early must not hide what the earlier ones measured."""
+        for position, stage in enumerate(record.stages):
+            if self.number > 1 and stage.summary == NOT_REACHED:
+                record.stages[position] = self.last_result(stage.name) or stage
 
     def _stage(self, name: str) -> _StoredStage | None:
         try:
@@ -89,16 +98,16 @@ def read_run(storage: Location, run_id: str) -> RunRecord:
     return attempts[-1].read()
 
 
-def find_rerun(storage: Location, start: str, name: str) -> str:
-    """The id of the one run of this deployment whose id starts so."""
+def find_rerun(storage: Location, start: str, name: str) -> RunRecord:
+    """The one run of this deployment whose id starts so."""
     ids = [run.name for run in (storage / "runs").children() if run.name.startswith(start)]
     if len(ids) != 1:
         raise InputError(
             f"rerun: {storage} has {len(ids) or 'no'} runs whose id starts with {start}. See: nighttrain history"
         )
-    if (found := read_run(storage, ids[0]).name) != name:
-        raise InputError(f"rerun: {ids[0]} is a run of {found}, not of {name}")
-    return ids[0]
+    if (found := read_run(storage, ids[0])).name != name:
+        raise InputError(f"rerun: {ids[0]} is a run of {found.name}, not of {name}")
+    return found
 
 
 def _read_record(file: Location) -> RunRecord:

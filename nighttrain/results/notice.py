@@ -1,6 +1,7 @@
 """What is worth telling someone about a run, and where they want to hear it."""
 
 import os
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
@@ -49,7 +50,7 @@ class Notice(BaseModel):
     status: str
 
 
-def notice_of(record: RunRecord, had_failed: bool, links: list[str]) -> Notice | None:
+def notice_of(record: RunRecord, had_failed: bool, links: list[str], troubles: Sequence[str] = ()) -> Notice | None:
     """A cancelled run is no news: someone was there."""
     news = record.verdict.news if record.verdict else []
     event: Literal["failed", "recovered", "alert"]
@@ -59,6 +60,8 @@ def notice_of(record: RunRecord, had_failed: bool, links: list[str]) -> Notice |
         event, subject = "recovered", f"Recovered: {headline(record)}"
     elif news:
         event, subject = "alert", f"{record.name}: {news[0].text}"
+    elif troubles:
+        event, subject = "alert", f"{record.name}: {troubles[0]}"
     else:
         return None
     text = redact("\n".join([*([subject, ""] if event != "failed" else []), summary_text(record), "", *links]))

@@ -4,7 +4,7 @@ import statistics
 import time
 from functools import partial
 
-from nighttrain.cluster.nodes import check_placement, nodes_by_group
+from nighttrain.cluster.nodes import check_placement, nodes_by_group, wait_for_trainers_nodes
 from nighttrain.cluster.spec import StageContext
 from nighttrain.cluster.trainers import run_trainers
 from nighttrain.ingest.sources import DataSettings
@@ -29,6 +29,7 @@ def train(
 
 def run_training(job: Job) -> StageResult:
     layout, recipe = job.context.layout, job.recipe
+    wait_for_trainers_nodes(layout)
     Progress(text=f"starting {layout.trainers} trainers").emit()
     job.store.clear_abandoned()
     try:

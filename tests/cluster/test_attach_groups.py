@@ -1,6 +1,7 @@
 """Clusters as KubeRay, Anyscale and people start them. `tests/flows/test_attach.py` runs on a real one."""
 
 import itertools
+import re
 
 import pytest
 from packaging.requirements import Requirement
@@ -44,12 +45,16 @@ def test_a_head_that_is_alone_does_the_work():
     assert layout_on([node(8, 2, "T4", head=True)], placement="anywhere").trainers == 2
 
 
-def test_a_file_adds_a_group_that_has_no_node_yet():
-    layout = layout_on([node(0, head=True), node(40, 4, "T4", group="trainers")], "autoscaling", "anywhere")
-    assert [(group.name, group.cpus_per_node, group.max_nodes) for group in layout.groups] == [
-        ("trainers", 40, 4),
-        ("data", 16, 4),
-    ]
+def test_a_file_adds_a_group_that_has_no_node_yet_if_the_autoscaler_knows_its_label(tmp_path):
+    nodes = [node(0, head=True), node(40, 4, "T4", group="trainers")]
+    with pytest.raises(InputError, match="could not start a node of data"):
+        layout_on(nodes, "autoscaling", "anywhere")
+    text = re.sub(
+        r"- name: (\w+)", r"- name: \1\n    labels: {ray.io/node-group: \1}", cluster_path("autoscaling").read_text()
+    )
+    (tmp_path / "labelled.yaml").write_text(text)
+    layout = layout_on(nodes, str(tmp_path / "labelled.yaml"), "anywhere")
+    assert [(group.cpus_per_node, group.max_nodes) for group in layout.groups] == [(40, 4), (16, 4)]
     assert layout.data_selector == {"ray.io/node-group": "in(data,trainers)"}
 
 
@@ -69,7 +74,7 @@ def test_data_tasks_name_their_one_subcluster_or_are_refused():
 
 def test_another_ray_and_python_are_named_in_one_message():
     nodes = [node(8, 1, "T4", group="gpu"), node(16, group="cpu")]
-    machines = [{"python": "3.9.2", "gpu": "T4", "packages": {"ray": "2.40.0", "timm": timm}} for timm in ("1.0", None)]
+    machines = [{"python": "3.9.2", "gpu": None, "packages": {"ray": "2.40.0", "timm": timm}} for timm in ("1.0", None)]
     found = [
         {"labels": one.labels, "is_head": False, "machine": machine}
         for one, machine in zip(nodes, machines, strict=True)
@@ -82,5 +87,6 @@ def test_another_ray_and_python_are_named_in_one_message():
         "Python 3.9.2, and needs 3.11 or later (on cpu, gpu)",
         "ray 2.40.0, and needs >=2.61",
         "lacks timm (on cpu)",
+        "cluster.logical_gpus=true (on gpu)",
     ):
         assert problem in str(refusal.value)

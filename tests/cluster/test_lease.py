@@ -1,8 +1,12 @@
 import os
 
+import pytest
+
 from nighttrain.cluster.lease import Lease, our_leases
-from nighttrain.cluster.lifecycle import reap, tear_down
+from nighttrain.cluster.lifecycle import reap, refuse_if_running, tear_down
+from nighttrain.errors import InputError
 from nighttrain.home import home
+from nighttrain.processes import ProcessId
 
 
 def test_only_our_own_expired_or_ownerless_clusters_are_reaped(place):
@@ -37,7 +41,8 @@ def test_an_owner_on_another_host_is_dead_only_once_its_local_heartbeat_has_stop
     lease.release()
 
 
-def test_a_cluster_that_will_not_go_is_named_keeps_its_lease_and_spares_no_other(place):
+def test_a_cluster_that_will_not_go_is_named_keeps_its_lease_and_spares_no_other(place, monkeypatch):
+    monkeypatch.setattr("nighttrain.cluster.attach.provider.STOP_TIMEOUT_S", 0)
     stuck = Lease.take("stuck", "attach", place, 600, address="http://127.0.0.1:9", python="python")
     dead = stuck.model_copy(update={"owner": stuck.owner.model_copy(update={"started": 0})})
     (home() / f"leases/{stuck.cluster_id}.json").write_text(dead.model_dump_json())
@@ -47,6 +52,17 @@ def test_a_cluster_that_will_not_go_is_named_keeps_its_lease_and_spares_no_other
     assert failure.startswith(f"cluster {stuck.cluster_id} of run stuck was not removed")
     assert failure.endswith("nighttrain cluster reap")
     stuck.release()
+
+
+def test_a_run_that_another_process_is_running_is_neither_joined_nor_torn_down(place):
+    lease = Lease.take("run", "local", place, 600)
+    theirs = lease.model_copy(update={"owner": ProcessId.of(os.getppid())})
+    (home() / f"leases/{lease.cluster_id}.json").write_text(theirs.model_dump_json())
+    with pytest.raises(InputError, match="still going"):
+        refuse_if_running("run", place)
+    tear_down("run", place)
+    assert our_leases(place) == [theirs]
+    lease.release()
 
 
 def test_teardown_works_from_the_stored_copy_alone(place):

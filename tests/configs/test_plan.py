@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ from nighttrain.configs.describe import describe_limits
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InputError
+from nighttrain.record import RunRecord, StageResult
+from nighttrain.results.attempts import NOT_REACHED, Attempt, run_folder
 from nighttrain.storage import Location
 from tests.support.data import write_folders
 
@@ -66,6 +69,34 @@ def test_several_hosts_get_the_generated_data_from_storage(elsewhere, bucket):
 def test_a_bucket_that_cannot_be_written_is_refused(s3_endpoint):
     with pytest.raises(InputError, match="s3://no-such-bucket cannot be written"):
         plan(storage__uri="s3://no-such-bucket", storage__endpoint=s3_endpoint)
+
+
+def test_an_attached_cluster_is_not_taken_for_a_shape_that_it_has_not(elsewhere, bucket):
+    settings = elsewhere | {"storage__uri": bucket.uri, "storage__endpoint": bucket.endpoint}
+    assert [group.role for group in plan(**settings | {"name": "ingest/gpu-only"}).layout.groups] == ["train"]
+    with pytest.raises(InputError, match="known to autoscale"):
+        plan(**settings | {"name": "ingest/autoscaling"})
+
+
+def test_a_rerun_has_the_stages_of_its_run_and_keeps_those_that_it_did_not_reach(tmp_path):
+    def attempt(number, **signal):
+        stages = [StageResult(name="signal", **signal)]
+        record = RunRecord(
+            run_id="abc",
+            name="nightly/full",
+            status="crashed",
+            emulated=True,
+            started_at=datetime.now(UTC),
+            stages=stages,
+        )
+        stored = Attempt(run_folder(Location(uri=str(tmp_path)), "abc"), number)
+        stored.write_start(record)
+        return stored
+
+    attempt(1).write_stage(StageResult(name="signal", summary="measured"), "")
+    assert attempt(2, status="skipped", summary=NOT_REACHED).read().stage("signal").summary == "measured"
+    assert plan(rerun="ab", storage__uri=str(tmp_path)).stages == ["signal"]
+    assert plan(rerun="ab", only=["ingest"], storage__uri=str(tmp_path)).stages == ["ingest", "signal"]
 
 
 def test_single_stages():

@@ -88,11 +88,11 @@ def test_the_nightly_runs_on_a_cluster_without_our_labels(theirs, attach, projec
 
 
 def test_everything_that_the_nodes_lack_is_named_at_once(attach, tmp_path):
-    lacking = {"code.packages": "[no-such-package, numpy<1]", "cluster.logical_gpus": "false"}
+    lacking = {"code.packages": "[no-such-package, numpy<1]"}
     with started("p2p/signal", attach | lacking, cwd=tmp_path) as process:
         status, record, _ = ending(process)
     assert status == 2
-    assert all(part in record.failure.message for part in ("lacks no-such-package", "needs <1", "logical_gpus"))
+    assert all(part in record.failure.message for part in ("lacks no-such-package", "needs <1"))
 
 
 def test_a_wrong_token_is_refused_and_headers_do_instead(attach):

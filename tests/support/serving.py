@@ -23,7 +23,11 @@ class Served:
         return (self.project / ".output").read_text()
 
     def call(self, method, path, body=None):
-        response = httpx.request(method, f"{self.url}{path}", json=body, timeout=60).raise_for_status()
+        def answer():
+            response = httpx.request(method, f"{self.url}{path}", json=body, timeout=60)
+            return response.status_code != 503 and response  # its database is busy; Prefect's own client waits too
+
+        response = wait_until(answer, "Prefect to answer", 60).raise_for_status()
         return response.json() if response.content else None
 
     def post(self, path, **body):

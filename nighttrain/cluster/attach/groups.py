@@ -35,7 +35,7 @@ def find_groups(nodes: list[Node], file: ClusterFile | None) -> tuple[ClusterSha
     """Also returns notes. A file knows how far a group can grow, which the live nodes cannot tell."""
     workers = [node for node in nodes if not node.is_head and (node.cpus or node.gpus)]
     if file and (groups := _labelled_as_in(file, workers)):
-        return ClusterShape(head=file.head, groups=groups), []
+        return ClusterShape(head=file.head, groups=groups), _warn_of_stuck_groups(groups, file)
     # The head works only if it has the GPUs, or is all that there is.
     heads = [node for node in nodes if node.is_head and (not workers or (node.gpus and not _gpus(workers)))]
     live = _live_groups([*workers, *heads])
@@ -81,6 +81,16 @@ def _labelled_as_in(file: ClusterFile, workers: list[Node]) -> list[NodeGroup] |
                 for group, labels in zip(groups, known, strict=True)
             ]
     return None
+
+
+def _warn_of_stuck_groups(groups: list[NodeGroup], file: ClusterFile) -> list[str]:
+    """Only a running node has the label NODE_GROUP, so Ray's autoscaler starts none for work that asks for it."""
+    stated = {group.name: group.labels for group in file.groups}
+    stuck = [group for group in groups if group.autoscales and not group.selector.keys() <= stated[group.name].keys()]
+    fix = "give each group its own value of one label, such as `group`, both in the cluster and in cluster.file"
+    if empty := [group.name for group in stuck if not group.min_nodes]:
+        raise InputError(f"The autoscaler could not start a node of {' or '.join(empty)} for our work: {fix}.")
+    return [f"The group {group.name} will not grow for our work unless you {fix}." for group in stuck]
 
 
 def _with_live_facts(group: FileGroup, selector: dict[str, str], workers: list[Node]) -> NodeGroup:

@@ -10,7 +10,7 @@ from nighttrain.cluster.attach.groups import Node, find_groups, selector_of
 from nighttrain.cluster.files import ClusterFile
 from nighttrain.cluster.jobs_api import AccessDenied, JobsApi
 from nighttrain.cluster.model import ClusterShape, Layout
-from nighttrain.errors import InfrastructureError, InputError
+from nighttrain.errors import InfrastructureError, InputError, Unreachable
 
 
 class Survey(NamedTuple):
@@ -27,7 +27,7 @@ def survey(address: str, file: ClusterFile | None) -> Survey:
             f"cluster.address: {error}. Give the cluster's token in RAY_AUTH_TOKEN, or headers in RAY_JOB_HEADERS."
         ) from None
     except InfrastructureError as error:
-        raise InputError(f"cluster.address: {error}. It is the dashboard's URL, usually on port 8265.") from None
+        raise Unreachable(f"cluster.address: {error}. It is the dashboard's URL, usually on port 8265.") from None
     ours = {one.address for interface in psutil.net_if_addrs().values() for one in interface}
     is_here = all(state["node_ip"] in ours or _is_loopback(state["node_ip"]) for state in states)
     return Survey(*find_groups([Node.of(state) for state in states], file), is_here)

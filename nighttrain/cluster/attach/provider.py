@@ -9,6 +9,7 @@ from nighttrain.cluster.readiness import missing_nodes
 from nighttrain.errors import InfrastructureError
 
 STOP_TIMEOUT_S = 20
+RECONNECT_S = 60
 
 
 class AttachProvider:
@@ -21,19 +22,16 @@ class AttachProvider:
         return api
 
     def status(self, lease: Lease) -> JobsApi | None:
-        return _api(lease)  # a head that does not answer is not ours to replace
+        """A head that does not answer is not ours to replace, but a tunnel to it may come back."""
+        deadline = time.monotonic() + RECONNECT_S
+        while not self.list(lease) and time.monotonic() < deadline:
+            time.sleep(2)
+        return _api(lease)
 
     def terminate(self, lease: Lease) -> None:
         if datetime.now(UTC) > lease.expires_at and not self.list(lease):
             return  # every job ends itself at its deadline, so a cluster that has gone needs no answer
-        api, deadline = _api(lease), time.monotonic() + STOP_TIMEOUT_S
-        while jobs := api.unfinished_jobs():
-            if time.monotonic() > deadline:
-                stops = "; ".join(f"ray job stop {api.prefix}{job} --address {api.address}" for job in jobs)
-                raise InfrastructureError(f"{len(jobs)} of our jobs still run ({stops})")
-            for job in jobs:
-                api.stop(job)
-            time.sleep(0.5)
+        _api(lease).stop_all(STOP_TIMEOUT_S)
 
     def list(self, lease: Lease) -> list[str]:
         try:

@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from nighttrain.cluster.model import Layout, NodeGroup
+from nighttrain.cluster.nodes import wait_for_trainers_nodes
 from nighttrain.cluster.spec import StageContext
 from nighttrain.cluster.trainers import run_trainers
 from nighttrain.ingest.ledger import worst
@@ -20,6 +21,7 @@ HOUR_S = 3600
 
 def sizing(context: StageContext, settings: SizingSettings, ingest: IngestSettings, data: DataSettings) -> StageResult:
     layout = context.layout
+    wait_for_trainers_nodes(layout)
     Progress(text=f"starting {layout.trainers} trainers").emit()
     trials = run_trainers(
         partial(run_trials, context, settings, ingest, data),

@@ -1,0 +1,90 @@
+"""`v1/` is what a real run stored, with its paths and host renamed. Never regenerate it: every release must open it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.lifecycle import reap
+from nighttrain.configs.loader import Request, load_settings
+from nighttrain.errors import InputError
+from nighttrain.results.attempts import Attempt, read_run
+from nighttrain.results.report import render_report
+from nighttrain.storage import Location
+from nighttrain.train.checkpoints.store import StoredCheckpoint
+
+
+@pytest.fixture
+def v1(tmp_path, monkeypatch):
+    folder = Path(shutil.copytree(Path(__file__).with_name("v1"), tmp_path / "v1"))
+    monkeypatch.setenv("NIGHTTRAIN_HOME", str(tmp_path))
+    (tmp_path / "installation").write_text(stored(one(folder, "leases/*.json"))["installation"])
+    return folder
+
+
+def one(folder, pattern):
+    [file] = folder.rglob(pattern)
+    return file
+
+
+def stored(file):
+    return json.loads(file.read_text())
+
+
+def at(path):
+    return Location(uri=str(path))
+
+
+def holds(opened, written):
+    """Keys may have been added since, and none may be lost."""
+    if isinstance(written, dict):
+        return all(holds(opened[key], value) for key, value in written.items())
+    return (
+        all(holds(*pair) for pair in zip(opened, written, strict=True))
+        if isinstance(written, list)
+        else opened == written
+    )
+
+
+def test_a_record_opens_whole(v1):
+    written = stored(one(v1, "record.json"))
+    record = read_run(at(v1), written["run_id"])
+    assert holds(record.model_dump(mode="json"), written)
+    assert record.run_id[:8] in render_report(record, at(v1))
+    retry = Attempt(at(v1 / "runs" / record.run_id), 2)
+    assert retry.passed_earlier("train", stored(one(v1, "train.json"))["inputs"]) == record.stage("train")
+
+
+def test_a_checkpoint_opens_whole(v1):
+    file = one(v1, "manifest.json")
+    checkpoint = StoredCheckpoint.at(at(file.parent))
+    assert holds(checkpoint.manifest.model_dump(mode="json"), stored(file))
+    assert holds(checkpoint.validation.model_dump(mode="json"), stored(one(v1, "validation.json")))
+    assert checkpoint.load()["position"]["step"] == checkpoint.step
+
+
+def test_a_lease_and_a_settings_file_open_whole(v1):
+    assert holds(our_leases(at(v1))[0].model_dump(mode="json"), stored(one(v1, "leases/*.json")))
+    settings = load_settings(Request("ingest/fixed", v1))
+    assert (settings.train.model, settings.ingest.step, settings.schedule.cron) == (
+        "my_model:build",
+        "emulated",
+        "30 2 * * *",
+    )
+
+
+def test_a_newer_version_is_refused_and_left_alone(v1):
+    record, manifest, lease = (one(v1, pattern) for pattern in ("record.json", "manifest.json", "leases/*.json"))
+    for file, key in [(record, "schema_version"), (manifest, "version"), (lease, "version")]:
+        file.write_text(json.dumps(stored(file) | {key: 2}))
+    (v1 / "nighttrain.yaml").write_text("version: 2")
+    for read in (
+        lambda: read_run(at(v1), record.parents[2].name),
+        lambda: StoredCheckpoint.at(at(manifest.parent)),
+        lambda: load_settings(Request("nightly", v1)),
+    ):
+        with pytest.raises(InputError, match=r"version (is )?2.*Upgrade"):
+            read()
+    assert (reap(at(v1)), lease.exists()) == (([], []), True)
