@@ -9,7 +9,6 @@ import subprocess
 import sys
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -24,22 +23,18 @@ CLUTTER = ("__pycache__", "node_modules", "mlruns", "wandb")
 UNSENT = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".parquet", ".pem", ".key", ".env")
 
 
-@dataclass(frozen=True)
 class Project:
-    folder: Path
-    files: list[Path]
+    """The files as they are now: an edit or a `git pull` during the night does not reach its later stages."""
 
-    def archive(self) -> bytes:
-        buffer = io.BytesIO()
+    def __init__(self, folder: Path, files: list[Path]) -> None:
+        buffer, sources = io.BytesIO(), hashlib.sha256()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-            for file in self.files:
-                archive.write(file, file.relative_to(self.folder))
-        return buffer.getvalue()
-
-    def digest(self) -> str:
+            for file in files:
+                archive.write(file, file.relative_to(folder))
+                sources.update(file.read_bytes() if file.suffix in (".py", ".c") else b"")
+        self.files, self.archive = files, buffer.getvalue()
+        self.digest = sources.hexdigest()[:12]
         """Changes with the source code, committed or not."""
-        sources = (file.read_bytes() for file in self.files if file.suffix in (".py", ".c"))
-        return hashlib.sha256(b"\0".join(sources)).hexdigest()[:12]
 
 
 def check_project(functions: dict[str, str], folders: list[Path], unwanted: list[str | None]) -> Project | None:
@@ -57,7 +52,10 @@ def check_project(functions: dict[str, str], folders: list[Path], unwanted: list
             f"{folder} holds {size >> 20} MiB of files, and at most {MAX_TOTAL_BYTES >> 20} MiB can be sent to the "
             "nodes. Work from a folder that holds only your code."
         )
-    return Project(folder, files)
+    try:
+        return Project(folder, files)
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read, and so not sent to the nodes: {error.strerror}") from None
 
 
 def require_packages(packages: list[str]) -> None:

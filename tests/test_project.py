@@ -17,7 +17,7 @@ def test_code_is_shipped_and_secrets_data_and_environments_are_not(tmp_path):
     project = check_project(
         {"train.model": "mine:build"}, [tmp_path], [str(tmp_path / "store"), str(tmp_path / "nighttrain.yaml")]
     )
-    shipped = zipfile.ZipFile(io.BytesIO(project.archive())).namelist()
+    shipped = zipfile.ZipFile(io.BytesIO(project.archive)).namelist()
     assert shipped == ["labels.json", "lib/util.py", "mine.py"]
 
 

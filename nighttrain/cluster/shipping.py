@@ -25,5 +25,5 @@ def own_code() -> Project:
 
 def runtime_env(api: JobsApi, project: Project | None) -> dict[str, Any]:
     """Uploads afresh for each job, since Ray drops a package that no job uses."""
-    ours = {} if api.has_our_code else {"py_modules": [api.upload(own_code().archive())]}
-    return ours | ({"working_dir": api.upload(project.archive())} if project else {})
+    ours = {} if api.has_our_code else {"py_modules": [api.upload(own_code().archive)]}
+    return ours | ({"working_dir": api.upload(project.archive)} if project else {})

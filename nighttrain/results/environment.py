@@ -16,7 +16,7 @@ def describe_environment(folder: Path, project: Project | None, packages: list[s
     return {
         **describe_machine(names),
         "git_commit": _git_commit(folder),
-        "code_digest": "+".join(code.digest() for code in (own_code(), project) if code),
+        "code_digest": "+".join(code.digest for code in (own_code(), project) if code),
     }
 
 
