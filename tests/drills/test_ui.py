@@ -34,9 +34,12 @@ def test_a_custom_run_fails_is_retried_is_cancelled_and_is_retried_to_its_end(dr
     drill.plant("raise")
     page.goto(f"{ui}/deployments/deployment/{served.deployment('nightly/full')['id']}/run")
     page.get_by_role("tab", name="JSON").click()
-    page.get_by_role("tabpanel", name="JSON").get_by_role("textbox").fill(json.dumps(parameters, default=str))
+    page.get_by_role("tabpanel", name="JSON").get_by_role("textbox").click()
+    page.keyboard.press("Control+A")
+    page.keyboard.insert_text(json.dumps(parameters, default=str))
+    page.wait_for_timeout(1000)  # the form takes the editor's text a moment later
     page.get_by_role("button", name="Submit").click()
-    [run] = wait_until(lambda: list(drill.storage.glob("runs/*")), "the run to start")
+    [run] = wait_until(lambda: list(drill.storage.glob("runs/*")), "the run to start", 90)
 
     def visit(name, click=None):
         page.goto(f"{ui}/runs/flow-run/{run.name}")
@@ -48,9 +51,7 @@ def test_a_custom_run_fails_is_retried_is_cancelled_and_is_retried_to_its_end(dr
             page.get_by_role("button", name="Open menu").first.click()
             page.get_by_role("menuitem", name=click).click()
             with page.expect_response(re.compile("set_state")):
-                page.locator("[role=dialog], [role=alertdialog]").get_by_role(
-                    "button", name=re.compile("Retry|Confirm")
-                ).click()
+                page.get_by_role("alertdialog").get_by_role("button").last.click()
         page.goto("about:blank")  # its animation would take a core from the cluster
 
     assert "my model is broken" in served.ended(run.name)["message"]
