@@ -48,7 +48,7 @@ class IngestSettings(Settings):
 class SizingSettings(Settings):
     target: float = Field(default=0.9, gt=0, lt=1)
     """The share of their time that the trainers should be busy."""
-    seconds: float = Field(default=10, ge=1, le=3600)
+    seconds: float = Field(default=12, ge=1, le=3600)
     """About how long each size is measured."""
     prices: dict[str, Annotated[float, Field(ge=0)]] = {}
     """Price per node-hour, by instance type or group name, such as {r6i.4xlarge: 1.01}. Default: count node-hours."""

@@ -48,7 +48,7 @@ def test_a_failed_validation_is_not_retried_and_its_stage_can_be_rerun_alone(tmp
 
 @pytest.mark.slow
 def test_sizing_predicts_a_size_that_it_has_not_measured_and_checks_it(tmp_path):
-    with started("ingest/sizing", {"storage.uri": tmp_path, "sizing.seconds": 6}, cwd=tmp_path) as process:
+    with started("ingest/sizing", {"storage.uri": tmp_path}, cwd=tmp_path) as process:
         status, record, screen = ending(process)
     assert status == 0, screen
     # Nodes that read 80 rows/s each, for two trainers that take 110 each.

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from dataclasses import dataclass
 
+import numpy as np
 import ray.data
 import torch.distributed as dist
 
@@ -16,17 +18,18 @@ from nighttrain.ingest import figures, steps
 from nighttrain.ingest.batches import Batch
 from nighttrain.ingest.benchmark import feed_of
 from nighttrain.ingest.ledger import Ledger, check_every_row_once
-from nighttrain.ingest.loaders.passes import open_tuned
+from nighttrain.ingest.loaders.passes import Pass, open_tuned
 from nighttrain.ingest.parcel import rows_of
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sizing.model import MEASURED_SIZES, Supply
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.ingest.trace import Trace, trace_pass
-from nighttrain.ingest.work import cycle
+from nighttrain.ingest.work import Work, cycle
 from nighttrain.progress import Ticker
 from nighttrain.record import Check
 
 WARM_UP_BATCHES = 2  # for each task slot
+NOTICE_NODES_S = 60  # Ray Data looks for new nodes only every 20 s
 
 
 @dataclass(frozen=True)
@@ -83,46 +86,53 @@ class _Bench:
         nodes, start_s = self.trainer.from_rank_zero(lambda: self._nodes(count))
         batch, slots = self.ingest.batch_size, count * (self.group.cpus_per_node or 1)
         few = WARM_UP_BATCHES * batch * max(slots, self.trainer.world_size)
-        self._pass(nodes, few, stepper, f"warming up {count} data nodes")
-        rate = figures.rows_per_s(self._pass(nodes, few, stepper, f"warming up {count} data nodes")[0])
-        rounds = max(2, round(rate * self.settings.seconds / few))
-        ranks, once = self._pass(nodes, rounds * few, stepper, f"measuring {count} data nodes")
-        used = Ledger.total(trace.ledger for trace in ranks).nodes
-        placed = Check(
-            name="each size ran on its nodes", passed=used <= set(nodes), detail=f"{len(used)} of {count} nodes"
-        )
-        return Trial(count, _steady_rows_per_s(ranks), figures.utilization(ranks), start_s, [once, placed])
+        (_, warm_up), deadline = self._open(nodes, few), time.monotonic() + NOTICE_NODES_S
+        ranks: list[Trace] = []
+        while _nodes_used(ranks) < set(nodes) and not any(self.trainer.gather(time.monotonic() > deadline)):
+            ranks = self._run(warm_up, stepper, f"warming up {count} data nodes")
+        ranks = self._run(warm_up, stepper, f"warming up {count} data nodes")
+        rounds = max(3, math.ceil(figures.rows_per_s(ranks) * self.settings.seconds / few))
+        work, parcels = self._open(nodes, rounds * few)
+        ranks = self._run(parcels, stepper, f"measuring {count} data nodes")
+        used = _nodes_used(ranks)
+        checks = [
+            check_every_row_once(Ledger.total(trace.ledger for trace in ranks), rows_of(work.rows)),
+            Check(name="each size ran on its nodes", passed=used == set(nodes), detail=f"{len(used)} of {count} nodes"),
+        ]
+        return Trial(count, _steady_rows_per_s(ranks, slots), figures.utilization(ranks), start_s, checks)
 
     def _nodes(self, count: int) -> tuple[list[str], float | None]:
         began, were_up = time.monotonic(), len(live_nodes(self.layout, self.group)) >= count
         nodes = self.held.enter_context(holding_nodes(self.layout, self.group, count))
         return nodes[:count], None if were_up else time.monotonic() - began
 
-    def _pass(self, nodes: list[str], rows: int, stepper: steps.Stepper, text: str) -> tuple[list[Trace], Check]:
-        cpus, tick = len(nodes) * (self.group.cpus_per_node or 1), Ticker()
-        feed = dataclasses.replace(
-            self.feed, selector=self.feed.selector | {"ray.io/node-id": any_of(nodes)}, cpus=cpus
-        )
+    def _open(self, nodes: list[str], rows: int) -> tuple[Work, Pass]:
+        cpus, selector = len(nodes) * (self.group.cpus_per_node or 1), {"ray.io/node-id": any_of(nodes)}
+        feed = dataclasses.replace(self.feed, selector=self.feed.selector | selector, cpus=cpus)
         # Without a limit, Ray Data would ask the autoscaler for more nodes than this size has.
         options = ray.data.DataContext.get_current().execution_options
         options.resource_limits = ray.data.ExecutionResources.for_limits(cpu=cpus)
         work = cycle(self.index, rows, self.ingest.batch_size, feed.seed)
-        parcels = open_tuned(work, feed, self.trainer)
+        return work, open_tuned(work, feed, self.trainer)
+
+    def _run(self, parcels: Pass, stepper: steps.Stepper, text: str) -> list[Trace]:
+        tick, trainer = Ticker(), self.trainer
 
         def step_and_report(batch: Batch) -> None:
             step(batch)
-            if self.trainer.rank == 0:
+            if trainer.rank == 0:
                 tick(None, text)
 
         dist.barrier()
         with stepper() as step:
-            ranks = self.trainer.gather(
-                trace_pass(parcels(), self.trainer.device, self.ingest.batch_size, step_and_report)
-            )
-        return ranks, check_every_row_once(Ledger.total(trace.ledger for trace in ranks), rows_of(work.rows))
+            return trainer.gather(trace_pass(parcels(), trainer.device, self.ingest.batch_size, step_and_report))
 
 
-def _steady_rows_per_s(ranks: list[Trace]) -> float:
-    """From each rank's first batch on: a job of hours does not feel the start of its pipeline."""
-    steady = [trace for trace in ranks if len(trace.steps) > 1]
-    return sum(float(trace.steps["rows"][1:].sum() / (trace.seconds - trace.steps["ended_s"][0])) for trace in steady)
+def _nodes_used(ranks: list[Trace]) -> set[str]:
+    return {node for trace in ranks for node in trace.ledger.nodes}
+
+
+def _steady_rows_per_s(ranks: list[Trace], slots: int) -> float:
+    """Once every slot has delivered a batch: a job of hours does not feel the start of its pipeline."""
+    steps_taken = np.sort(np.concatenate([trace.steps for trace in ranks]), order="ended_s")
+    return float(steps_taken["rows"][slots:].sum() / (steps_taken["ended_s"][-1] - steps_taken["ended_s"][slots - 1]))
