@@ -109,6 +109,9 @@ def memory_over_many(folder: Location, learner: Learner) -> dict[str, float]:
 
     sizes: list[int] = []
     threading.Thread(target=watch, daemon=True).start()
+    for step in range(901, 904):  # with no copy at all, which shows what the S3 client itself takes
+        save(Saver(folder, CheckpointSettings(mode="custom"), validate=False), learner, step, make_room)
+    client, peaks[0] = peaks[0], 0
     saver.allocate(learner.state())
     for step in range(1, MEMORY_CHECKPOINTS + 1):
         save(saver, learner, 1000 + step, make_room)
@@ -118,19 +121,31 @@ def memory_over_many(folder: Location, learner: Learner) -> dict[str, float]:
     saver.finish()
     done.set()
     by_ten = {f"peak extra MB, checkpoints {10 * n + 1}–{10 * n + 10}": peak / 1e6 for n, peak in enumerate(peaks[:-1])}
-    return {"checkpoint MB": sizes[0] / 1e6, "in flight": CheckpointSettings().in_flight, **by_ten}
+    return {
+        "checkpoint MB": sizes[0] / 1e6,
+        "in flight": CheckpointSettings().in_flight,
+        "peak extra MB without a copy": client / 1e6,
+        **by_ten,
+    }
 
 
 def measure(folder: Location, repeats: int, trainer: Trainer) -> dict:
     learner = Learner(RECIPE, trainer.device, total_steps=100)
-    train = partial(learner.step, torch.randn(2, 3, 64, 64, device=trainer.device), torch.tensor([0, 1], device=trainer.device))
+    train = partial(
+        learner.step, torch.randn(2, 3, 64, 64, device=trainer.device), torch.tensor([0, 1], device=trainer.device)
+    )
     train()
     memory = memory_over_many(folder, learner)  # first, while no other contender has left memory to reuse
 
-    savers = {mode: Saver(folder, CheckpointSettings(mode=mode), validate=False) for mode in ("sync", "custom", "async")}
+    savers = {
+        mode: Saver(folder, CheckpointSettings(mode=mode), validate=False) for mode in ("sync", "custom", "async")
+    }
     savers["async"].allocate(learner.state())
     contenders = {mode: partial(ours, saver) for mode, saver in savers.items()}
-    contenders |= {"Ray's async recipe": partial(rays_recipe, folder), "DCP async_save": partial(dcp_async_save, folder)}
+    contenders |= {
+        "Ray's async recipe": partial(rays_recipe, folder),
+        "DCP async_save": partial(dcp_async_save, folder),
+    }
     times, step = defaultdict(list), 0
     for repeat in range(repeats + 1):
         for name, contender in contenders.items():

@@ -3,6 +3,7 @@
 import queue
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -48,6 +49,7 @@ class Saver:
         self._free: queue.LifoQueue[Snapshot] = queue.LifoQueue()
         for snapshot in self._snapshots:
             self._free.put(snapshot)
+        self._uploading = threading.Lock()
         self._error: Exception | None = None
         self.timings: list[Timing] = []
 
@@ -108,7 +110,8 @@ class Saver:
 
         def upload(*_: Any) -> Checkpoint:
             try:
-                return commit(_stream(frozen, folder))
+                with self._uploading:  # two at once would end no sooner, and double the S3 client's buffers
+                    return commit(_stream(frozen, folder))
             except Exception as error:
                 self._error = error
                 # Train retries errors that look like S3's, by which time the buffers would hold another step.

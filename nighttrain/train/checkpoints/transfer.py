@@ -111,7 +111,9 @@ def _open_writer(target: Location) -> Iterator[IO[bytes]]:
 def _s3_checkpoints(region: str, endpoint: str | None) -> Any:
     from s3torchconnector import S3Checkpoint, S3ClientConfig
 
-    config = S3ClientConfig(force_path_style=endpoint is not None, max_attempts=3)
+    # The client buffers two parts for each connection. These give it the fewest and the smallest: about 110 MB.
+    buffers = {"throughput_target_gbps": 4, "part_size": 5 << 20}
+    config = S3ClientConfig(force_path_style=endpoint is not None, max_attempts=3, **buffers)
     return S3Checkpoint(region, endpoint=endpoint, s3client_config=config)
 
 
