@@ -11,6 +11,7 @@ from nighttrain.storage import Location
 from tests.support.commands import write_project
 from tests.support.fault_proxy import fault_proxy
 from tests.support.inbox import receiving
+from tests.support.serving import serving
 
 
 def pytest_configure(config):
@@ -71,6 +72,16 @@ def bucket(new_bucket):
 @pytest.fixture
 def proxy(s3_endpoint):
     with fault_proxy(s3_endpoint) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory):
+    """`nighttrain serve`, whose Prefect server `nighttrain run` then uses too."""
+    project = tmp_path_factory.mktemp("served")
+    # The 29th of February is never tonight.
+    (project / "nighttrain.yaml").write_text("schedule: {cron: 30 1 29 2 *, timezone: Europe/Paris}\n")
+    with serving(project) as running:
         yield running
 
 

@@ -13,7 +13,6 @@ from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from tests.support.commands import cluster_processes, ending, our_processes, started, wait_until
 from tests.support.data import write_folders
-from tests.support.serving import serving
 
 CLUSTER = """
 head_node: {instance_type: m5.xlarge}
@@ -69,14 +68,6 @@ class Drill:
             if file.name == "manifest.json"
         ]
         return sorted(StoredCheckpoint.at(folder).load()["position"]["step"] for folder in folders)
-
-
-@pytest.fixture(scope="package")
-def served(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("served")
-    (folder / "nighttrain.yaml").write_text("schedule: {cron: null}")
-    with serving(folder) as running:
-        yield running
 
 
 @pytest.fixture
