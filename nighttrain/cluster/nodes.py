@@ -29,6 +29,10 @@ def this_node_name() -> str:
     return f"{os.environ.get('RAY_CLOUD_INSTANCE_ID') or socket.gethostname()} ({ray.util.get_node_ip_address()})"
 
 
+def is_one_host() -> bool:
+    return len({node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}) == 1
+
+
 def live_nodes(layout: Layout, group: NodeGroup) -> list[str]:
     nodes = sorted(ray.nodes(), key=lambda node: (node["NodeName"], node["NodeID"]))
     return [node["NodeID"] for node in nodes if node["Alive"] and layout.group_of(node["Labels"]) == group]

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from nighttrain.cluster.nodes import check_placement, nodes_by_group, wait_for_trainers_nodes
+from nighttrain.cluster.machine import cores
+from nighttrain.cluster.nodes import check_placement, is_one_host, nodes_by_group, wait_for_trainers_nodes
 from nighttrain.cluster.spec import StageContext
 from nighttrain.cluster.trainers import run_trainers
 from nighttrain.cluster.watch import Sample, count_data_nodes, watching
@@ -38,6 +39,8 @@ def ingest(
     moments = scaling.timeline(samples, measured.warm_up, measured.repeats)
     uses_ray_data = settings.loader in ("tuned", "reference")
     slots = scaling.mean_task_slots(moments, layout) if uses_ray_data else measured.dataloader_workers
+    if is_one_host():  # a rehearsal has more slots than cores, and a spare slot is no sign of a slow transfer
+        slots = min(slots, cores())
     bottleneck = find_bottleneck(measured.repeats, slots, measured.readers)
     starved = uses_ray_data and bottleneck.cause in ("reading", "decoding")
     nodes = scaling.judge_nodes(moments, samples[0].data_nodes, layout, starved)

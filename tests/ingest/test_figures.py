@@ -56,5 +56,5 @@ def test_added_nodes_are_costed_and_judged(rows, verdict):
 
 @pytest.mark.parametrize("starved", [True, False])
 def test_no_node_coming_is_a_failure_only_if_one_was_needed(starved):
-    found = judge_nodes(moments((0, 100), (0, 100)), 0, layout_of("autoscaling"), starved)
+    found = judge_nodes(moments(*[(0, 100)] * 3), 0, layout_of("autoscaling"), starved)
     assert [check.passed for check in found.checks] == [False] * starved
