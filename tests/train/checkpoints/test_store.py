@@ -64,7 +64,9 @@ def test_a_partial_or_damaged_checkpoint_is_never_resumed_from_or_best(store, da
 def test_reading_back_compares_with_the_live_state(store):
     save(store, 1)
     assert check_reads_back(store, state_at(1)).passed
-    assert "state.model.weight" in check_reads_back(store, state_at(1) | {"model": state_at(2)["model"]}).detail
+    other = check_reads_back(store, state_at(1) | {"model": state_at(2)["model"]})
+    assert not other.passed
+    assert "state.model.weight" in other.detail
 
 
 def test_another_recipes_checkpoint_is_neither_resumed_from_nor_touched(store):
