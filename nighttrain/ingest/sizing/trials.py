@@ -5,6 +5,7 @@ import dataclasses
 import math
 import time
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import ray.data
@@ -29,7 +30,8 @@ from nighttrain.progress import Ticker
 from nighttrain.record import Check
 
 WARM_UP_BATCHES = 2  # for each task slot
-NOTICE_NODES_S = 60  # Ray Data looks for new nodes only every 20 s
+# Ray Data counts the cluster's CPUs every 20 s. Until then its tasks reach new nodes, but no more run at once.
+NOTICE_NODES_S = 21
 
 
 @dataclass(frozen=True)
@@ -86,15 +88,16 @@ class _Bench:
         nodes, start_s = self.trainer.from_rank_zero(lambda: self._nodes(count))
         batch, slots = self.ingest.batch_size, count * (self.group.cpus_per_node or 1)
         few = WARM_UP_BATCHES * batch * max(slots, self.trainer.world_size)
-        (_, warm_up), deadline = self._open(nodes, few), time.monotonic() + NOTICE_NODES_S
-        ranks: list[Trace] = []
-        while _nodes_used(ranks) < set(nodes) and not any(self.trainer.gather(time.monotonic() > deadline)):
-            ranks = self._run(warm_up, stepper, f"warming up {count} data nodes")
-        ranks = self._run(warm_up, stepper, f"warming up {count} data nodes")
+        noticed_at = time.monotonic() + (0 if start_s is None else NOTICE_NODES_S)
+        warm_up = partial(self._run, self._open(nodes, few)[1], stepper, f"warming up {count} data nodes")
+        warm_up()
+        while any(self.trainer.gather(time.monotonic() < noticed_at)):
+            warm_up()
+        ranks = warm_up()
         rounds = max(3, math.ceil(figures.rows_per_s(ranks) * self.settings.seconds / few))
         work, parcels = self._open(nodes, rounds * few)
         ranks = self._run(parcels, stepper, f"measuring {count} data nodes")
-        used = _nodes_used(ranks)
+        used = {node for trace in ranks for node in trace.ledger.nodes}
         checks = [
             check_every_row_once(Ledger.total(trace.ledger for trace in ranks), rows_of(work.rows)),
             Check(name="each size ran on its nodes", passed=used == set(nodes), detail=f"{len(used)} of {count} nodes"),
@@ -126,10 +129,6 @@ class _Bench:
         dist.barrier()
         with stepper() as step:
             return trainer.gather(trace_pass(parcels(), trainer.device, self.ingest.batch_size, step_and_report))
-
-
-def _nodes_used(ranks: list[Trace]) -> set[str]:
-    return {node for trace in ranks for node in trace.ledger.nodes}
 
 
 def _steady_rows_per_s(ranks: list[Trace], slots: int) -> float:
