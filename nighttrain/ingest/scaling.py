@@ -1,5 +1,6 @@
 """What the data nodes did during ingest, and what they were worth."""
 
+import itertools
 import time
 from dataclasses import dataclass, field
 
@@ -15,6 +16,9 @@ WORTHWHILE_GAIN = 0.1
 SECONDS_TO_JUDGE = 3
 SHRINK_GRACE_S = 90
 MAX_TIMELINE_POINTS = 600
+SHORTEST_MOMENT_S = 0.5  # in a sliver of time, one batch would look like a huge rate
+# Ray Data counts the cluster's CPUs every 20 s. Until then its tasks reach new nodes, but no more run at once.
+NOTICE_NODES_S = 21
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Findings:
 def timeline(samples: list[Sample], warm_up: list[Trace], repeats: list[list[Trace]]) -> list[Moment]:
     traces = [*warm_up, *(trace for ranks in repeats for trace in ranks)]
     start, end = warm_up[0].started_at, max(trace.started_at + trace.seconds for trace in traces)
-    during = [sample for sample in samples if start < sample.time < end]
+    during = [sample for sample in samples if start < sample.time < end - SHORTEST_MOMENT_S]
     nodes_at_end = [sample for sample in samples if sample.time < end][-1].data_nodes
     edges = np.array([start, *(sample.time for sample in during), end])
     rows, _ = np.histogram(
@@ -118,8 +122,11 @@ def judge_nodes(moments: list[Moment], nodes_at_start: int, layout: Layout, star
 
 def _worth(moments: list[Moment], peak: int) -> str:
     by_nodes: dict[int, list[Moment]] = {}
-    for moment in moments:
-        if moment.timed:
+    noticed_at = 0.0
+    for before, moment in itertools.pairwise([moments[0], *moments]):
+        if moment.data_nodes > before.data_nodes:
+            noticed_at = moment.at_s + NOTICE_NODES_S
+        if moment.timed and moment.at_s >= noticed_at:
             by_nodes.setdefault(moment.data_nodes, []).append(moment)
     rates = {n: _rate(span) for n, span in by_nodes.items() if sum(m.seconds for m in span) >= SECONDS_TO_JUDGE}
     if peak not in rates or len(rates) < 2:

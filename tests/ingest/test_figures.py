@@ -45,12 +45,13 @@ def moments(*spans):
     return [Moment(at + 1, 1, nodes, rows, True) for at, (nodes, rows) in enumerate(seconds)]
 
 
-@pytest.mark.parametrize(("rows", "verdict"), [(1050, "bought nothing"), (2000, "helped")])
+@pytest.mark.parametrize(("rows", "verdict"), [(1050, "bought nothing"), (1150, "helped")])
 def test_added_nodes_are_costed_and_judged(rows, verdict):
-    found = judge_nodes(moments((0, 1000), (1, 1000), (2, rows)), 0, layout_of("autoscaling"), starved=True)
+    spans = moments((0, 1000), (1, 1000), (2, 1000), (2, rows))  # Ray Data takes 20 s to use a new node
+    found = judge_nodes(spans, 0, layout_of("autoscaling"), starved=True)
     metrics = {metric.name.removeprefix("cluster."): metric.value for metric in found.metrics}
     assert (metrics["first_data_node_s"], metrics["last_data_node_s"]) == (21, 41)
-    assert (metrics["data_node_seconds"], metrics["fixed_data_node_seconds"]) == (60, 120)
+    assert (metrics["data_node_seconds"], metrics["fixed_data_node_seconds"]) == (100, 160)
     assert verdict in found.notes[-1]
 
 

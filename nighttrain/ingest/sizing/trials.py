@@ -21,6 +21,7 @@ from nighttrain.ingest.benchmark import feed_of
 from nighttrain.ingest.ledger import Ledger, check_every_row_once
 from nighttrain.ingest.loaders.passes import Pass, open_tuned
 from nighttrain.ingest.parcel import rows_of
+from nighttrain.ingest.scaling import NOTICE_NODES_S
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sizing.model import MEASURED_SIZES, Supply
 from nighttrain.ingest.sources import Catalog, DataSettings
@@ -30,8 +31,6 @@ from nighttrain.progress import Ticker
 from nighttrain.record import Check
 
 WARM_UP_BATCHES = 2  # for each task slot
-# Ray Data counts the cluster's CPUs every 20 s. Until then its tasks reach new nodes, but no more run at once.
-NOTICE_NODES_S = 21
 
 
 @dataclass(frozen=True)
