@@ -8,7 +8,7 @@ from tests.support.data import layout_of
 
 
 def advice(rates, needed, checked, **settings):
-    measured = [Trial(nodes, rate, None, 120, []) for nodes, rate in enumerate(rates, 1)]
+    measured = [Trial(nodes, rate, 120, []) for nodes, rate in enumerate(rates, 1)]
     trials = Trials(measured, Supply.fit(*rates), needed, Trial(*checked, None, []))
     return advise(
         trials, layout_of("autoscaling"), SizingSettings(**settings), IngestSettings(accelerator_rows_per_s=200)
@@ -32,15 +32,15 @@ def test_autoscaling_wins_once_idle_nodes_cost_more_than_the_trainers_wait():
 
 
 def test_advice_is_marked_as_run_or_extrapolated():
-    run = advice([100, 200], 4, (4, 385, 0.96), prices={"data": 1, "g4dn.12xlarge": 40})
+    run = advice([100, 200], 4, (4, 385), prices={"data": 1, "g4dn.12xlarge": 40})
     assert (run.status, run.summary) == ("completed", "4 data nodes keep the trainers 96% busy, as run")
     assert "A fixed group is cheaper" in run.notes[-1]
-    beyond = advice([50, 100], 8, (4, 198, 0.5))
+    beyond = advice([50, 100], 8, (4, 198))
     assert (beyond.details["data_nodes"], "extrapolated" in beyond.summary) == (8, True)
     assert "sizing.prices" in beyond.notes[-1]
-    assert advice([100, 200], 4, (4, 355, 0.88)).details["data_nodes"] == 5
-    assert "no number of data nodes" in advice([100, 105], None, (4, 108, 0.27)).summary
+    assert advice([100, 200], 4, (4, 355)).details["data_nodes"] == 5
+    assert "no number of data nodes" in advice([100, 105], None, (4, 108)).summary
 
 
 def test_a_prediction_that_the_run_refutes_fails_the_stage():
-    assert "400 rows/s predicted for 4 nodes, 250 run" in advice([100, 200], 4, (4, 250, 0.6)).failure.message
+    assert "400 rows/s predicted for 4 nodes, 250 run" in advice([100, 200], 4, (4, 250)).failure.message

@@ -37,7 +37,7 @@ def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: Ing
     accelerator, each = ingest.accelerator_for(layout)
     demand, checked, every = each * layout.trainers, trials.checked, [*trials.measured, trials.checked]
     predicted = min(demand, trials.supply.rows_per_s(checked.nodes))
-    error, busy = abs(predicted / checked.rows_per_s - 1), checked.utilization or 0.0
+    error, busy = abs(predicted / checked.rows_per_s - 1), checked.busy(demand)
     detail = (
         f"{predicted:,.0f} rows/s predicted for {checked.nodes} nodes, {checked.rows_per_s:,.0f} run: {error:.1%} off"
     )
@@ -81,7 +81,7 @@ def _table(trials: Trials, demand: float, advised: int | None) -> Table:
     checked = trials.checked
     rows = [[str(one.nodes), "", f"{one.rows_per_s:,.0f}", "", "measured, step skipped"] for one in trials.measured]
     predicted = f"{min(demand, trials.supply.rows_per_s(checked.nodes)):,.0f}"
-    rows.append([str(checked.nodes), predicted, f"{checked.rows_per_s:,.0f}", f"{checked.utilization:.0%}", "checked"])
+    rows.append([str(checked.nodes), predicted, f"{checked.rows_per_s:,.0f}", f"{checked.busy(demand):.0%}", "checked"])
     if advised and advised != checked.nodes:
         rate = min(demand, trials.supply.rows_per_s(advised))
         rows.append([str(advised), f"{rate:,.0f}", "", f"{rate / demand:.0%}", "extrapolated"])

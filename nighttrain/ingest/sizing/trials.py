@@ -31,16 +31,20 @@ from nighttrain.progress import Ticker
 from nighttrain.record import Check
 
 WARM_UP_BATCHES = 2  # for each task slot
+STEADY_SHARE = 0.7
 
 
 @dataclass(frozen=True)
 class Trial:
     nodes: int
     rows_per_s: float
-    utilization: float | None
     start_s: float | None
     """How long the added nodes took to join; None if they were up."""
     checks: list[Check]
+
+    def busy(self, demand: float) -> float:
+        """The share of their time that accelerators work, which together could take `demand` rows per second."""
+        return min(1, self.rows_per_s / demand)
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ class _Bench:
         while any(self.trainer.gather(time.monotonic() < noticed_at)):
             warm_up()
         ranks = warm_up()
-        rounds = max(3, math.ceil(figures.rows_per_s(ranks) * self.settings.seconds / few))
+        rounds = max(3, math.ceil(figures.rows_per_s(ranks) * self.settings.seconds / STEADY_SHARE / few))
         work, parcels = self._open(nodes, rounds * few)
         ranks = self._run(parcels, stepper, f"measuring {count} data nodes")
         used = {node for trace in ranks for node in trace.ledger.nodes}
@@ -101,7 +105,7 @@ class _Bench:
             check_every_row_once(Ledger.total(trace.ledger for trace in ranks), rows_of(work.rows)),
             Check(name="each size ran on its nodes", passed=used == set(nodes), detail=f"{len(used)} of {count} nodes"),
         ]
-        return Trial(count, _steady_rows_per_s(ranks, slots), figures.utilization(ranks), start_s, checks)
+        return Trial(count, _steady_rows_per_s(ranks, max(slots, len(ranks))), start_s, checks)
 
     def _nodes(self, count: int) -> tuple[list[str], float | None]:
         began, were_up = time.monotonic(), len(live_nodes(self.layout, self.group)) >= count
@@ -131,6 +135,11 @@ class _Bench:
 
 
 def _steady_rows_per_s(ranks: list[Trace], slots: int) -> float:
-    """Once every slot has delivered a batch: a job of hours does not feel the start of its pipeline."""
-    steps_taken = np.sort(np.concatenate([trace.steps for trace in ranks]), order="ended_s")
-    return float(steps_taken["rows"][slots:].sum() / (steps_taken["ended_s"][-1] - steps_taken["ended_s"][slots - 1]))
+    """A job of hours feels neither its pipeline's start nor the short tasks at its end, so both are left out.
+
+    Slots tend to deliver together. Whole rounds of one batch from each are therefore counted, from the second on.
+    """
+    taken = np.sort(np.concatenate([trace.steps for trace in ranks]), order="ended_s")
+    rounds = max(2, int(STEADY_SHARE * len(taken) / slots))
+    steady = taken[slots - 1 : rounds * slots]
+    return float(steady["rows"][1:].sum() / (steady["ended_s"][-1] - steady["ended_s"][0]))
