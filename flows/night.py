@@ -70,7 +70,9 @@ class Night:
         if not state.is_completed() and (failure := failure_in(state)) != self.record.stage(name).failure:
             run.set_result(StageResult(name=name, seconds=run.seconds_in(name), failure=failure))
         result = self.record.stage(name)
-        say(f"{name} {result.status} in {duration(result.seconds)}")
+        is_earlier = result.status == "completed" and not run.tries[name]
+        outcome = "passed in an earlier attempt" if is_earlier else f"{result.status} in {duration(result.seconds)}"
+        say(f"{name} {outcome}")
         try:
             run.attempt.write_stage(result, run.inputs.get(name, ""))
         except InfrastructureError as error:  # the record holds it too, and storage may be back by then

@@ -31,7 +31,6 @@ def run_as_job(run: Run, function: str, /, not_its_own: Collection[str] = (), **
     run.jobs[stage] = (function, to_jsonable_python(arguments))
     is_wanted_again = stage in run.request.only and run.request.rerun and flow_run.get_run_count() <= 1
     if not is_wanted_again and (earlier := run.attempt.passed_earlier(stage, run.inputs[stage])):
-        say(f"{stage} passed in an earlier attempt, and is not run again.")
         run.set_result(earlier)
         return
     if (only := run.request.only) and stage not in only and not (stage == "validate" and "train" in only):

@@ -5,16 +5,13 @@ from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from pydantic import ValidationError
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-from rich.table import Table
 
 from nighttrain.errors import InputError
-from nighttrain.ingest.sources.settings import DataSettings, Layout
 
 if TYPE_CHECKING:
-    from nighttrain.ingest.sources import Catalog
+    from rich.progress import Progress
+
+    from nighttrain.ingest.sources import Catalog, DataSettings
 
 app = typer.Typer(help="Look at a data set.", no_args_is_help=True)
 
@@ -26,21 +23,17 @@ def _group() -> None:
     """Keeps `show` a subcommand: Typer folds a lone command into its parent."""
 
 
-def _option(setting: str) -> Any:
-    return typer.Option(help=DataSettings.model_fields[setting].description, show_default=False)
-
-
 @app.command()
 def show(
     path: Annotated[str, typer.Argument(help="A folder, a table file or an s3:// prefix.", show_default=False)],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")] = False,
     endpoint: Annotated[str | None, typer.Option(help="URL of an S3-compatible server, such as MinIO.")] = None,
-    layout: Annotated[Layout | None, _option("layout")] = None,
-    class_depth: Annotated[int | None, _option("class_depth")] = None,
-    image_column: Annotated[str | None, _option("image_column")] = None,
-    label_column: Annotated[str | None, _option("label_column")] = None,
-    split_column: Annotated[str | None, _option("split_column")] = None,
-    max_pixels: Annotated[int | None, _option("max_pixels")] = None,
+    layout: Annotated[str | None, typer.Option(help="folders, parquet or table. Default: recognised.")] = None,
+    class_depth: Annotated[int | None, typer.Option(help="Levels of folders that name a class. Default: 1.")] = None,
+    image_column: Annotated[str | None, typer.Option(help="Column of images or paths. Default: recognised.")] = None,
+    label_column: Annotated[str | None, typer.Option(help="Column of labels. Default: recognised.")] = None,
+    split_column: Annotated[str | None, typer.Option(help="Column of splits. Default: recognised.")] = None,
+    max_pixels: Annotated[int | None, typer.Option(help="An image with more pixels counts as unreadable.")] = None,
 ) -> None:
     """Read a whole data set, and show its splits, classes, rows and unreadable files."""
     settings = _settings(
@@ -53,6 +46,9 @@ def show(
         split_column=split_column,
         max_pixels=max_pixels,
     )
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
     from nighttrain.ingest.sources import scan
 
     stderr = Console(stderr=True)
@@ -67,7 +63,11 @@ def show(
         _print(summary)
 
 
-def _settings(**options: Any) -> DataSettings:
+def _settings(**options: Any) -> "DataSettings":
+    from pydantic import ValidationError
+
+    from nighttrain.ingest.sources.settings import DataSettings
+
     try:
         return DataSettings(**{name: value for name, value in options.items() if value is not None})
     except ValidationError as error:
@@ -77,7 +77,7 @@ def _settings(**options: Any) -> DataSettings:
         raise InputError(f"{option} {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}") from error
 
 
-def _read_split(catalog: "Catalog", split: str, max_pixels: int, progress: Progress) -> dict[str, Any]:
+def _read_split(catalog: "Catalog", split: str, max_pixels: int, progress: "Progress") -> dict[str, Any]:
     from nighttrain.ingest.sources.survey import problems
 
     rows = catalog.splits[split]
@@ -99,6 +99,9 @@ def _read_split(catalog: "Catalog", split: str, max_pixels: int, progress: Progr
 
 
 def _print(summary: dict[str, Any]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
     # Names are the user's: brackets and colons in them are neither markup nor emoji.
     console = Console(markup=False, emoji=False, highlight=False)
     classes, splits = summary["classes"], summary["splits"]

@@ -65,3 +65,12 @@ def test_cluster_show_gives_groups_and_roles():
         ("data", None),
         ("validate", "A10G"),
     ]
+
+
+def test_help_imports_nothing_heavy_and_has_no_colours_in_a_pipe():
+    done = nighttrain("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"pydantic", "numpy", "pyarrow", "prefect", "ray", "torch"}
+    assert "Usage" in done.stdout
+    assert "\x1b" not in done.stdout

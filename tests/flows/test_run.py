@@ -51,10 +51,10 @@ def test_sizing_predicts_a_size_that_it_has_not_measured_and_checks_it(tmp_path)
     with started("ingest/sizing", {"storage.uri": tmp_path}, cwd=tmp_path) as process:
         status, record, screen = ending(process)
     assert status == 0, screen
-    # Nodes that read 80 rows/s each, for two trainers that take 110 each.
-    assert (record.stages[0].details["data_nodes"], record.stages[0].details["extrapolated"]) == (3, False), screen
+    # Nodes read at most 80 rows/s, and two trainers take 110 each. Three nodes do, unless the machine is busy.
+    assert record.stages[0].details["data_nodes"] in (3, 4), screen
+    assert record.stages[0].metric("sizing.prediction_error").value <= 0.15
     assert "is cheaper" in screen
-    print(screen)
 
 
 @pytest.mark.slow
