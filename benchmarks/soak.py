@@ -20,6 +20,7 @@ from tests.support.serving import Served, serving
 SETTINGS = """
 cluster: {file: gpu-only}
 ingest: {rows: 2048, repeats: 2}
+validation: {fn: inline}
 retention: {keep_runs: 3}
 schedule: {cron: "* * * * *"}
 """
@@ -56,6 +57,8 @@ def soak(served: Served, home: Path, count: int) -> bool:
     seen = []
     for night in range(1, count + 1):
         wait_until(lambda: len(nights(served, "COMPLETED", "FAILED", "CRASHED")) >= night, "a night", 900, 1)  # noqa: B023
+        if failed := nights(served, "FAILED", "CRASHED"):
+            sys.exit(f"night {night} failed: {failed[0]['state']['message']}")
         seen.append(footprint(home))
         print(f"night {night}:", {name: round(value) for name, value in seen[-1].items()}, flush=True)
     served.call("PATCH", f"/deployments/{nightly['id']}/schedules/{nightly['schedules'][0]['id']}", {"active": False})

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from nighttrain.configs.loader import Request
 from nighttrain.redaction import without_passwords
+from nighttrain.run_ids import short_id
 from nighttrain.tasks.admission import scheduled_time
 from nighttrain.tasks.dead_runs import after_a_kill
 from nighttrain.tasks.lifecycle import already_checked
@@ -43,7 +44,7 @@ def run_name() -> str:
         flow_run.get_flow_name(),
         given.get("preset"),
         f"{scheduled_time() or datetime.now(UTC):%Y-%m-%d %H:%M}",
-        given.get("rerun") and f"rerun of {given['rerun'][:8]}",
+        given.get("rerun") and f"rerun of {short_id(given['rerun'])}",
         given.get("only") and f"only {', '.join(given['only'])}",
         *changes,
     ]

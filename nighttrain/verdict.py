@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from nighttrain.run_ids import short_id
+
 Kind = Literal["regression", "improvement", "limit", "vanished", "missed"]
 Confirmation = Literal["confirmed", "not reproduced", "not rerun"]
 State = Literal["open", "noted", "suspect", "recovered", "accepted"]
@@ -83,10 +85,12 @@ class Alert(BaseModel):
         shown = [str(one) for one in self.differences[:MOST_DIFFERENCES_SHOWN]]
         if more := len(self.differences) - len(shown):
             shown.append(f"{more} more")
-        since = f"Since {self.first_bad_at:%Y-%m-%d %H:%M} UTC, run {self.first_bad_run[:8]}"
+        since = f"Since {self.first_bad_at:%Y-%m-%d %H:%M} UTC, run {short_id(self.first_bad_run)}"
         lines = [since + (f". Rerun: {self.rerun}" if self.rerun else "")]
         if self.last_good_run:
-            lines.append(f"Differs from run {self.last_good_run[:8]}: {'; '.join(shown) or 'nothing that is recorded'}")
+            lines.append(
+                f"Differs from run {short_id(self.last_good_run)}: {'; '.join(shown) or 'nothing that is recorded'}"
+            )
         if self.finer:
             lines.append(f"Moved with it: {self.finer}")
         if self.state == "open" and self.kind != "limit":

@@ -19,6 +19,7 @@ from nighttrain.home import home
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.attempts import NOT_REACHED, Attempt, run_folder
 from nighttrain.results.environment import describe_environment
+from nighttrain.run_ids import short_id
 from nighttrain.tasks.admission import scheduled_time
 from nighttrain.tasks.artifacts import CheckpointTable
 from nighttrain.train.tracking.relay import Trackers
@@ -32,7 +33,9 @@ class Run:
         self.storage = plan.settings.storage.location
         self.attempt = Attempt.next_of(run_folder(self.storage, run_id))
         self.log_folder = home() / "logs" / run_id
-        self.trackers = Trackers(plan.settings.tracking, run_id, f"{plan.preset.name} {run_id[:8]}", self.log_folder)
+        self.trackers = Trackers(
+            plan.settings.tracking, run_id, f"{plan.preset.name} {short_id(run_id)}", self.log_folder
+        )
         self.checkpoint_table = CheckpointTable(plan.preset.name)
         packages = [Requirement(package).name for package in plan.settings.code.packages]
         self.record = blank_record(run_id, request, plan.settings, plan.stages).model_copy(

@@ -7,7 +7,7 @@ import typer
 from nighttrain.cli.history import columns, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config
 
-RUN_HELP = "The start of a run's id, or latest, or previous."
+RUN_HELP = "A run's id as history shows it, or latest, or previous."
 MOST_UNMATCHED_NAMED = 3
 
 

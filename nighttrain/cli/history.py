@@ -9,6 +9,7 @@ import typer
 
 from nighttrain.cli.options import AsJson, Assignments, Config, request_of
 from nighttrain.errors import InputError
+from nighttrain.run_ids import short_id
 
 if TYPE_CHECKING:
     from nighttrain.configs.model import RunSettings
@@ -78,7 +79,7 @@ def _show_runs(stored: "History", name: str | None, last: int | None, as_json: b
         return
     rows = [
         [
-            run.run_id[:8],
+            short_id(run.run_id),
             f"{run.started_at:%Y-%m-%d %H:%M}",
             run.name + " (emulated)" * run.emulated,
             "unfinished" if run.status == "crashed" and not run.seconds else run.status,
@@ -118,7 +119,7 @@ def _show_series(stored: "History", name: str | None, wanted: str, last: int | N
         ]
         for trend in found
     ]
-    typer.echo(f"{record.name}, up to run {record.run_id[:8]}")
+    typer.echo(f"{record.name}, up to run {short_id(record.run_id)}")
     typer.echo(columns([["series", "latest", "nights", "detectable"], *rows], right=(1, 3)))
 
 

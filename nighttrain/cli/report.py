@@ -7,10 +7,11 @@ import typer
 
 from nighttrain.cli.options import Assignments, Config, request_of
 from nighttrain.errors import InputError
+from nighttrain.run_ids import short_id
 
 
 def report(
-    run: Annotated[str, typer.Argument(help="The start of a run's id, or latest, or previous.")] = "latest",
+    run: Annotated[str, typer.Argument(help="A run's id as history shows it, or latest, or previous.")] = "latest",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The file to write. Default: report-<run>.html, here.")
     ] = None,
@@ -27,7 +28,7 @@ def report(
     record = history.find(run)
     for warning in history.warnings():  # the latest run may be among them
         typer.echo(warning, err=True)
-    file = output or Path(f"report-{record.run_id[:8]}.html")
+    file = output or Path(f"report-{short_id(record.run_id)}.html")
     html = render_report(record, storage)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from nighttrain.errors import InputError
 from nighttrain.record import SCHEMA_VERSION, RunRecord, StageResult
+from nighttrain.run_ids import is_named_by
 from nighttrain.storage import Location
 
 NOT_REACHED = "not reached"
@@ -98,12 +99,12 @@ def read_run(storage: Location, run_id: str) -> RunRecord:
     return attempts[-1].read()
 
 
-def find_rerun(storage: Location, start: str, name: str) -> RunRecord:
-    """The one run of this deployment whose id starts so."""
-    ids = [run.name for run in (storage / "runs").children() if run.name.startswith(start)]
+def find_rerun(storage: Location, reference: str, name: str) -> RunRecord:
+    """The one run of this deployment whose id starts or ends so."""
+    ids = [run.name for run in (storage / "runs").children() if is_named_by(run.name, reference)]
     if len(ids) != 1:
         raise InputError(
-            f"rerun: {storage} has {len(ids) or 'no'} runs whose id starts with {start}. See: nighttrain history"
+            f"rerun: {storage} has {len(ids) or 'no'} runs with the id {reference}. See: nighttrain history"
         )
     if (found := read_run(storage, ids[0])).name != name:
         raise InputError(f"rerun: {ids[0]} is a run of {found.name}, not of {name}")

@@ -11,6 +11,7 @@ from nighttrain.record import Better, Metric, RunRecord, Table
 from nighttrain.results.facts import differences, facts
 from nighttrain.results.series import Series, conditions, is_comparable, key_of
 from nighttrain.results.wording import count, figure, relative_change
+from nighttrain.run_ids import short_id
 from nighttrain.verdict import Difference
 
 CONFIDENCE = 0.95
@@ -60,7 +61,7 @@ def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
     if unlike:
         result.warnings.append(f"These runs are not of one series: {'; '.join(map(str, unlike.values()))}")
     result.warnings += [
-        f"Left out: {stage.name} of run {record.run_id[:8]} ({stage.status.replace('completed', 'resumed')})"
+        f"Left out: {stage.name} of run {short_id(record.run_id)} ({stage.status.replace('completed', 'resumed')})"
         for record in (a, b)
         for stage in record.stages
         if not is_comparable(stage)

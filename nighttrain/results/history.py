@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.run_ids import is_named_by
 from nighttrain.storage import Location
 
 T = TypeVar("T")
@@ -83,7 +84,7 @@ class History:
         return None
 
     def find(self, reference: str) -> RunRecord:
-        """By the start of its id; or `latest`, or `previous`: the run of the same deployment before that."""
+        """By the start or the end of its id; or `latest`, or `previous`: the run of the same deployment before that."""
         runs = self.runs()
         if reference in ("latest", "previous"):
             if runs and reference == "previous":
@@ -91,9 +92,9 @@ class History:
             if record := next(self.records(runs), None):
                 return record
             raise InputError(f"{self.storage} has no {reference} run. `nighttrain history` lists the runs.")
-        ids = [run_id for run_id in {*(run.run_id for run in runs), *self.damaged} if run_id.startswith(reference)]
+        ids = [one for one in {*(run.run_id for run in runs), *self.damaged} if is_named_by(one, reference)]
         if len(ids) > 1 and reference not in ids:
-            raise InputError(f"the ids of {len(ids)} runs start with {reference!r}. Give more of the id.")
+            raise InputError(f"the ids of {len(ids)} runs start or end with {reference!r}. Give more of the id.")
         if ids and (record := self.read(min(ids))):
             return record
         missing = f"{self.storage} has no run {reference}. `nighttrain history` lists the runs."

@@ -3,6 +3,7 @@
 import textwrap
 
 from nighttrain.record import Failure, RunRecord, StageResult, Table
+from nighttrain.run_ids import short_id
 
 WIDTH = 100
 LONGEST_MESSAGE = 900  # the record has the rest
@@ -38,7 +39,7 @@ def checks_passed(stage: StageResult) -> str:
 
 def next_step(record: RunRecord, failure: Failure) -> str:
     command = record.command or f"nighttrain run {record.name}"
-    return f"{ADVICE[failure.kind]} click Retry in the Prefect UI, or run: {command} --rerun {record.run_id[:8]}"
+    return f"{ADVICE[failure.kind]} click Retry in the Prefect UI, or run: {command} --rerun {short_id(record.run_id)}"
 
 
 def summary_text(record: RunRecord) -> str:

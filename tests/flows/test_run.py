@@ -30,7 +30,7 @@ def test_a_failed_validation_is_not_retried_and_its_stage_can_be_rerun_alone(tmp
     train, validate = record.stages
     assert (status, train.status, validate.status, validate.failure.kind) == (1, "completed", "failed", "user code")
     assert 'in raise_at_the_end: raise ValueError("my metric is broken")' in screen
-    assert f"--rerun {record.run_id[:8]}" in screen
+    assert f"--rerun {record.run_id[-8:]}" in screen
     assert [job.name for job in tmp_path.glob("storage/runs/*/attempts/1/jobs/validate*")] == ["validate-1-1"]
     assert [one["state"] for one in validate.details["checkpoints"]] == ["kept", "kept"]
 
@@ -40,7 +40,7 @@ def test_a_failed_validation_is_not_retried_and_its_stage_can_be_rerun_alone(tmp
     assert [one.step for one in client.get_metric_history(run.info.run_id, "train_loss")] == [4, 8]
 
     mended = settings | {"validation.fn": "theirs:score"}
-    with started("train/async", mended, "--rerun", record.run_id[:8], "--only", "validate", cwd=project) as process:
+    with started("train/async", mended, "--rerun", record.run_id[-8:], "--only", "validate", cwd=project) as process:
         status, again, screen = ending(process)
     assert (status, again.run_id, again.attempt, again.stage("train")) == (0, record.run_id, 2, train), screen
     assert [notice["event"] for _, notice in inbox.received] == ["failed", "recovered"]

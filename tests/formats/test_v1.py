@@ -52,7 +52,7 @@ def test_a_record_opens_whole(v1):
     written = stored(one(v1, "record.json"))
     record = read_run(at(v1), written["run_id"])
     assert holds(record.model_dump(mode="json"), written)
-    assert record.run_id[:8] in render_report(record, at(v1))
+    assert record.run_id[-8:] in render_report(record, at(v1))
     retry = Attempt(at(v1 / "runs" / record.run_id), 2)
     assert retry.passed_earlier("train", stored(one(v1, "train.json"))["inputs"]) == record.stage("train")
 

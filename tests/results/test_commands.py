@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from nighttrain.cli import app
 from nighttrain.errors import InputError
 from nighttrain.record import Metric
+from nighttrain.results.attempts import find_rerun
 from nighttrain.storage import Location
 from tests.support.records import SLOW_DECODING, a_history, a_record, judged, store
 
@@ -41,7 +42,7 @@ def test_history_lists_runs_and_names_the_damaged_on_stderr(storage):
     assert [run["run_id"] for run in json.loads(result.stdout)] == [records[2].run_id, records[1].run_id]
     assert f"Skipped run {records[0].run_id}" in result.stderr
     _, only, rest = nighttrain("history --last 1").stdout.splitlines()
-    assert only.split()[:4] == [records[3].run_id[:8], "2026-03-04", "04:00", "ingest/fixed"]
+    assert only.split()[:4] == [records[3].run_id[-8:], "2026-03-04", "04:00", "ingest/fixed"]
     assert rest == "The last 1 of 4 runs; --last shows more."
 
 
@@ -55,7 +56,7 @@ def test_a_regression_is_shown_compared_listed_and_accepted(storage):
     assert "█▁ " in nighttrain("history --metric rows_per_s").stdout.replace("▇", "█")
     (trend,) = json.loads(nighttrain("history --metric rows_per_s --json").stdout)
     assert (len(trend["points"]), trend["changes"][0]["index"]) == (9, 8)
-    compared = nighttrain(f"compare previous {slow.run_id[:8]}").stdout
+    compared = nighttrain(f"compare previous {slow.run_id[-8:]}").stdout
     assert "Differs: decoder compiled → pillow" in compared
     assert next(line for line in compared.splitlines() if line.startswith("ingest.rows_per_s")).endswith("worse")
     assert alert.text in nighttrain("alerts").stdout
@@ -108,3 +109,11 @@ def test_backtest_counts_nights_across_gaps(storage, tmp_path):
 def test_bad_input_is_refused_by_name(storage, command, cause):
     with pytest.raises(InputError, match=cause):
         nighttrain(command)
+
+
+def test_a_run_is_found_by_the_id_that_history_shows(storage):
+    records = a_history(storage, 3, **STAGES)
+    shown = [line.split()[0] for line in nighttrain("history").stdout.splitlines()[1:]]
+    assert [find_rerun(storage, one, "nightly/full").run_id for one in shown] == [one.run_id for one in records[::-1]]
+    with pytest.raises(InputError, match="has 3 runs"):
+        find_rerun(storage, records[0].run_id[:8], "nightly/full")

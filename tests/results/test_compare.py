@@ -54,4 +54,4 @@ def test_a_failed_stage_is_left_out_and_named():
     b.stages[0].status = "failed"
     comparison = compare(a, b, 0.015)
     assert (comparison.changes, len(comparison.only_in_a)) == ([], 9)
-    assert comparison.warnings == [f"Left out: ingest of run {b.run_id[:8]} (failed)"]
+    assert comparison.warnings == [f"Left out: ingest of run {b.run_id[-8:]} (failed)"]

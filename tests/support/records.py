@@ -93,7 +93,7 @@ def a_record(night=0, *, stages=STAGES, name="nightly/full", seed=0, noise=0.02,
         group | {"name": "cpu", "role": "data", "instance_type": "r6i.4xlarge"},
     ]
     return RunRecord(
-        run_id=str(uuid.UUID(int=rng.getrandbits(128))),
+        run_id="01a2ada8" + str(uuid.UUID(int=rng.getrandbits(128)))[8:],  # as runs that Prefect scheduled together
         name=name,
         status="completed",
         emulated=True,

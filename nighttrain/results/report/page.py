@@ -19,6 +19,7 @@ from nighttrain.results.report.timeline import timelines
 from nighttrain.results.report.trainings import trainings
 from nighttrain.results.report.trend_charts import alert_charts, headline_charts
 from nighttrain.results.trends import NIGHTS_OF_A_LEVEL, Trend, trends_in
+from nighttrain.run_ids import short_id
 from nighttrain.storage import Location
 
 MOST_WARNINGS = 3
@@ -74,7 +75,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     helpers = (summary.checks_passed, summary.duration, summary.next_step, wording.count, wording.figure)
-    templates.globals |= {helper.__name__: helper for helper in (*helpers, wording.percent, tone_of, utc)}
+    templates.globals |= {helper.__name__: helper for helper in (*helpers, wording.percent, tone_of, utc, short_id)}
     templates.globals |= {
         "NIGHTS_OF_A_LEVEL": NIGHTS_OF_A_LEVEL,
         "NOTICEABLE": NOTICEABLE,

@@ -15,7 +15,7 @@ def report(storage, tmp_path, monkeypatch):
 
 def test_it_writes_the_latest_run_and_prints_where(report, storage, tmp_path):
     latest = a_history(storage, 2, stages=[])[-1]
-    file = tmp_path / f"report-{latest.run_id[:8]}.html"
+    file = tmp_path / f"report-{latest.run_id[-8:]}.html"
     assert report().stdout == f"{file}\n"
     assert latest.run_id in file.read_text(encoding="utf-8")
 
