@@ -22,7 +22,7 @@ def test_it_writes_the_latest_run_and_prints_where(report, storage, tmp_path):
 
 def test_it_writes_the_run_that_is_named_where_it_is_told(report, storage, tmp_path):
     first = a_history(storage / "other", 2, stages=[])[0]
-    report(first.run_id[:6], "--output", "new/first.html", "--set", f"storage.uri={storage / 'other'}")
+    report(first.run_id[-6:], "--output", "new/first.html", "--set", f"storage.uri={storage / 'other'}")
     assert first.run_id in (tmp_path / "new/first.html").read_text(encoding="utf-8")
 
 
