@@ -29,6 +29,7 @@ from nighttrain.verdict import Alert
 NOISES = ("normal", "heavy-tailed", "one-off dips", "correlated")
 CAN_RERUN = ("ingest", "sendrecv", "signal")
 LINKS = (("gloo", "0-1"), ("gloo", "0-2"), ("shm", "0-1"))
+LEVEL = 100  # well over a microsecond, below which the judge is more lenient
 YOUNG = 20
 ONSET, PATIENCE = 30, 25
 # How many deviations worse, n nights in.
@@ -97,7 +98,7 @@ def simulate(
         logs[:, :, groups == group] = rng.choice((0.01, 0.02, 0.05)) * noise
     versions, earlier = np.cumsum(rng.random(nights) < 0.1), []
     for number in range(nights):
-        first, again = (dict(zip(by_key, run.tolist(), strict=True)) for run in np.exp(logs[number]))
+        first, again = (dict(zip(by_key, run.tolist(), strict=True)) for run in LEVEL * np.exp(logs[number]))
         at = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=number)
         night = Night(str(number), at, by_key, first, {"torch": str(versions[number]), "git commit": str(number)})
         rerun = cache(lambda again=again: again if stage in CAN_RERUN else None)

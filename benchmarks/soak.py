@@ -2,7 +2,7 @@
 
     python -m benchmarks.soak [--nights 20]
 
-A night is the nightly's ingest stage alone, due every minute. Taking the C compiler away is the real change.
+A night is the whole nightly on one worker node, due every minute. Taking the C compiler away is the real change.
 """
 
 import argparse
@@ -53,7 +53,6 @@ def last_end(home: Path) -> float:
 
 def soak(served: Served, home: Path, count: int) -> bool:
     nightly = served.deployment("nightly/full")
-    served.call("PATCH", f"/deployments/{nightly['id']}", {"parameters": nightly["parameters"] | {"only": ["ingest"]}})
     seen = []
     for night in range(1, count + 1):
         wait_until(lambda: len(nights(served, "COMPLETED", "FAILED", "CRASHED")) >= night, "a night", 900, 1)  # noqa: B023
@@ -62,6 +61,8 @@ def soak(served: Served, home: Path, count: int) -> bool:
         seen.append(footprint(home))
         print(f"night {night}:", {name: round(value) for name, value in seen[-1].items()}, flush=True)
     served.call("PATCH", f"/deployments/{nightly['id']}/schedules/{nightly['schedules'][0]['id']}", {"active": False})
+    for overdue in nights(served, "SCHEDULED"):  # a pause removes only those that are not yet due
+        served.call("DELETE", f"/flow_runs/{overdue['id']}")
     wait_until(lambda: not nights(served, "SCHEDULED", "PENDING", "RUNNING"), "the last night", 900, 1)
     early, late = seen[SETTLED_AT - 1 : 2 * SETTLED_AT], seen[-SETTLED_AT:]
     grown = [name for name in seen[0] if min(one[name] for one in late) > MOST_GROWTH * max(one[name] for one in early)]

@@ -24,6 +24,8 @@ YOUNG_BASELINE = 40
 WITHOUT_RERUN = 1.5
 OF_GOOD_NEWS = 6.0
 DESPITE_RERUN = 6.0
+CACHE_LINE_US = 1.0
+"""A latency under this is a few cache-line transfers. It triples, for minutes, when two ranks' cores share no cache."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Moved:
     def is_sudden(self) -> bool:
         return self.shift.deviations >= (SUDDEN_WITH_CAUSE if self.has_cause else SUDDEN)
 
+    @property
+    def may_be_core_placement(self) -> bool:
+        is_tiny = self.series.metric.endswith("_us") and min(self.shift.before, self.shift.after) < CACHE_LINE_US
+        return is_tiny and not self.has_cause
+
     def is_repeated_by(self, value: float) -> bool:
         """Nearer to the new level than to the old."""
         before, after = self.shift.before, self.shift.after
@@ -54,7 +61,7 @@ def convincing(moved: list[Moved], watched: int, extra: float = 0, sudden_for: f
 
     def clears(one: Moved, rivals: float) -> bool:
         sudden = (SUDDEN_WITH_CAUSE if one.has_cause else SUDDEN) * math.sqrt(rivals)
-        if one.shift.deviations >= sudden and one.shift.nights >= sudden_for:
+        if one.shift.deviations >= sudden and one.shift.nights >= sudden_for and not one.may_be_core_placement:
             return True
         bar = LASTING + extra + PER_RIVAL * math.log(rivals) + YOUNG_BASELINE / one.shift.onset
         return one.shift.evidence >= bar and one.shift.deviations >= LEAST_DEVIATIONS

@@ -209,3 +209,14 @@ def test_a_users_own_stage_is_judged_and_one_without_metrics_does_no_harm(storag
         store(record, storage)
     (alert,) = record.verdict.news
     assert alert.text == "Regression in mine: queue_depth rose from 0 to 4 (confirmed)"
+
+
+def test_cores_that_share_no_cache_are_no_news_unless_it_lasts(storage):
+    def night(number, apart):
+        times = {f"signal.latency_us{{channels={channels},*shm}}": 3.5 for channels in (1, 4) if apart}
+        return judged(a_record(number, times=times, stages=["signal"]), storage).verdict.news
+
+    a_history(storage, 30, stages=["signal"])
+    assert not any(night(number, apart) for number, apart in enumerate([True, False, True, True, False], 30))
+    [alert] = [alert for number in range(35, 50) for alert in night(number, apart=True)]
+    assert (alert.kind, alert.group) == ("regression", "signal over shm")
