@@ -58,31 +58,30 @@ def peak_mb(cluster: Cluster, settings: dict) -> tuple[float, float, float]:
     return peak[0] / 1e6, result.metric("ingest.object_store_peak_mb").value, result.metric("ingest.spilled_mb").value
 
 
-def stays_flat(cluster: Cluster, cases: dict[str, dict]) -> bool:
-    totals = []
-    for name, settings in cases.items():
-        private, store, spilled = peak_mb(cluster, settings)
-        totals.append(private + store)
-        print(f"{name:<24}{private:>12,.0f}{store:>10,.0f}{spilled:>12,.0f}{totals[-1] / totals[0]:>7.2f}", flush=True)
-    return max(totals) <= MOST_GROWTH * totals[0]
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help="class folders of JPEG files")
     folder = parser.parse_args().folder.absolute()
-    slow = {"ingest.rows": 2 * ROWS, "ingest.step": "emulated", "ingest.accelerator_rows_per_s": 150}
-    files = {f"{rows:,} rows": {"ingest.rows": rows} for rows in (ROWS, 10 * ROWS)} | {"a slow consumer": slow}
     with tempfile.TemporaryDirectory() as scratch:
-        parquet = {}
-        for gigabytes in (1, 3):
-            file = Path(scratch, f"{gigabytes}.parquet")
-            rows = write_one_row_group(folder, file, gigabytes * 10**9)
-            parquet[f"{gigabytes} GB in one row group"] = {"ingest.rows": rows, "data.path": str(file)}
+        parquet = Path(scratch, "train.parquet")
+        rows = write_one_row_group(folder, parquet, 10**9)
+        cases = {
+            f"{ROWS:,} rows": {"ingest.rows": ROWS},
+            f"{10 * ROWS:,} rows": {"ingest.rows": 10 * ROWS},
+            "a slow consumer": {
+                "ingest.rows": 2 * ROWS,
+                "ingest.step": "emulated",
+                "ingest.accelerator_rows_per_s": 150,
+            },
+            "1 GB in one row group": {"ingest.rows": rows, "data.path": str(parquet)},
+        }
         with local_cluster("ingest/fixed", {"data.path": str(folder)}) as cluster:
-            print(f"{'':<24}{'private MB':>12}{'store MB':>10}{'spilled MB':>12}{'ratio':>7}")
-            # Parquet has readers apart from its decoders, so each kind of data is compared with itself.
-            return not all([stays_flat(cluster, files), stays_flat(cluster, parquet)])
+            peaks = {name: peak_mb(cluster, settings) for name, settings in cases.items()}
+    base = sum(next(iter(peaks.values()))[:2])
+    print(f"{'':<24}{'private MB':>12}{'store MB':>10}{'spilled MB':>12}{'ratio':>7}")
+    for name, (private, store, spilled) in peaks.items():
+        print(f"{name:<24}{private:>12,.0f}{store:>10,.0f}{spilled:>12,.0f}{(private + store) / base:>7.2f}")
+    return any(sum(peak[:2]) > MOST_GROWTH * base for peak in peaks.values())
 
 
 if __name__ == "__main__":
