@@ -42,7 +42,7 @@ def test_a_failure_is_one_screen_that_says_where_and_what_next(monkeypatch):
         "rank 3, node i-7",
         "mine.py:4",
         "s3://b/t.log",
-        "--rerun 01234567",
+        "--rerun 23456789",
     ):
         assert part in text
 
