@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import time
 import uuid
 from collections import defaultdict
@@ -66,7 +65,7 @@ def _problems(machine: Machine, wanted: list[Requirement], needs_gpu: bool) -> I
 
 def _probe(api: JobsApi, packages: list[str], timeout_s: float) -> list[dict[str, Any]]:
     job_id, deadline = f"probe-{uuid.uuid4().hex[:6]}", time.monotonic() + timeout_s
-    api.submit(job_id, shlex.join([api.python, "-m", "nighttrain.cluster.probe", *packages]), runtime_env(api, None))
+    api.submit(job_id, api.command("nighttrain.cluster.probe", *packages), runtime_env(api, None))
     while (status := api.status(job_id))[0] not in ENDED:
         if time.monotonic() > deadline:
             raise InfrastructureError(f"the nodes did not say what they have within {timeout_s:.0f} s: {status[1]}")

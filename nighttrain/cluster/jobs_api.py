@@ -4,6 +4,7 @@ Ray's own client has no timeouts, and lets RAY_ADDRESS redirect it to somebody e
 """
 
 import hashlib
+import shlex
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,10 +32,16 @@ class JobsApi:
     """Its nodes run in this very environment. Any other cluster is sent nighttrain with each job."""
     prefix: str = ""
     """Starts the id of each job, on a cluster that others use too."""
+    launcher: list[str] = field(default_factory=list)
+    """A script that starts a job sooner than the interpreter alone would."""
 
     def __post_init__(self) -> None:
         is_remote = httpx.URL(self.address).host not in (LOOPBACK, "localhost")
         self._client = httpx.Client(base_url=self.address, headers=self.headers, timeout=TIMEOUT_S, trust_env=is_remote)
+
+    def command(self, module: str, *arguments: str) -> str:
+        """The shell command that runs a module of ours on the head."""
+        return shlex.join([self.python, *self.launcher, "-m", module, *arguments])
 
     def submit(self, job_id: str, entrypoint: str, runtime_env: dict[str, Any]) -> None:
         job = {"submission_id": self.prefix + job_id, "entrypoint": entrypoint, "runtime_env": runtime_env}

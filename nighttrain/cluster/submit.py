@@ -1,7 +1,6 @@
 """Runs one stage as a Ray job, follows it, and comes back with its result whatever happens."""
 
 import contextlib
-import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -100,11 +99,11 @@ class _Log:
 
 def _run(api: JobsApi, spec: JobSpec, log: _Log, stall_s: float, project: Project | None) -> StageResult:
     folder, job_id = spec.context.job_folder, spec.context.job_id
-    command = [api.python, "-m", "nighttrain.cluster.job", folder.uri, *filter(None, [folder.endpoint])]
+    command = api.command("nighttrain.cluster.job", folder.uri, *filter(None, [folder.endpoint]))
     api.stop_all(STOP_TIMEOUT_S)  # a try that we lost touch with may still hold the GPUs
     patiently(lambda: (folder / "spec.json").write_bytes(spec.model_dump_json(indent=2).encode()))
     # Ray would fold our progress lines into one, since they differ only in their numbers.
-    api.submit(job_id, f"RAY_DEDUP_LOGS=0 {shlex.join(command)}", runtime_env(api, project))
+    api.submit(job_id, f"RAY_DEDUP_LOGS=0 {command}", runtime_env(api, project))
     last_word = _follow(api, job_id, log, spec.timeout_s, stall_s)
     try:
         return StageResult.model_validate_json(patiently((folder / "result.json").read_bytes))

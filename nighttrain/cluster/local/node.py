@@ -4,6 +4,7 @@ This is our only use of Ray's private Node class. `ray start` refuses to join a 
 """
 
 import os
+import subprocess
 import sys
 import time
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.utils import write_ray_address
 
+from nighttrain.cluster.local import fork_client, fork_server
 from nighttrain.cluster.local.autoscaling import node_types
 from nighttrain.cluster.local.state import HEAD, Blueprint, LocalCluster
 from nighttrain.processes import kill_marked
@@ -53,6 +55,8 @@ def start(cluster: LocalCluster, blueprint: Blueprint, name: str, node_type: str
         dashboard_agent_listen_port=0,
     )
     parameters.update(include_log_monitor=name == HEAD)  # all nodes log to one folder
+    if blueprint.forks:
+        parameters.update(setup_worker_path=fork_client.__file__)
     if name != HEAD:
         parameters.update(gcs_address=f"{LOOPBACK}:{blueprint.gcs_port}")
         return Node(parameters, head=False)
@@ -70,18 +74,25 @@ def start(cluster: LocalCluster, blueprint: Blueprint, name: str, node_type: str
     return node
 
 
+def _dead_process(node: Node, forks: subprocess.Popen[bytes] | None) -> str | None:
+    if forks and forks.poll() is not None:
+        return "fork server"
+    return next((kind for kind, _ in node.dead_processes()), None)
+
+
 def main(cluster_id: str, name: str, node_type: str) -> None:
     cluster = LocalCluster(cluster_id)
     blueprint = cluster.blueprint()
+    forks = fork_server.start(blueprint.fork_server_address) if blueprint.forks and name == HEAD else None
     node = start(cluster, blueprint, name, node_type)
-    while not (dead := node.dead_processes()):
+    while not (dead := _dead_process(node, forks)):
         if not blueprint.owner.is_alive() or datetime.now(UTC) > blueprint.expires_at:
             # Every node watches, so that the cluster ends even if its head has gone.
             time.sleep(0 if name == HEAD else 5)
             cluster.destroy()
             os._exit(0)
         time.sleep(1)
-    print(f"node {name} ends, because its {dead[0][0]} process did", flush=True)
+    print(f"node {name} ends, because its {dead} process did", flush=True)
     kill_marked(cluster.marker(None if name == HEAD else name))
     os._exit(1)
 

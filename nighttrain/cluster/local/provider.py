@@ -11,6 +11,7 @@ import yaml
 from nighttrain.cluster import machine
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
+from nighttrain.cluster.local import fork_client
 from nighttrain.cluster.local.autoscaling import autoscaling_config
 from nighttrain.cluster.local.state import HEAD, Blueprint, LocalCluster
 from nighttrain.cluster.order import Order
@@ -42,14 +43,16 @@ class LocalProvider:
     def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
         cluster, layout = LocalCluster(lease.cluster_id), order.layout
         gcs_port, dashboard_port, *metric_ports = free_ports(4)
+        gpu_ids = machine.gpu_ids()
         blueprint = Blueprint(
             layout=layout,
             owner=lease.owner,
             expires_at=lease.expires_at,
             gcs_port=gcs_port,
             dashboard_port=dashboard_port,
-            gpu_ids=[] if layout.emulated else machine.gpu_ids(),
+            gpu_ids=[] if layout.emulated else gpu_ids,
             ray_folder=cluster.new_ray_folder(),
+            forks=sys.platform == "linux" and not gpu_ids,  # neither macOS's libraries nor CUDA survive a fork
         )
         cluster.create(blueprint)
         cluster.token_file.touch(mode=0o600)
@@ -88,8 +91,9 @@ class LocalProvider:
 
 def _api(cluster: LocalCluster) -> JobsApi:
     headers = {"Authorization": f"Bearer {cluster.token_file.read_text()}"}
-    address = f"http://{LOOPBACK}:{cluster.blueprint().dashboard_port}"
-    return JobsApi(address, headers, python=sys.executable, has_our_code=True)
+    blueprint = cluster.blueprint()
+    address, launcher = f"http://{LOOPBACK}:{blueprint.dashboard_port}", [fork_client.__file__] * blueprint.forks
+    return JobsApi(address, headers, python=sys.executable, has_our_code=True, launcher=launcher)
 
 
 def _environment(cluster: LocalCluster, autoscaler_port: int, dashboard_port: int) -> dict[str, str]:
@@ -100,6 +104,7 @@ def _environment(cluster: LocalCluster, autoscaler_port: int, dashboard_port: in
         **proxy_exemption(),
         "NIGHTTRAIN_HOME": str(home()),
         "TMPDIR": str(cluster.blueprint().ray_folder),  # so that what a killed process leaves goes with the cluster
+        fork_client.SOCKET_VARIABLE: str(cluster.blueprint().fork_server_address),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(cluster.token_file),
         "RAY_USAGE_STATS_ENABLED": "0",

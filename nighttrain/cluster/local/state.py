@@ -28,6 +28,12 @@ class Blueprint(BaseModel):
     dashboard_port: int
     gpu_ids: list[str]
     ray_folder: Path
+    forks: bool = False
+    """Its workers and jobs come from a fork server."""
+
+    @property
+    def fork_server_address(self) -> Path:
+        return self.ray_folder / "forks"
 
 
 @dataclass(frozen=True)
