@@ -2,18 +2,19 @@
 
     python -m benchmarks.ingest_memory FOLDER
 
-Memory is the peak of the cluster's private resident memory, summed over its processes, plus its object stores' peak.
+Memory is the peak of the anonymous memory of the cluster's processes, in which a page that forks share counts once,
+plus its object stores' peak. It needs Linux.
 """
 
 import argparse
 import contextlib
 import itertools
+import re
 import sys
 import tempfile
 import threading
 from pathlib import Path
 
-import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -43,11 +44,12 @@ def peak_mb(cluster: Cluster, settings: dict) -> tuple[float, float, float]:
     peak, done = [0], threading.Event()
 
     def watch() -> None:
-        while not done.wait(0.5):
+        while not done.wait(1):
             total = 0
             for process in marked_processes(lease.cluster_id):
-                with contextlib.suppress(psutil.Error):
-                    total += (memory := process.memory_info()).rss - memory.shared
+                with contextlib.suppress(OSError):
+                    rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+                    total += sum(1024 * int(kb) for kb in re.findall(r"Pss_Anon: +(\d+)", rollup))
             peak[0] = max(peak[0], total)
 
     threading.Thread(target=watch, daemon=True).start()

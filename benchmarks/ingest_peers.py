@@ -135,8 +135,9 @@ def _transform_batches(images: list[bytes], batches: int, next_batch: Any, toget
     transform, out = Transform(SIZE), np.empty((BATCH, SIZE, SIZE, 3), np.uint8)
 
     def fill(batch: int) -> None:
-        for row, pixels in enumerate(out, start=batch * BATCH):
-            transform.into(pixels, images[row % len(images)], seed=row)
+        rows = enumerate(out, start=batch * BATCH)
+        for finish in [transform.begin(pixels, images[row % len(images)], seed=row) for row, pixels in rows]:
+            finish()
 
     try:
         for batch in range(WARM_UP_BATCHES):

@@ -41,7 +41,7 @@ class Request:
     only: Sequence[str] = ()
     """The stages to run; none means all."""
     rerun: str | None = None
-    """The id of an earlier run, or its start, of which this is a further attempt."""
+    """The id of an earlier run, or its start or end, of which this is a further attempt."""
 
     def without_secrets(self) -> dict[str, Any]:
         """The overrides, as they may be stored and shown."""
@@ -91,18 +91,19 @@ def load_settings(request: Request) -> RunSettings:
     preset, file = find_preset(request.name), request.settings_file
     top, sections = _read_file(file) if file else ({}, {})
     origin = f"the preset of {preset.name}"
+    overrides = _layer(request.overrides, request.overrides_origin, request.project)
     given = (
         _layer(preset.defaults, origin, request.project)
         | top
         | _layer(preset.settings, origin, request.project)
         | sections.pop(preset.name, {})
-        | _layer(request.overrides, request.overrides_origin, request.project)
+        | overrides
     )
     if _build(given).cluster.provider == "local":
         given = _layer(preset.rehearsal_defaults, origin, request.project) | given
     settings = _build(given)
     for section in sections.values():  # a mistake for another deployment is better found now than at night
-        _build(top | section)
+        _build(top | {key: one for key, one in overrides.items() if key.startswith("cluster.")} | section)
     if settings.cluster.provider != "local":  # its nodes do not have this shell's environment
         storage = settings.storage.model_copy(update={"endpoint": settings.storage.location.s3_endpoint})
         settings = settings.model_copy(update={"storage": storage})

@@ -48,6 +48,8 @@ class Plan:
     """None if no stage runs code from the user's folder."""
     checkpoint: StoredCheckpoint | None
     """The one to score, for a run that validates without training."""
+    scheduled_for: str | None = None
+    """When the run that this continues was due, if a schedule started it."""
 
     @property
     def layout(self) -> Layout:
@@ -101,12 +103,17 @@ def make_plan(request: Request) -> Plan:
         catalog,
         project,
         checkpoint,
+        rerun.environment.get("scheduled_for") if rerun else None,
     )
+
+
+def all_stages(preset: Preset, settings: RunSettings) -> list[str]:
+    return [*preset.stages, *(settings.code.benchmarks if preset.name == NIGHTLY else [])]
 
 
 def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunRecord | None) -> list[str]:
     """The stages in the run's record. A rerun also has those of its run that it only takes over."""
-    stages = [*preset.stages, *(settings.code.benchmarks if preset.name == NIGHTLY else [])]
+    stages = all_stages(preset, settings)
     if unknown := [name for name in request.only if name not in stages]:
         raise InputError(f"{preset.name} has no stage {unknown[0]}. Its stages are {', '.join(stages)}.")
     wanted = {*request.only, *(stage.name for stage in (rerun.stages if rerun else []))} or set(stages)
@@ -138,7 +145,7 @@ def _refuse_unshared(order: Order, places: dict[str, str | None]) -> None:
 
 def _refuse_loopback(order: Order, storage: Location) -> None:
     is_loopback = storage.is_s3 and urlsplit(storage.endpoint or "").hostname in (LOOPBACK, "localhost")
-    is_all_simulated = "AWS_ENDPOINT_URL" in os.environ
+    is_all_simulated = order.settings.provider == "aws" and "AWS_ENDPOINT_URL" in os.environ
     if is_loopback and not order.is_on_this_machine and not is_all_simulated:
         raise InputError(
             f"storage.endpoint is {storage.endpoint}, which on a node is that node. Give this machine's name."
@@ -212,6 +219,11 @@ def _plan_data(settings: RunSettings, stages: set[str], order: Order) -> Catalog
         )
     if "ingest" in stages and settings.ingest.rows_for(layout) < layout.trainers:
         raise InputError(f"ingest.rows is {settings.ingest.rows}, too few for {layout.trainers} trainers. Raise it.")
+    if "sizing" in stages and settings.ingest.node_rows_per_s and catalog.source.embedded:
+        raise InputError(
+            f"data.path: {catalog.path} is Parquet, whose few readers do not grow with the nodes, so sizing cannot "
+            "emulate its storage. Rehearse on image files, or set ingest.node_rows_per_s=null."
+        )
     if "train" in stages and len(catalog.classes) < 2:
         raise InputError(f"data.path: {catalog.path} has one class, {catalog.classes[0]}; training needs two or more.")
     return catalog

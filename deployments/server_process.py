@@ -1,5 +1,6 @@
 """Our Prefect server: `python -m nighttrain.deployments.server_process run|serve SOCKET`."""
 
+import gc
 import os
 import signal
 import socket
@@ -7,7 +8,6 @@ import sys
 import threading
 
 import uvicorn
-from prefect.server.api.server import create_app
 
 
 def _end_with_stdin() -> None:
@@ -17,6 +17,9 @@ def _end_with_stdin() -> None:
 
 def main(purpose: str, listener: str) -> None:
     threading.Thread(target=_end_with_stdin, daemon=True).start()
+    gc.set_threshold(50_000)  # at the default, a fifth of the start goes on looking for garbage among imports
+    from prefect.server.api.server import create_app
+
     app = create_app(ephemeral=purpose == "run", final=True)  # an ephemeral server has no UI and no scheduler
     config = uvicorn.Config(app, log_level="warning", lifespan="on", timeout_graceful_shutdown=3)
     uvicorn.Server(config).run([socket.socket(fileno=int(listener))])

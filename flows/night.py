@@ -14,6 +14,7 @@ from prefect.runtime import flow_run
 from pydantic_core import to_jsonable_python
 
 from nighttrain.configs.loader import Request, load_settings
+from nighttrain.configs.plan import all_stages
 from nighttrain.configs.preset import find_preset
 from nighttrain.errors import InfrastructureError
 from nighttrain.record import Failure, StageResult
@@ -38,8 +39,10 @@ class Night:
         self._request, self._claim, self.settings = request, claim, load_settings(request)
         self._last: State[Any] | None = None
         self._run: Run | None = None
+        self._all_stages = all_stages(find_preset(request.name), self.settings)
+        asked = [name for name in self._all_stages if name in request.only] or self._all_stages
         # Until the check has passed, this is all that there is to record.
-        self.record = blank_record(claim.flow_run_id, request, self.settings, _stages_asked(request))
+        self.record = blank_record(claim.flow_run_id, request, self.settings, asked)
 
     def begin(self) -> None:
         if checked := self._passes(lifecycle.check, self._request, self.settings.deadlines.check_s):
@@ -94,12 +97,12 @@ class Night:
             self._passes(lifecycle.teardown, self._run, CLOSING_DEADLINE_S)
 
     def close(self, interrupted: bool) -> None:
-        record, request = self.record, self._request
+        record = self.record
         passed = not record.failure and all(stage.status == "completed" for stage in record.stages)
         record.status = "cancelled" if interrupted and not record.failure else "completed" if passed else "failed"
         record.warnings += self._run.trackers.close(passed, hurry=interrupted) if self._run else []
         record.seconds = (datetime.now(UTC) - record.started_at).total_seconds()
-        is_partial = not {stage.name for stage in record.stages} >= {*find_preset(request.name).stages}
+        is_partial = not {stage.name for stage in record.stages} >= {*self._all_stages}
         ending = closing.Ending(record, self.settings, self._run.attempt if self._run else None, is_partial)
         ending.troubles = self._run.troubles if self._run else []
         record.warnings = [*map(redact, record.warnings + ending.troubles)]
@@ -167,11 +170,6 @@ def night(request: Request) -> Iterator[Night]:
         raise RunFailed(tonight.record)
 
 
-def _stages_asked(request: Request) -> list[str]:
-    stages = find_preset(request.name).stages
-    return [name for name in stages if name in request.only] or stages
-
-
 def _is_interruption(error: BaseException | None) -> bool:
     """Ctrl-C, SIGTERM, or Cancel in the UI."""
     return error is not None and not isinstance(error, Exception)
@@ -180,7 +178,8 @@ def _is_interruption(error: BaseException | None) -> bool:
 @contextlib.contextmanager
 def _undisturbed() -> Iterator[None]:
     """A second Ctrl-C must not leave a cluster behind."""
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    is_main = threading.current_thread() is threading.main_thread()
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
     handlers = {number: signal.signal(number, lambda *_: None) for number in signals}
     try:
         yield

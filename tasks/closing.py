@@ -42,6 +42,8 @@ def record(ending: Ending) -> None:
     attempt = ending.attempt or Attempt.next_of(run_folder(ending.storage, record.run_id))
     record.attempt = attempt.number
     attempt.fill_unreached(record)
+    if ending.attempt is None:
+        attempt.fill_conditions(record)
     patiently(lambda: attempt.write_end(record))
     ending.links = [f"Record: {attempt.record_file}"]
     with _dispensable("The run was not indexed"):

@@ -42,7 +42,7 @@ class Run:
             update={
                 "attempt": self.attempt.number,
                 "emulated": plan.layout.emulated or plan.settings.ingest.node_rows_per_s is not None,
-                "environment": describe_environment(request.project, plan.project, packages) | _scheduled_for(),
+                "environment": describe_environment(request.project, plan.project, packages) | _scheduled_for(plan),
                 "cluster": cluster_facts(plan),
                 "data": plan.catalog.describe() if plan.catalog else {},
             }
@@ -90,6 +90,6 @@ def blank_record(run_id: str, request: Request, settings: RunSettings, stages: l
     )
 
 
-def _scheduled_for() -> dict[str, str]:
-    due = scheduled_time()
-    return {"scheduled_for": due.isoformat()} if due else {}
+def _scheduled_for(plan: Plan | None = None) -> dict[str, str]:
+    moment = due.isoformat() if (due := scheduled_time()) else plan and plan.scheduled_for
+    return {"scheduled_for": moment} if moment else {}

@@ -50,7 +50,8 @@ def validate_checkpoint(run: Run) -> None:
     """Scores one stored checkpoint."""
     assert run.plan.checkpoint is not None
     function, settings = "nighttrain.train.validation.stage:validate_one", run.settings
-    run_as_job(run, function, settings=settings.validation, data=settings.data, folder=run.plan.checkpoint.folder)
+    scored = {"folder": run.plan.checkpoint.folder, "checkpoint": settings.checkpoint}
+    run_as_job(run, function, settings=settings.validation, data=settings.data, **scored)
 
 
 @task(persist_result=False)

@@ -1,24 +1,15 @@
 """`nighttrain cluster`: cluster files, and the clusters that runs have launched."""
 
 import json
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from nighttrain.cli.options import AsJson, Config, request_of
+from nighttrain.cli.history import settings_of
+from nighttrain.cli.options import AsJson, Config
 from nighttrain.errors import InfrastructureError
 
-if TYPE_CHECKING:
-    from nighttrain.configs.model import RunSettings
-
 app = typer.Typer(help="Read a cluster file; list our clusters; remove orphans.", no_args_is_help=True)
-
-
-def _settings(config: Path | None) -> "RunSettings":
-    from nighttrain.configs.loader import load_settings
-
-    return load_settings(request_of("nightly", config))
 
 
 @app.command()
@@ -31,7 +22,7 @@ def show(
     from nighttrain.cluster.files import read_cluster_file
     from nighttrain.configs.preset import cluster_path
 
-    cluster = read_cluster_file(cluster_path(file), _settings(config).cluster.instance_types)
+    cluster = read_cluster_file(cluster_path(file), settings_of(None, config, None).cluster.instance_types)
     if as_json:
         shown = {
             "format": cluster.format,
@@ -56,7 +47,7 @@ def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
     clusters: list[dict[str, Any]] = [
         lease.model_dump(mode="json", include={"cluster_id", "run_id", "provider", "expires_at"})
         | {"nodes": nodes, "orphaned": lease.is_orphaned()}
-        for lease in our_leases(_settings(config).storage.location)
+        for lease in our_leases(settings_of(None, config, None).storage.location)
         if (nodes := provider_of(lease).list(lease))
     ]
     lines = [
@@ -73,7 +64,7 @@ def reap(config: Config = None) -> None:
     from nighttrain.cluster import lifecycle
     from nighttrain.results.claims import Claim
 
-    removed, failures = lifecycle.reap(_settings(config).storage.location)
+    removed, failures = lifecycle.reap(settings_of(None, config, None).storage.location)
     for lease in removed:
         typer.echo(f"Removed {lease.cluster_id} of run {lease.run_id}.")
     for claim in Claim.abandoned():

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from nighttrain.cli.options import Assignments, Config, request_of
+from nighttrain.cli.history import name_the_damaged, settings_of
+from nighttrain.cli.options import Assignments, Config
 from nighttrain.errors import InputError
 from nighttrain.run_ids import short_id
 
@@ -19,15 +20,13 @@ def report(
     assignments: Assignments = None,
 ) -> None:
     """Write a run's report as one self-contained HTML file, and print its path."""
-    from nighttrain.configs.loader import load_settings
     from nighttrain.results.history import History
     from nighttrain.results.report import render_report
 
-    storage = load_settings(request_of("nightly", config, assignments)).storage.location
+    storage = settings_of(None, config, assignments).storage.location
     history = History(storage)
     record = history.find(run)
-    for warning in history.warnings():  # the latest run may be among them
-        typer.echo(warning, err=True)
+    name_the_damaged(history)  # the latest run may be among them
     file = output or Path(f"report-{short_id(record.run_id)}.html")
     html = render_report(record, storage)
     try:

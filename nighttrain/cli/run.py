@@ -21,7 +21,7 @@ def run(
     only: Only = None,
     rerun: Rerun = None,
     fail_on_regression: Annotated[
-        bool, typer.Option("--fail-on-regression", help="Exit 3 while an alert is open.")
+        bool, typer.Option("--fail-on-regression", help="Exit 3 while a regression or broken limit is open.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -1,5 +1,6 @@
 """Ends a run's cluster, or its jobs, once the run's process is killed: `python -m nighttrain.cluster.guard ID`."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -18,6 +19,7 @@ def post_guard(lease: Lease) -> None:
         guard = subprocess.Popen(
             [sys.executable, "-m", __name__, lease.cluster_id],
             cwd=home(),
+            env=os.environ | {"NIGHTTRAIN_HOME": str(home())},  # the user's may be relative
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
+import math
 import os
 import platform
 import re
@@ -13,10 +14,15 @@ from pathlib import Path
 from typing import Any
 
 PROBE_MARK = "@nighttrain-nodes "
+CPU_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # no container quota, or "max"
+        quota, period = CPU_QUOTA_FILE.read_text().split()
+        usable = min(usable, math.ceil(int(quota) / int(period)))
+    return usable
 
 
 def gpu_ids() -> list[str]:

@@ -17,7 +17,8 @@ from nighttrain.redaction import redact
 from nighttrain.storage import patiently
 from nighttrain.whereabouts import Roster
 
-POLL_S = 1
+POLL_S = 0.5
+SLOWEST_POLL_S = 4
 LOG_CHARACTERS_PER_S = 200_000  # the API returns the whole log each time, so a long one is fetched less often
 SILENT_HEAD_S = 20
 STOP_TIMEOUT_S = 30
@@ -68,6 +69,8 @@ class _Log:
         self.last_progress = time.monotonic()
         self.last_text = "starting"
         self.has_ended = False
+        self.expected_end = 0.0
+        self._first_fraction: tuple[float, float] | None = None
         self.roster = Roster()
         file.parent.mkdir(parents=True, exist_ok=True)
 
@@ -89,7 +92,14 @@ class _Log:
                 self.last_progress, self.last_text = time.monotonic(), progress.text or self.last_text
                 if progress.text:
                     self.roster.forget_stacks()
+                if progress.fraction is not None:
+                    self._expect_end(progress.fraction)
                 self._on_progress(progress)
+
+    def _expect_end(self, fraction: float) -> None:
+        now = time.monotonic()
+        then, first = self._first_fraction = self._first_fraction or (now, fraction)
+        self.expected_end = now + (now - then) * (1 - fraction) / (fraction - first) if fraction > first else 0
 
     def append(self, text: str) -> None:
         # A full disk costs the log, and not the stage.
@@ -130,7 +140,8 @@ def _follow(api: JobsApi, job_id: str, log: _Log, timeout_s: float, stall_s: flo
                 raise _Overdue(f"the stage missed its deadline; it was at: {log.last_text}")
             if last_answer - log.last_progress > stall_s:
                 raise _Overdue(f"no progress for {stall_s:g} s (deadlines.stall_s) after: {log.last_text}")
-        time.sleep(POLL_S)
+        # Answering takes the head CPU time, which a rehearsal's benchmarks need. So ask often only near the end.
+        time.sleep(min(max((log.expected_end - time.monotonic()) / 2, POLL_S), SLOWEST_POLL_S))
 
 
 def _explain(error: _Overdue, api: JobsApi, roster: Roster) -> Failure:

@@ -1,5 +1,6 @@
 """Runs one function on a group of Ray Train workers that have joined a process group."""
 
+import os
 import pickle
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -88,6 +89,8 @@ def run_trainers(
 def _work(function: Callable[[Trainer], T], emulated: bool, reports: bool) -> bytes:
     context = ray.train.get_context()
     rank = context.get_world_rank()
+    if emulated:  # even on CPUs an optimizer starts CUDA if it can, and Ray's logical GPU 0 may be somebody's real one
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     try:
         device = torch.device("cpu") if emulated else ray.train.torch.get_device()
         trainer = Trainer(rank, context.get_world_size(), device)

@@ -54,6 +54,10 @@ class Ledger:
         """The reason for each file's name."""
         return dict(sorted((row.name, row.reason) for row in self.skipped))
 
+    def check_readable(self, rows: int, max_share: float) -> Check:
+        """Of `rows` different rows. Many rows of a table may name the same missing file."""
+        return check_unreadable(self.unreadable, rows, max_share, skipped=len({row.id for row in self.skipped}))
+
 
 def check_every_row_once(ledger: Ledger, due: Rows) -> Check:
     """A skipped row counts as accounted for: `check_unreadable` judges those."""
@@ -77,14 +81,14 @@ def _keys(rows: Rows) -> NDArray[np.int64]:
     return np.asarray(rows["epoch"] << 32 | rows["id"], np.int64)
 
 
-def check_unreadable(unreadable: dict[str, str], files: int, max_share: float) -> Check:
-    share = len(unreadable) / files
+def check_unreadable(unreadable: dict[str, str], files: int, max_share: float, skipped: int = 0) -> Check:
+    skipped = skipped or len(unreadable)
     named = [f"{name} ({reason})" for name, reason in list(unreadable.items())[:NAMED_AT_MOST]]
     more = f" and {len(unreadable) - len(named):,} more" if len(unreadable) > len(named) else ""
-    detail = f"{len(unreadable):,} of {files:,} skipped; data.max_unreadable allows {max_share * 100:g}%"
+    detail = f"{skipped:,} of {files:,} skipped; data.max_unreadable allows {max_share * 100:g}%"
     return Check(
         name="few unreadable files",
-        passed=share <= max_share and len(unreadable) < files,
+        passed=skipped / files <= max_share and skipped < files,
         detail=f"{detail}: {', '.join(named)}{more}" if named else "none",
     )
 

@@ -15,8 +15,11 @@ from nighttrain.ingest.sources import Source, Unreadable
 ROW = np.dtype([("id", "i8"), ("epoch", "i8"), ("step", "i8"), ("label", "i8")])
 Rows = NDArray[np.void]
 
-DecodeInto = Callable[[Any, bytes, int], None]
-"""Called as (out, data, seed), like Transform.into."""
+DecodeInto = Callable[[Any, bytes, int], Callable[[], None] | None]
+"""Called as (out, data, seed), like Transform.into. Like Transform.begin, it may return the rest of its work."""
+
+# Decoding an image drives the interpreter out of the CPU's cache, so each step is done for several rows in a row.
+ROWS_AT_ONCE = 16
 
 
 class Skipped(NamedTuple):
@@ -63,21 +66,39 @@ def decode_parcel(
 ) -> Parcel:
     """Takes one item of `encoded` per row of `table`. `images` has room for them all; the readable ones fill it."""
     rows, items = rows_of(table), iter(encoded)
-    readable: list[int] = []
-    parcel = Parcel(rows, images)
-    for position, (row_id, epoch, step, _) in enumerate(rows.tolist()):
+    parcel, keys = Parcel(rows, images), rows.tolist()
+    faults: dict[int, str] = {}
+    for start in range(0, len(rows), ROWS_AT_ONCE):
         began = time.perf_counter()
-        data = next(items)
+        files = {position: next(items) for position in range(start, min(start + ROWS_AT_ONCE, len(rows)))}
         read = time.perf_counter()
-        try:
-            if isinstance(data, Unreadable):
-                raise UnreadableImage(data.reason)
-            into(images[len(readable)], data, augmentation_seed(seed, epoch, row_id))
-            readable.append(position)
-        except UnreadableImage as error:
-            name = source.name(table.slice(position, 1).to_pylist()[0])
-            parcel.skipped.append(Skipped(row_id, epoch, step, name, str(error)))
+        unfinished = {}
+        for position, data in files.items():
+            row_id, epoch, *_ = keys[position]
+            try:
+                if isinstance(data, Unreadable):
+                    raise UnreadableImage(data.reason)
+                if callable(finish := into(images[position], data, augmentation_seed(seed, epoch, row_id))):
+                    unfinished[position] = finish
+            except UnreadableImage as error:
+                faults[position] = str(error)
+        for position, finish in unfinished.items():
+            try:
+                finish()
+            except UnreadableImage as error:
+                faults[position] = str(error)
         parcel.read_s += read - began
         parcel.decode_s += time.perf_counter() - read
-    parcel.rows, parcel.images = rows[readable], images[: len(readable)]
+    parcel.images = images[: len(rows)]
+    return _without(faults, parcel, table, source) if faults else parcel
+
+
+def _without(faults: dict[int, str], parcel: Parcel, table: pa.Table, source: Source) -> Parcel:
+    for position, reason in sorted(faults.items()):
+        row_id, epoch, step, _ = parcel.rows[position].tolist()
+        name = source.name(table.slice(position, 1).to_pylist()[0])
+        parcel.skipped.append(Skipped(row_id, epoch, step, name, reason))
+    readable = [position for position in range(len(parcel.rows)) if position not in faults]
+    parcel.images[: len(readable)] = parcel.images[readable]
+    parcel.rows, parcel.images = parcel.rows[readable], parcel.images[: len(readable)]
     return parcel

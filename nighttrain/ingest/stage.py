@@ -10,7 +10,7 @@ from nighttrain.cluster.watch import Sample, count_data_nodes, watching
 from nighttrain.ingest import figures, scaling
 from nighttrain.ingest.benchmark import measure
 from nighttrain.ingest.bottleneck import WELL_FED, find_bottleneck
-from nighttrain.ingest.ledger import Ledger, check_unreadable
+from nighttrain.ingest.ledger import Ledger
 from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.progress import Progress
@@ -46,7 +46,7 @@ def ingest(
     nodes = scaling.judge_nodes(moments, samples[0].data_nodes, layout, starved)
     placement = nodes_by_group(layout, ledger.nodes)
 
-    checks = [measured.every_row_once, check_unreadable(ledger.unreadable, measured.files, data.max_unreadable)]
+    checks = [measured.every_row_once, ledger.check_readable(measured.files, data.max_unreadable)]
     if uses_ray_data:
         checks.append(check_placement("data tasks on their nodes", placement, layout.loading_groups))
     checks += nodes.checks

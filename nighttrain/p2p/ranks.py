@@ -1,6 +1,5 @@
 """What each rank tells the others about itself, and the links between them."""
 
-import math
 import os
 import socket
 from contextlib import suppress
@@ -9,6 +8,8 @@ from pathlib import Path
 
 import torch
 from pydantic import BaseModel, ConfigDict
+
+from nighttrain.cluster.machine import cores
 
 
 class Rank(BaseModel):
@@ -62,7 +63,7 @@ def describe_self(rank: int, node: str, device: torch.device, shm_obstacle: str)
         process_space = f"{Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
     gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else ""
     return Rank(
-        rank=rank, node=node, host=host, cores=_cores(), process_space=process_space, gpu=gpu, shm_obstacle=shm_obstacle
+        rank=rank, node=node, host=host, cores=cores(), process_space=process_space, gpu=gpu, shm_obstacle=shm_obstacle
     )
 
 
@@ -73,11 +74,3 @@ def number_within_nodes(ranks: list[Rank]) -> list[Rank]:
         rank.model_copy(update={"index": sum(earlier.node == rank.node for earlier in ordered[:position])})
         for position, rank in enumerate(ordered)
     ]
-
-
-def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):  # no container quota, or "max"
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores

@@ -1,5 +1,6 @@
 """Which nodes of a cluster the ranks sit on. Known before the cluster exists."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,7 +21,7 @@ def choose_seats(layout: Layout, pairs: Literal["sample", "all"]) -> list[Seat]:
     """One rank per trainer's GPU. Where those all share a node, other nodes add the ranks for links across nodes."""
     train = layout.train_group
     per_node = train.gpus_per_node or max(2, layout.trainers)
-    nodes = min(train.max_nodes, max(train.min_nodes, 2))
+    nodes = min(train.max_nodes, max(train.min_nodes, 2, math.ceil(layout.trainers / per_node)))
     seats = [Seat(train, node) for node in range(nodes) for _ in range(per_node)]
     if nodes == 1:
         # Real GPU ranks need a GPU each; a rehearsal's ranks run on any node.

@@ -84,6 +84,17 @@ class Attempt:
             if self.number > 1 and stage.summary == NOT_REACHED:
                 record.stages[position] = self.last_result(stage.name) or stage
 
+    def fill_conditions(self, record: RunRecord) -> None:
+        """An attempt that was refused has only the earlier one's figures, and must say what those were taken on."""
+        try:
+            earlier = Attempt(self.run_folder, self.number - 1).read()
+        except (FileNotFoundError, InputError):
+            return
+        for name in ("emulated", "settings", "environment", "cluster", "data", "verdict"):
+            setattr(record, name, getattr(earlier, name))
+        for alert in record.verdict.alerts if record.verdict else []:
+            alert.new = False
+
     def _stage(self, name: str) -> _StoredStage | None:
         try:
             return _StoredStage.model_validate(_versioned(self.folder / "stages" / f"{name}.json"))

@@ -55,7 +55,10 @@ class Claim(BaseModel):
         return [claim for claim in claims if claim.owner.is_here and not claim.owner.is_alive()]
 
     def close_attempt(self) -> RunRecord | None:
-        """Ends the attempt as crashed, with the stages that it finished. None if it had not begun, or did end."""
+        """Ends the attempt as crashed, with the stages that it finished.
+
+        None if it had not begun, or if its record was only waiting for storage.
+        """
         if self.storage is None or self.run_folder is None:
             return None
         attempt = Attempt(self.run_folder, self.attempt)

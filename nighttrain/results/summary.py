@@ -39,7 +39,8 @@ def checks_passed(stage: StageResult) -> str:
 
 def next_step(record: RunRecord, failure: Failure) -> str:
     command = record.command or f"nighttrain run {record.name}"
-    return f"{ADVICE[failure.kind]} click Retry in the Prefect UI, or run: {command} --rerun {short_id(record.run_id)}"
+    rerun = f"{command} --rerun {short_id(record.run_id)}"
+    return f"{ADVICE[failure.kind]} click Retry if a deployment started it, or run: {rerun}"
 
 
 def summary_text(record: RunRecord) -> str:

@@ -55,7 +55,7 @@ def trends_in(history: History, record: RunRecord) -> list[Trend]:
 def _trends(nights: Nights, min_change: float) -> list[Trend]:
     measured, alerts = list(nights.tonight.series.values()), nights.tonight.alerts or []
     sizes = Watch(nights, measured, alerts, min_change).detector.detectable()
-    levels = new_levels(nights, alerts)
+    levels = new_levels(nights, alerts, unless=("suspect", "accepted"))  # accepting a level changes no figure
     return [
         Trend(
             series,

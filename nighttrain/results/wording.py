@@ -2,6 +2,15 @@
 
 import math
 
+NOUNS = {
+    "limit": "broken limit",
+    "vanished": "vanished metric",
+    "missed": "gap in the schedule",
+    "suspect": "unconfirmed suspect",
+    "recovered": "recovered alert",
+}
+"""For the kinds and states of an alert whose own name does not say enough."""
+
 
 def figure(value: float, unit: str = "") -> str:
     """Three significant digits at least."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from nighttrain.cluster.trainers import Trainer
 from nighttrain.errors import CheckError
-from nighttrain.ingest.ledger import EVERY_ROW_ONCE, Ledger, check_every_row_once, check_unreadable
+from nighttrain.ingest.ledger import EVERY_ROW_ONCE, Ledger, check_every_row_once
 from nighttrain.ingest.parcel import ROW, Rows, Skipped, rows_of
 from nighttrain.ingest.sources import Catalog
 from nighttrain.ingest.work import Work
@@ -56,4 +56,4 @@ class Account:
         return [Check(name=EVERY_ROW_ONCE, passed=True, detail=f"in all {step:,} steps, by id"), self._readable()]
 
     def _readable(self) -> Check:
-        return check_unreadable(self.unreadable, self._files, self._max_unreadable)
+        return Ledger(skipped=list(self._skipped.values())).check_readable(self._files, self._max_unreadable)

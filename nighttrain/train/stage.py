@@ -88,7 +88,7 @@ def _metrics(job: Job, report: Report, final_wait_s: float) -> list[Metric]:
     quiet, during = report.quiet_steps_s[1:], report.steps_during_upload_s  # the first step warms up
     slowdown = [statistics.median(during) / statistics.median(quiet)] if quiet and during else []
     # The time from the last step to the last checkpoint's `report` belongs to both the loop and the final wait.
-    last_pause_s = report.timings[-1].blocked_s + sum(report.inline_validations_s[-1:])
+    last_pause_s = report.began_at + report.seconds - report.last_step_at
     return [
         *metric("train.rows_per_s", [report.rows / report.seconds], "rows/s", "higher"),
         *metric("train.loss", [] if report.loss is None else [report.loss], "nats"),

@@ -27,8 +27,14 @@ def load_weights(model: nn.Module, weights: Location) -> str:
             f"train.weights: {weights} is not for this model: {len(fresh)} of its {len(own)} tensors, such as "
             f"{fresh[0]}, are missing or of another shape. The file's names begin with {next(iter(given), 'nothing')}."
         )
+    # A deeper model of the same family has all of our layers, and more among them. A head of its own does no harm.
+    unused, parts = [name for name in given if name not in own], {name.partition(".")[0] for name in own}
+    if deeper := [name for name in unused if name.partition(".")[0] in parts and name.endswith(".weight")]:
+        raise InputError(f"train.weights: {weights} is for a larger model: this one has no {deeper[0]}.")
     model.load_state_dict(fitting, strict=False)
-    return f"Started from {weights}" + (f"; {', '.join(fresh)} have other shapes, and start fresh." if fresh else ".")
+    remarks = [f"; {', '.join(fresh)} have other shapes, and start fresh"] if fresh else []
+    remarks += [f"; {len(unused)} of its tensors, such as {unused[0]}, are not used"] if unused else []
+    return f"Started from {weights}{''.join(remarks)}."
 
 
 def _fetch(weights: Location) -> tuple[str, bytes]:

@@ -1,5 +1,6 @@
 import pytest
 
+from nighttrain.cluster import machine
 from nighttrain.cluster.model import SUBCLUSTER_LABEL
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from nighttrain.errors import InputError
@@ -51,3 +52,23 @@ def test_a_data_group_without_cpus_is_passed_over_or_refused(tmp_path):
     assert layout_of(file).placement == "anywhere"
     with pytest.raises(InputError, match="no data group with CPUs"):
         layout_of(file, "data-nodes")
+
+
+@pytest.mark.parametrize(("gpus", "trainers"), [(5, 4), (7, 6), (8, 8)])
+def test_gpus_that_do_not_divide_among_the_nodes_are_left_over(gpus, trainers):
+    layout = layout_of("fixed", gpus=gpus)
+    assert (layout.trainers, layout.emulated) == (trainers, False)
+
+
+def test_a_containers_quota_counts_as_its_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "CPU_QUOTA_FILE", tmp_path / "cpu.max")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    for quota, cores in {"150000 100000": 2, "max 100000": 64}.items():
+        (tmp_path / "cpu.max").write_text(quota)
+        assert machine.cores() == cores
+
+
+def test_all_pairs_cover_every_node_that_an_autoscaling_group_trains_on():
+    layout = layout_of("fixed").model_copy(update={"trainers": 16})
+    layout.train_group.min_nodes, layout.train_group.max_nodes, layout.train_group.gpus_per_node = 0, 8, 4
+    assert len({seat.name for seat in choose_seats(layout, "all")}) == 4

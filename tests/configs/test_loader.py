@@ -80,3 +80,8 @@ def test_the_template_gives_the_defaults_as_it_is_and_with_every_key_uncommented
 def test_the_settings_in_a_record_load_again(tmp_path):
     settings = load(tmp_path, "p2p: {sizes: 4..1k}\nstorage: {endpoint: 'http://127.0.0.1:1/'}")
     assert load_settings(Request("nightly", tmp_path, overrides=settings.model_dump(mode="json"))) == settings
+
+
+def test_an_address_given_by_set_serves_other_deployments_sections_too(tmp_path):
+    text = "cluster.provider: attach\ningest/fixed: {ingest.rows: 2}\n"
+    assert "8265" in load(tmp_path, text, "nightly", "cluster.address=127.0.0.1:8265").cluster.address

@@ -12,7 +12,8 @@ from nighttrain.errors import InputError
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.attempts import NOT_REACHED, Attempt, run_folder
 from nighttrain.storage import Location
-from tests.support.data import write_folders
+from tests.support.data import write_folders, write_parquet
+from tests.support.records import a_record, store
 
 
 def plan(name="nightly", only=(), rerun=None, **overrides):
@@ -25,6 +26,7 @@ def elsewhere(monkeypatch):
     """Settings for a cluster of several hosts, which no test can have."""
     nodes = [Node(8, gpus, None, {"ray.io/node-id": str(gpus)}, False) for gpus in (2, 0)]
     monkeypatch.setattr("nighttrain.configs.cluster_plan.survey", lambda *_: Survey(*find_groups(nodes, None), False))
+    monkeypatch.setattr("nighttrain.configs.plan.LOOPBACK", "127.0.0.2")  # so that the tests' S3 server will do
     return {"name": "ingest/fixed", "cluster__provider": "attach", "cluster__address": "127.0.0.1:9"}
 
 
@@ -108,3 +110,23 @@ def test_single_stages():
     ]:
         with pytest.raises(InputError, match=cause):
             plan(**asked)
+
+
+def test_storage_on_loopback_is_refused_for_a_cluster_elsewhere(elsewhere):
+    with pytest.raises(InputError, match="which on a node is that node"):
+        plan(**elsewhere, storage__uri="s3://bucket/runs", storage__endpoint="http://localhost:9")
+
+
+def test_a_rerun_stands_for_the_night_that_it_continues(tmp_path):
+    due = {"scheduled_for": "2026-03-01T04:00:00+00:00"}
+    store(
+        a_record(stages=["signal"]).model_copy(update={"run_id": "abcd1234", "environment": due}),
+        Location(uri=str(tmp_path)),
+    )
+    assert plan(rerun="abcd1234", storage__uri=str(tmp_path)).scheduled_for == due["scheduled_for"]
+
+
+def test_emulated_storage_cannot_size_parquet(tmp_path):
+    write_parquet(tmp_path / "train.parquet", 12)
+    with pytest.raises(InputError, match="Rehearse on image files"):
+        plan("ingest/sizing", data__path=str(tmp_path / "train.parquet"))

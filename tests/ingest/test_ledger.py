@@ -7,9 +7,9 @@ import torch
 
 from nighttrain.ingest.batches import batches
 from nighttrain.ingest.decode import Transform
-from nighttrain.ingest.ledger import check_every_row_once, check_unreadable
-from nighttrain.ingest.parcel import decode_parcel, rows_of
-from nighttrain.ingest.sources import DataSettings, scan
+from nighttrain.ingest.ledger import Ledger, check_every_row_once, check_unreadable
+from nighttrain.ingest.parcel import Skipped, decode_parcel, rows_of
+from nighttrain.ingest.sources import DataSettings, Unreadable, scan
 from nighttrain.ingest.trace import trace_pass
 from nighttrain.ingest.work import Schedule, cycle
 from nighttrain.record import StageResult
@@ -68,3 +68,19 @@ def test_a_step_with_no_readable_row_is_still_a_step(catalog):
 @pytest.mark.parametrize(("bad", "share", "passed"), [(0, 0, True), (1, 0.01, True), (2, 0.01, False), (100, 1, False)])
 def test_unreadable_files_pass_up_to_the_stated_share(bad, share, passed):
     assert check_unreadable({f"{number}.jpg": "truncated" for number in range(bad)}, 100, share).passed == passed
+
+
+def test_many_rows_that_name_one_missing_file_all_count():
+    ledger = Ledger(skipped=[Skipped(row, epoch, 0, "NA", "missing") for row in range(30) for epoch in range(2)])
+    check = ledger.check_readable(100, 0.01)
+    assert (check.passed, check.detail.startswith("30 of 100")) == (False, True)
+
+
+def test_rows_keep_their_own_pixels_around_files_that_fail_at_either_step(catalog):
+    work = cycle(catalog.splits["train"], rows=36, parcel_rows=36)
+    [whole], files = load(catalog, work), list(catalog.source.read(work.rows))
+    files[0], files[17], files[18] = files[0][:-200], Unreadable("gone"), b"not a picture"
+    parcel = decode_parcel(work.rows, files, np.empty_like(whole.images), Transform(16).begin, catalog.source, 0)
+    assert [row.id for row in parcel.skipped] == whole.rows["id"][[0, 17, 18]].tolist()
+    assert np.array_equal(parcel.images, np.delete(whole.images, [0, 17, 18], axis=0))
+    assert np.array_equal(parcel.rows, np.delete(whole.rows, [0, 17, 18]))

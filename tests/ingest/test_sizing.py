@@ -44,3 +44,7 @@ def test_advice_is_marked_as_run_or_extrapolated():
 
 def test_a_prediction_that_the_run_refutes_fails_the_stage():
     assert "400 rows/s predicted for 4 nodes, 250 run" in advice([100, 200], 4, (4, 250)).failure.message
+
+
+def test_a_run_that_meets_the_target_outweighs_a_model_that_never_would():
+    assert advice([250, 290], None, (4, 365)).details["data_nodes"] == 4

@@ -49,3 +49,10 @@ def test_a_record_that_cannot_be_read_is_named(place, content, cause):
     Attempt.next_of(run_folder(place, "r")).record_file.write_bytes(content.encode())
     with pytest.raises(InputError, match=f"record.json.*{cause}"):
         read_run(place, "r")
+
+
+def test_a_refused_retry_keeps_the_conditions_of_the_figures_that_it_takes_over(place):
+    Attempt(run_folder(place, "r"), 1).write_end(START.model_copy(update={"data": {"path": "generated"}}))
+    refused = START.model_copy(update={"emulated": False})
+    Attempt(run_folder(place, "r"), 2).fill_conditions(refused)
+    assert (refused.emulated, refused.data) == (True, {"path": "generated"})

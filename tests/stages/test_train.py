@@ -5,6 +5,7 @@ import pytest
 
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import StoredCheckpoint
+from tests.support.data import write_folders
 from tests.support.fault_proxy import INTERNAL_ERROR, RESET, SLOW_DOWN, is_part
 
 pytestmark = pytest.mark.slow
@@ -61,6 +62,14 @@ def test_validations_that_go_wrong_fail_validate_and_spare_training(cluster, pro
     assert {one["state"] for one in validated.details["checkpoints"]} == {"kept"}
     states = [progress.checkpoint for progress in run.progress if progress.step == 10]
     assert states[:3] == ["uploading", "awaiting validation", "validated"]
+
+
+def test_their_validation_fails_when_most_of_its_rows_are_unreadable(cluster, project, tmp_path):
+    photos = write_folders(Location(uri=str(tmp_path / "damaged")), train=24, val=6)
+    for file in sorted((tmp_path / "damaged/val").rglob("*.jpg"))[1:]:
+        file.write_bytes(b"not a picture")
+    run = cluster.new_run(THEIRS | {"data.path": photos.uri, "train.epochs": 1}, project)
+    assert "5 of 6 skipped" in run.validate(run.train()).failure.message
 
 
 def test_an_error_in_their_model_is_theirs(cluster, project):

@@ -4,6 +4,8 @@ import os
 import random
 import resource
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import torch
 from helper import TRIGGERS
 from torch import nn
 
-from nighttrain.processes import MARKER, kill_marked
+from nighttrain.processes import MARKER
 from nighttrain.record import Check, Metric
 
 
@@ -54,7 +56,9 @@ def cause_fault(fault):
         case "trainer":
             os.kill(os.getpid(), signal.SIGKILL)
         case "node":
-            kill_marked(os.environ[MARKER])
+            # From outside, since this process may die before the rest of its node.
+            program = f"from nighttrain.processes import kill_marked; kill_marked({os.environ[MARKER]!r})"
+            subprocess.run([sys.executable, "-c", program], start_new_session=True)
             os.kill(os.getpid(), signal.SIGKILL)
         case "freeze":
             os.kill(os.getpid(), signal.SIGSTOP)

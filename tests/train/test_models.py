@@ -44,3 +44,13 @@ def test_other_files_are_refused(tmp_path, content, cause):
     torch.save(content, tmp_path / "weights.pt")
     with pytest.raises(InputError, match=cause):
         load_weights(build_model("small", 3), Location(uri=str(tmp_path / "weights.pt")))
+
+
+def test_the_weights_of_a_deeper_model_are_refused_and_a_spare_head_is_named(tmp_path):
+    torch.save(build_model("resnet34", 3).state_dict(), tmp_path / "deeper.pt")
+    with pytest.raises(InputError, match=r"larger model: this one has no layer1\.2"):
+        load_weights(build_model("resnet18", 3), Location(uri=str(tmp_path / "deeper.pt")))
+    torch.save(build_model("small", 3).state_dict() | {"aux.weight": torch.ones(1)}, tmp_path / "headed.pt")
+    assert "aux.weight, are not used" in load_weights(
+        build_model("small", 3), Location(uri=str(tmp_path / "headed.pt"))
+    )

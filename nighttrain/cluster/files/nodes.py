@@ -102,7 +102,9 @@ def apply_limit(groups: list[FileGroup], shares: list[int], section: Section, ke
             key, f", but the groups' minimums add up to {least}", f"Raise it to {least} or more, or lower those"
         )
     for group, share in zip(groups, shares, strict=True):
-        if share and group.max_nodes > (most := int(limit // share)):
+        # Trainers wait for all of their nodes, so they cannot count on the room that other groups' minimums take.
+        room = limit - least + group.min_nodes * share if group.gpus_per_node else limit
+        if share and group.max_nodes > (most := int(room // share)):
             section.note(f"{section.dotted(key)} holds {group.name} to {most} of its {group.max_nodes} nodes.")
             group.max_nodes = most
     if sum(group.max_nodes * share for group, share in zip(groups, shares, strict=True)) > limit:

@@ -28,10 +28,18 @@ PRELOADED = (
     "nighttrain.train.validation.ways",
     "nighttrain.p2p.run",
     "ray.dashboard.modules.job.job_supervisor",
-    "torch._dynamo",  # every optimizer imports it
+    # Ray and torch import these on first use.
+    "pyarrow.json",
+    "pydantic.v1",
+    "ray._private.arrow_serialization",
+    "ray.dag",
+    "ray.data._internal.execution.streaming_executor",
+    "ray.data._internal.issue_detection.issue_detector_manager",
+    "ray.data._internal.planner.planner",
+    "ray.tune",
+    "starlette.requests",
+    "torch._dynamo",
 )
-# These are read as the modules load. Ray gives its workers and our jobs the same values.
-LOAD_TIME_SETTINGS = {"OMP_NUM_THREADS": "1", "RAY_DEDUP_LOGS": "0", "PYTHONUNBUFFERED": "1"}
 REAP_EVERY_S = 0.25
 REQUEST_TIMEOUT_S = 10
 
@@ -47,8 +55,10 @@ class _Request:
 def start(address: Path, modules: tuple[str, ...] = PRELOADED) -> subprocess.Popen[bytes]:
     """Clients may connect at once. They wait until the modules are imported."""
     with socket.create_server(str(address), family=socket.AF_UNIX, backlog=socket.SOMAXCONN) as listener:
-        command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *modules]
-        return subprocess.Popen(command, env=LOAD_TIME_SETTINGS | dict(os.environ), pass_fds=[listener.fileno()])
+        command = [sys.executable, "-P", "-u", "-m", __name__, str(listener.fileno()), *modules]
+        # These two are read as the modules load. Ray's workers and our jobs would otherwise start with them.
+        environment = {"OMP_NUM_THREADS": "1", **os.environ, "RAY_DEDUP_LOGS": "0"}
+        return subprocess.Popen(command, env=environment, pass_fds=[listener.fileno()])
 
 
 def _serve(listener: socket.socket) -> _Request:
@@ -61,6 +71,8 @@ def _serve(listener: socket.socket) -> _Request:
                 os.kill(pid, signal.SIGKILL)
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(pid, signal.SIGKILL)  # what it started, which Ray would look for under the client
                 with clients.pop(pid), contextlib.suppress(OSError):
                     client.sendall(b"%d\n" % os.waitstatus_to_exitcode(status))
         if listener not in readable:
@@ -121,7 +133,8 @@ def _reseed() -> None:
 def main(listener: str, *modules: str) -> None:
     gc.disable()
     for module in modules:
-        importlib.import_module(module)
+        with contextlib.suppress(ModuleNotFoundError):  # another version of Ray: the child imports what it needs
+            importlib.import_module(module)
     gc.freeze()  # a collection in a child would write to every page that it shares with us
     gc.enable()
     _become(_serve(socket.socket(fileno=int(listener))))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from ray._private import services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.utils import write_ray_address
@@ -24,12 +25,19 @@ from nighttrain.quiet import LOOPBACK
 
 # A dead node is noticed in seconds; a node that is only starved of CPU is not taken for dead.
 HEALTH_CHECKS = {"health_check_period_ms": 1000, "health_check_failure_threshold": 4, "health_check_timeout_ms": 10_000}
+# Those behind the API that we call. Each of the others is a process that polls for a page that nobody opens.
+DASHBOARD_MODULES = "JobHead,NodeHead,ReportHead,StateHead"
 
 
 class _Head(Node):
     def start_api_server(self, **options: Any) -> None:
+        def start_ours(command: list[str], *arguments: Any, **keywords: Any) -> Any:
+            return start_process([*command, f"--modules-to-load={DASHBOARD_MODULES}"], *arguments, **keywords)
+
+        start_process = services.start_ray_process
         # Only the dashboard gets the cluster's folder as HOME. Jobs need the real one, for ~/.aws and caches.
-        with mock.patch.dict(os.environ, HOME=str(Path(str(self._ray_params.autoscaling_config)).parent)):
+        home = str(Path(str(self._ray_params.autoscaling_config)).parent)
+        with mock.patch.dict(os.environ, HOME=home), mock.patch.object(services, "start_ray_process", start_ours):
             super().start_api_server(**options)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import sys
 import threading
 import time
@@ -36,6 +37,16 @@ TUNING = {
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+    "METRICS_RECORD_INTERVAL_S": "600",
+    "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
+    "RAY_debug_dump_period_milliseconds": "60000",
+    # Timers that each of the nodes would run several times a second.
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
+    "RAY_local_fs_monitor_interval_ms": "2000",
+    "RAY_memory_monitor_refresh_ms": "1000",
+    "RAY_raylet_check_gc_period_milliseconds": "1000",
+    "RAY_kill_idle_workers_interval_ms": "1000",
 }
 
 
@@ -43,16 +54,16 @@ class LocalProvider:
     def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
         cluster, layout = LocalCluster(lease.cluster_id), order.layout
         gcs_port, dashboard_port, *metric_ports = free_ports(4)
-        gpu_ids = machine.gpu_ids()
         blueprint = Blueprint(
             layout=layout,
             owner=lease.owner,
             expires_at=lease.expires_at,
             gcs_port=gcs_port,
             dashboard_port=dashboard_port,
-            gpu_ids=[] if layout.emulated else gpu_ids,
+            gpu_ids=[] if layout.emulated else machine.gpu_ids(),
             ray_folder=cluster.new_ray_folder(),
-            forks=sys.platform == "linux" and not gpu_ids,  # neither macOS's libraries nor CUDA survive a fork
+            # Neither macOS's libraries nor CUDA survive a fork.
+            forks=sys.platform == "linux" and not shutil.which("nvidia-smi"),
         )
         cluster.create(blueprint)
         cluster.token_file.touch(mode=0o600)

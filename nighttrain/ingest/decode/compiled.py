@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -51,10 +52,18 @@ def library() -> ctypes.CDLL | NativeUnavailable:
 
 def crop_into(out: NDArray[np.uint8], data: bytes, choose: crops.ChooseCrop, max_pixels: int) -> bool:
     """Fills `out`, which is square and C-contiguous, or returns False to leave the file to Pillow."""
+    decode = prepare(out, data, choose, max_pixels)
+    return decode is not None and decode()
+
+
+def prepare(
+    out: NDArray[np.uint8], data: bytes, choose: crops.ChooseCrop, max_pixels: int
+) -> Callable[[], bool] | None:
+    """The part of `crop_into` that is Python. It returns the rest, or None if the header is not for our decoder."""
     header = jpeg_header.read_header(data)
     frame = header and jpeg_header.sequential_frame(header)
     if header is None or not frame or isinstance(decoder := library(), NativeUnavailable):
-        return False
+        return None
     width, height, restart_interval, components = frame
     refuse_oversized(width, height, max_pixels)
     crop = crops.as_stored(choose, width, height, jpeg_header.orientation(header))
@@ -63,10 +72,15 @@ def crop_into(out: NDArray[np.uint8], data: bytes, choose: crops.ChooseCrop, max
 
     scan = (data, len(data), header.scan_start, width, height, restart_interval, len(components), tuple(components))
     request = _Request(*scan, crop.left, crop.top, crop.right, crop.bottom, crop.flip_x, len(out), out.ctypes.data)
-    if not decoder.decode_crop(request):
-        return False
-    if crop.flip_y or crop.transpose:
-        out[:] = crops.upright(out, crop)
-    if to_srgb := colour.conversion(jpeg_header.colour_profile(header), "RGB" if len(components) == 3 else "L"):
-        out[:] = colour.convert_pixels(out, to_srgb)
-    return True
+    to_srgb = colour.conversion(jpeg_header.colour_profile(header), "RGB" if len(components) == 3 else "L")
+
+    def decode() -> bool:
+        if not decoder.decode_crop(request):
+            return False
+        if crop.flip_y or crop.transpose:
+            out[:] = crops.upright(out, crop)
+        if to_srgb:
+            out[:] = colour.convert_pixels(out, to_srgb)
+        return True
+
+    return decode

@@ -1,5 +1,6 @@
 """The training and evaluation transforms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
@@ -39,6 +40,10 @@ class Transform:
 
     def into(self, out: NDArray[np.uint8], data: bytes, seed: int) -> None:
         """Fills `out`, or raises UnreadableImage and leaves its contents undefined."""
+        self.begin(out, data, seed)()
+
+    def begin(self, out: NDArray[np.uint8], data: bytes, seed: int) -> Callable[[], None]:
+        """`into` in two steps: this reads the header and chooses the crop, and what it returns decodes."""
         if out.shape != (self.size, self.size, 3) or out.dtype != np.uint8 or not out.flags.carray:
             raise ValueError(f"out must be a writable, C-contiguous {self.size} × {self.size} × 3 array of uint8")
         choose: crops.ChooseCrop = crops.whole
@@ -47,10 +52,15 @@ class Transform:
         elif self.augmentation == "none":
             choose = partial(crops.centre, size=self.size)
         data = bytes(data)  # free for bytes, and lets an Arrow buffer through
-        if not compiled.crop_into(out, data, choose, self.max_pixels):
-            pillow.crop_into(out, data, choose, self.max_pixels)
-        if self.augmentation == "light":
-            _shift_and_flip(out, Random(int(seed)))
+        decode = compiled.prepare(out, data, choose, self.max_pixels)
+
+        def finish() -> None:
+            if not (decode and decode()):
+                pillow.crop_into(out, data, choose, self.max_pixels)
+            if self.augmentation == "light":
+                _shift_and_flip(out, Random(int(seed)))
+
+        return finish
 
 
 def decode_image(data: bytes, size: int = 224) -> NDArray[np.uint8]:

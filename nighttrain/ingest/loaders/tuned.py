@@ -62,7 +62,7 @@ def _pack(parcel: Parcel) -> pa.Table:
 def _decode(feed: Feed, rows: pa.Table, encoded: Iterable[bytes | Unreadable]) -> Parcel:
     size = feed.transform.size
     images = np.empty((rows.num_rows, size, size, 3), np.uint8)
-    parcel = decode_parcel(rows, encoded, images, feed.transform.into, feed.source, feed.seed)
+    parcel = decode_parcel(rows, encoded, images, feed.transform.begin, feed.source, feed.seed)
     parcel.nodes, parcel.decoder = (this_node(),), decoder_name()
     return parcel
 

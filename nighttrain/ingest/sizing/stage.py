@@ -42,8 +42,8 @@ def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: Ing
         f"{predicted:,.0f} rows/s predicted for {checked.nodes} nodes, {checked.rows_per_s:,.0f} run: {error:.1%} off"
     )
     holds = Check(name=f"the prediction is within {TOLERANCE:.0%}", passed=error <= TOLERANCE, detail=detail)
-    # Where the run falls short of the target, the run is right and the model is not.
-    nodes = trials.needed and (checked.nodes if busy >= settings.target else max(trials.needed, checked.nodes + 1))
+    # Where the run and the model disagree about the target, the run is right.
+    nodes = checked.nodes if busy >= settings.target else trials.needed and max(trials.needed, checked.nodes + 1)
     result = StageResult(
         name="sizing",
         checks=[*map(worst, zip(*(trial.checks for trial in every), strict=True)), holds],

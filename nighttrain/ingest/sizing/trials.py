@@ -77,13 +77,8 @@ class _Bench:
         trainer: Trainer,
         held: contextlib.ExitStack,
     ) -> None:
-        self.layout, self.settings, self.ingest, self.trainer, self.held = (
-            context.layout,
-            settings,
-            ingest,
-            trainer,
-            held,
-        )
+        self.layout, self.trainer, self.held = context.layout, trainer, held
+        self.settings, self.ingest, self.data = settings, ingest, data
         self.group, catalog = context.layout.with_role("data")[0], Catalog.load(context.data_folder)
         self.index, self.feed = catalog.splits["train"], feed_of(catalog, ingest, data, context.layout)
 
@@ -100,9 +95,11 @@ class _Bench:
         rounds = max(3, math.ceil(figures.rows_per_s(ranks) * self.settings.seconds / STEADY_SHARE / few))
         work, parcels = self._open(nodes, rounds * few)
         ranks = self._run(parcels, stepper, f"measuring {count} data nodes")
-        used = {node for trace in ranks for node in trace.ledger.nodes}
+        ledger = Ledger.total(trace.ledger for trace in ranks)
+        used = ledger.nodes
         checks = [
-            check_every_row_once(Ledger.total(trace.ledger for trace in ranks), rows_of(work.rows)),
+            check_every_row_once(ledger, rows_of(work.rows)),
+            ledger.check_readable(min(len(work.rows), len(self.index)), self.data.max_unreadable),
             Check(name="each size ran on its nodes", passed=used == set(nodes), detail=f"{len(used)} of {count} nodes"),
         ]
         return Trial(count, _steady_rows_per_s(ranks, max(slots, len(ranks))), start_s, checks)

@@ -94,15 +94,18 @@ def missed(record: RunRecord, earlier: Iterable[RunRecord]) -> list[Alert]:
     """The nights without a run since the last scheduled one that was judged. `earlier` is newest first."""
     if (tonight := scheduled_for(record)) is None:
         return []
-    ran = set()
+    ran, judged = set(), set()
     for other in earlier:
         if moment := scheduled_for(other):
             if other.settings.get("schedule") != record.settings.get("schedule"):
                 break
             ran.add(moment)
-            if other.verdict:
-                break
-    nights = [due for due in due_between(record, min(ran, default=tonight), tonight) if due not in ran]
+            if other.verdict and moment < tonight:
+                judged.add(moment)
+                if other.attempt == 1:  # a retried run is listed by its retry, ahead of later nights
+                    break
+    since = max(judged, default=min(ran, default=tonight))
+    nights = [due for due in due_between(record, since, tonight) if due not in ran]
     return [never_ran(record.name, nights, utc(record.started_at))] if nights else []
 
 

@@ -23,9 +23,14 @@ def open_alerts(history: History) -> dict[str, list[Alert]]:
     accepted, found = accepted_ids(history.storage), {}
     for name in sorted({run.name for run in history.runs()}):
         latest: dict[str, list[Alert]] = {}
+        limits_judged = set()  # a broken limit cannot be accepted, and its cure often changes the conditions
         for digest in digests(history, history.runs(name)[:RUNS_SEARCHED]):
             for stage in digest.stages if digest.verdict is not None else []:
-                latest.setdefault(stage.conditions, [one for one in digest.open_alerts if one.stage == stage.name])
+                outdated = {"limit"} if (stage.name, digest.emulated) in limits_judged else set()
+                its = [one for one in digest.open_alerts if one.stage == stage.name and one.kind not in outdated]
+                latest.setdefault(stage.conditions, its)
+                if stage.status == "completed":
+                    limits_judged.add((stage.name, digest.emulated))
         if alerts := [alert for its in latest.values() for alert in its if alert.id not in accepted]:
             found[name] = alerts
     return found
@@ -33,11 +38,14 @@ def open_alerts(history: History) -> dict[str, list[Alert]]:
 
 def overdue(history: History, name: str, now: datetime) -> Alert | None:
     """If the scheduler has died, there is no run to say so."""
+    scheduled = {}
     for record in history.records(history.runs(name)[:RUNS_SEARCHED]):
         if moment := scheduled_for(record):
-            nights = due_between(record, moment, now - GRACE)
-            return never_ran(name, nights, now) if nights else None
-    return None
+            scheduled[moment] = record
+            if record.attempt == 1:  # a retried run is listed by its retry, ahead of later nights
+                break
+    nights = due_between(scheduled[max(scheduled)], max(scheduled), now - GRACE) if scheduled else []
+    return never_ran(name, nights, now) if nights else None
 
 
 def accept(history: History, ids: list[str]) -> list[Alert]:

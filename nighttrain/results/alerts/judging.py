@@ -13,16 +13,15 @@ from nighttrain.results.alerts.accepting import accepted_ids
 from nighttrain.results.alerts.detector import MIN_HISTORY
 from nighttrain.results.alerts.watch import Watch, is_ignored
 from nighttrain.results.attempts import Attempt, run_folder
-from nighttrain.results.history import History
+from nighttrain.results.history import History, utc
 from nighttrain.results.nights import Nights, nights_up_to, runs_before
 from nighttrain.results.series import is_comparable, key_of
 from nighttrain.results.settings import AlertSettings
-from nighttrain.results.wording import count, percent
+from nighttrain.results.wording import NOUNS, count, percent
 from nighttrain.storage import Location
 from nighttrain.verdict import Alert, Verdict
 
 URGENCY = ("open", "suspect", "noted", "recovered", "accepted")
-NOUNS = {"limit": "broken limit", "vanished": "vanished metric", "missed": "gap in the schedule"}
 MOST_DAMAGED_NAMED = 3
 
 
@@ -32,7 +31,7 @@ def judge(
     """`rerun` runs a stage again, or returns None if it cannot. It is called at most once for each suspect stage."""
     history, accepted, verdict = History(storage), accepted_ids(storage), Verdict()
     stages = nights_up_to(record, history)
-    judged = [nights for nights in stages if is_comparable(record.stage(nights.stage))]
+    judged = [nights for nights in stages if _is_news(record.stage(nights.stage), nights)]
     for nights in stages:
         if nights in judged:
             part = judge_stage(nights, settings, accepted, cache(partial(_values_again, rerun, nights.stage)))
@@ -78,6 +77,12 @@ def judge_stage(nights: Nights, settings: AlertSettings, accepted: Set[str], rer
     )
 
 
+def _is_news(stage: StageResult, nights: Nights) -> bool:
+    """A stage that a retry took over from an old night must not close the alerts of the nights since."""
+    is_outdated = stage.started_at and nights.earlier and utc(stage.started_at) < nights.earlier[-1].at
+    return is_comparable(stage) and not is_outdated
+
+
 def _values_again(rerun: Callable[[str], StageResult | None], stage: str) -> dict[str, float] | None:
     result = rerun(stage)
     if result is None or not is_comparable(result):
@@ -114,7 +119,7 @@ def _noun(alert: Alert) -> str:
     if alert.state in ("open", "noted"):
         noun = NOUNS.get(alert.kind, alert.kind)
         return noun if alert.new or alert.state == "noted" else f"open {noun}"
-    return {"suspect": "unconfirmed suspect", "recovered": "recovered alert"}.get(alert.state, "")
+    return NOUNS.get(alert.state, "")
 
 
 def _sensitivity(verdict: Verdict, judged: list[Nights]) -> list[str]:

@@ -18,11 +18,13 @@ def is_ignored(series: Series, settings: AlertSettings) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in settings.ignore for name in (series.key, series.metric))
 
 
-def new_levels(nights: Nights, alerts_tonight: Iterable[Alert] = ()) -> dict[str, list[int]]:
+def new_levels(
+    nights: Nights, alerts_tonight: Iterable[Alert] = (), unless: tuple[str, ...] = ("suspect",)
+) -> dict[str, list[int]]:
     """For each series, the places in its values at which an alert has started a new level."""
     runs = defaultdict(set)
     for alert in (*(alert for night in nights.earlier for alert in night.alerts or []), *alerts_tonight):
-        if alert.state != "suspect" and alert.kind in ("regression", "improvement"):
+        if alert.state not in unless and alert.kind in ("regression", "improvement"):
             for member in alert.members:
                 runs[member.series].add(member.since)
     return {

@@ -5,17 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nighttrain.record import RunRecord
+from nighttrain.results.wording import NOUNS
 from nighttrain.verdict import Alert, Verdict
 
 Tone = Literal["good", "warn", "bad", "muted"]
 
-NOUNS = {
-    "limit": "broken limit",
-    "vanished": "vanished metric",
-    "missed": "missed run",
-    "suspect": "suspected regression",
-    "recovered": "recovered alert",
-}
 MOST_STAGES_NAMED = 2
 
 

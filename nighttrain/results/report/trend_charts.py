@@ -78,7 +78,7 @@ def _plot(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
     )
     for limit in limits:
         axes.axhline(limit, color=INK["bad"], linewidth=1, linestyle=(0, (4, 3)))
-    _mark_changes(axes, trend)
+    _mark_changes(axes, trend, alert)
 
     middle = statistics.median(values)
     margin = abs(middle) * LEAST_MARGIN or 1e-9
@@ -90,7 +90,7 @@ def _plot(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
     _date_ticks(axes, trend)
 
 
-def _mark_changes(axes: "Axes", trend: Trend) -> None:
+def _mark_changes(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
     """A line where each change began. The latest come first, since labels that would collide are left out."""
     last, labelled_at = len(trend.points) - 1, math.inf
     for change in reversed(trend.changes):
@@ -99,6 +99,8 @@ def _mark_changes(axes: "Axes", trend: Trend) -> None:
         if labelled_at == math.inf:
             axes.axvspan(place, 1.03 * last, color=colour, alpha=0.1, linewidth=0)
         size = relative_change(change.before, change.after)
+        if alert and alert.kind != "limit" and trend.points[change.index].run_id == alert.first_bad_run:
+            size = alert.size or size  # the detector's baseline is longer than a chart's
         if size is not None and labelled_at - place > 0.2 * last:
             axes.text(place, 1.03, signed(size), color=colour, ha="center", transform=axes.get_xaxis_transform())
         labelled_at = min(labelled_at, place)

@@ -67,19 +67,20 @@ class Saver:
         folder = self._folder / folder_name(manifest.step)
         checkpoint = Checkpoint(folder.path, self._filesystem)
         report = partial(ray.train.report, manifest.metrics, checkpoint_dir_name=folder.name, validation=self._validate)
+        is_async, committed = self._settings.mode == "async", list[StoredCheckpoint]()
 
         def commit(files: Files) -> Checkpoint:
             whole = manifest.model_copy(update={"files": files})
             write_manifest(folder, whole)
             timing.durable_s = time.perf_counter() - began
-            when_durable(StoredCheckpoint(folder, whole))
+            (when_durable if is_async else committed.append)(StoredCheckpoint(folder, whole))
             return checkpoint
 
         live = state()
         if not self._writes:
             # In the default mode this would wait for Train's controller to collect the previous report.
             report(validation=False, checkpoint_upload_mode=CheckpointUploadMode.ASYNC)
-        elif self._settings.mode == "async":
+        elif is_async:
             self._save_behind(live, folder, checkpoint, commit, report)
         elif self._settings.mode == "sync":
             with tempfile.TemporaryDirectory(prefix="nighttrain-checkpoint-") as local:
@@ -91,6 +92,8 @@ class Saver:
             report(commit(files), checkpoint_upload_mode=CheckpointUploadMode.NO_UPLOAD)
         timing.blocked_s = time.perf_counter() - began
         self.timings.append(timing)
+        for stored in committed:  # after the timing, since pruning reads other checkpoints back
+            when_durable(stored)
 
     def finish(self) -> None:
         """Waits for the last upload, and raises if any failed."""

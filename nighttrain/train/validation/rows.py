@@ -14,12 +14,12 @@ from nighttrain.cluster.blame import Failed
 from nighttrain.cluster.nodes import nodes_by_group
 from nighttrain.errors import CheckError, InputError
 from nighttrain.ingest.decode import Transform
-from nighttrain.ingest.ledger import Ledger, check_every_row_once, check_unreadable
+from nighttrain.ingest.ledger import Ledger, check_every_row_once
 from nighttrain.ingest.loaders.feed import Feed
 from nighttrain.ingest.parcel import rows_of
 from nighttrain.ingest.sources import Catalog
 from nighttrain.ingest.work import PARCEL_ROWS, Work, cycle
-from nighttrain.record import Failure
+from nighttrain.record import Check, Failure
 from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.job import Job
 
@@ -72,11 +72,19 @@ def judge(job: Job, validation: Validation, tally: Tally, work: Work) -> None:
     """Fills in `validation`, or raises if a row was lost or the scores are not numbers."""
     ledger = tally.ledger
     validation.nodes = nodes_by_group(job.context.layout, ledger.nodes)
-    validation.rows, validation.unreadable = ledger.rows, ledger.unreadable
-    readable = check_unreadable(ledger.unreadable, len(work.rows), job.data.max_unreadable)
-    for check in (check_every_row_once(ledger, rows_of(work.rows)), readable):
-        if not check.passed:
-            raise CheckError(f"{check.name}: {check.detail}")
+    validation.rows = ledger.rows
+    judge_unreadable(job, validation, ledger, work)
+    _require(check_every_row_once(ledger, rows_of(work.rows)))
     if not math.isfinite(tally.loss):
         raise CheckError(f"the validation loss is {tally.loss}")
     validation.metrics = {"accuracy": tally.correct / ledger.rows, "loss": tally.loss / ledger.rows}
+
+
+def judge_unreadable(job: Job, validation: Validation, ledger: Ledger, work: Work) -> None:
+    validation.unreadable = ledger.unreadable
+    _require(ledger.check_readable(len(work.rows), job.data.max_unreadable))
+
+
+def _require(check: Check) -> None:
+    if not check.passed:
+        raise CheckError(f"{check.name}: {check.detail}")

@@ -29,14 +29,18 @@ def validate(
 
 
 def validate_one(
-    context: StageContext, settings: ValidationSettings, data: DataSettings, folder: Location
+    context: StageContext,
+    settings: ValidationSettings,
+    data: DataSettings,
+    folder: Location,
+    checkpoint: CheckpointSettings | None = None,
 ) -> StageResult:
     """Scores any stored checkpoint, and writes nothing beside it."""
     stored = StoredCheckpoint.at(folder)
     if stored is None or stored.state != "kept":
         raise InputError(f"{folder} is not a whole checkpoint")
     stored.verify()
-    job = Job(context, data, stored.manifest.recipe, CheckpointSettings(), settings)
+    job = Job(context, data, stored.manifest.recipe, checkpoint or CheckpointSettings(), settings)
     Progress(text=f"scoring step {stored.step:,}").emit()
     is_same_data = Catalog.load(context.data_folder).describe()["fingerprint"] == job.recipe.data_fingerprint
     notes = (

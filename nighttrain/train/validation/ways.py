@@ -28,7 +28,7 @@ from nighttrain.ingest.work import Work
 from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.job import Job
-from nighttrain.train.validation.rows import Tally, judge, tally_or_raise, validation_rows
+from nighttrain.train.validation.rows import Tally, judge, judge_unreadable, tally_or_raise, validation_rows
 from nighttrain.train.validation.scoring import Scorer, device_of, load_model, score
 from nighttrain.user_code import blaming, load_function
 
@@ -109,6 +109,7 @@ def _by_user(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed, val
             )
     finally:
         validation.nodes = nodes_by_group(job.context.layout, ledger.nodes)
+    judge_unreadable(job, validation, ledger, work)
     validation.metrics = _as_metrics(returned, name)
 
 

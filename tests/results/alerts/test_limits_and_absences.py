@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from nighttrain.errors import InputError
-from nighttrain.results.alerts.accepting import accept, overdue
+from nighttrain.results.alerts.accepting import accept, open_alerts, overdue
 from nighttrain.results.history import History
 from nighttrain.results.settings import AlertSettings
 from tests.support.records import FIRST_NIGHT, a_history, a_record, judged, store
@@ -100,3 +100,31 @@ def test_a_dead_scheduler_shows_without_a_run(storage):
     judged(scheduled(0), storage)
     assert overdue(History(storage), "nightly/full", FIRST_NIGHT + timedelta(days=1, minutes=10)) is None
     assert "3 scheduled runs" in overdue(History(storage), "nightly/full", FIRST_NIGHT + timedelta(days=3.5)).title
+
+
+def retried(record, on_night):
+    return record.model_copy(update={"attempt": 2, "started_at": FIRST_NIGHT + timedelta(days=on_night)})
+
+
+def test_retrying_an_old_night_makes_no_later_one_missing(storage):
+    nights = [judged(scheduled(night), storage) for night in range(4)]
+    assert judged(retried(nights[1], 3.5), storage).verdict.news == []
+    assert overdue(History(storage), "nightly/full", FIRST_NIGHT + timedelta(days=3.6)) is None
+    assert judged(scheduled(4), storage).verdict.news == []
+
+
+def test_an_old_figure_that_a_retry_takes_over_recovers_nothing(storage):
+    good = a_history(storage, 8, **INGEST)[-1]
+    good.stages[0].started_at = good.started_at
+    assert judged(a_record(8, times={"ingest.rows_per_s*": 0.4}, **INGEST), storage).verdict.has_regression
+    verdict = judged(retried(good, 8.5), storage).verdict
+    assert (verdict.news, verdict.has_regression) == ([], True)
+
+
+def test_a_limit_that_is_met_under_new_conditions_is_no_longer_listed(storage):
+    limited(storage, 0, 0.5)
+    assert open_alerts(History(storage))
+    mended = a_record(1, **INGEST)
+    mended.settings["ingest"]["image_size"] = 160
+    judged(mended, storage, limits=FLOOR)
+    assert open_alerts(History(storage)) == {}
