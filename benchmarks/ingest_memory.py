@@ -65,25 +65,26 @@ def main() -> int:
     parser.add_argument("folder", type=Path, help="class folders of JPEG files")
     folder = parser.parse_args().folder.absolute()
     with tempfile.TemporaryDirectory() as scratch:
-        parquet = Path(scratch, "train.parquet")
-        rows = write_one_row_group(folder, parquet, 10**9)
-        cases = {
+        slowly = {"ingest.step": "emulated", "ingest.accelerator_rows_per_s": 150}
+        files = {
             f"{ROWS:,} rows": {"ingest.rows": ROWS},
             f"{10 * ROWS:,} rows": {"ingest.rows": 10 * ROWS},
-            "a slow consumer": {
-                "ingest.rows": 2 * ROWS,
-                "ingest.step": "emulated",
-                "ingest.accelerator_rows_per_s": 150,
-            },
-            "1 GB in one row group": {"ingest.rows": rows, "data.path": str(parquet)},
+            "a slow consumer": {"ingest.rows": 2 * ROWS, **slowly},
         }
+        parquet = {}
+        for gb in (1, 4):
+            file = Path(scratch, f"{gb}.parquet")
+            rows = write_one_row_group(folder, file, gb * 10**9)
+            parquet[f"{gb} GB in one row group"] = {"ingest.rows": rows, "data.path": str(file)}
         with local_cluster("ingest/fixed", {"data.path": str(folder)}) as cluster:
-            peaks = {name: peak_mb(cluster, settings) for name, settings in cases.items()}
-    base = sum(next(iter(peaks.values()))[:2])
+            peaks = {name: peak_mb(cluster, settings) for name, settings in (files | parquet).items()}
+    totals = {name: private + store for name, (private, store, _) in peaks.items()}
     print(f"{'':<24}{'private MB':>12}{'store MB':>10}{'spilled MB':>12}{'ratio':>7}")
     for name, (private, store, spilled) in peaks.items():
-        print(f"{name:<24}{private:>12,.0f}{store:>10,.0f}{spilled:>12,.0f}{(private + store) / base:>7.2f}")
-    return any(sum(peak[:2]) > MOST_GROWTH * base for peak in peaks.values())
+        ratio = totals[name] / totals[next(iter(files))]
+        print(f"{name:<24}{private:>12,.0f}{store:>10,.0f}{spilled:>12,.0f}{ratio:>7.2f}")
+    # Parquet has a reader beside the decoders, whatever the file's size. So each layout is held to its own first case.
+    return any(totals[name] > MOST_GROWTH * totals[next(iter(cases))] for cases in (files, parquet) for name in cases)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,14 @@ def test_every_loader_delivers_the_same_rows_as_the_same_tensors(cluster, tmp_pa
             assert found["distance"] < 0.15, case  # two different pictures of noise are 0.3 apart
 
 
+def test_one_row_group_of_very_many_rows_is_read(cluster, tmp_path):
+    write_parquet(tmp_path / "train.parquet", 30_000, side=8)
+    settings = {"ingest.rows": 30_000, "ingest.repeats": 1, "ingest.image_size": 8, "ingest.batch_size": 512}
+    result = cluster.new_run({"data.path": str(tmp_path / "train.parquet"), **settings}).ingest()
+    assert result.status == "completed", result.failure
+    assert result.metric("ingest.rows").value == 30_000
+
+
 def test_a_slow_bucket_is_named_as_reading_and_too_many_unreadable_files_fail(cluster, bucket, proxy):
     photos = write_folders(bucket / "photos", train=96, val=3)
     for name in ("blue/0000.jpg", "red/0002.jpg"):

@@ -4,6 +4,7 @@ A nightly starts some fifty of them, and on few cores their imports would take l
 `python -m nighttrain.cluster.local.fork_server LISTENER MODULE…` is the server, and fork_client.py asks it for one.
 """
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -131,13 +132,21 @@ def _reseed() -> None:
 
 
 def main(listener: str, *modules: str) -> None:
+    status = 1
+    # The last exit handler to run. Taking the shared modules apart would cost a second, and fill the log with warnings.
+    atexit.register(lambda: os._exit(status))
     gc.disable()
     for module in modules:
         with contextlib.suppress(ModuleNotFoundError):  # another version of Ray: the child imports what it needs
             importlib.import_module(module)
     gc.freeze()  # a collection in a child would write to every page that it shares with us
     gc.enable()
-    _become(_serve(socket.socket(fileno=int(listener))))
+    try:
+        _become(_serve(socket.socket(fileno=int(listener))))
+        status = 0
+    except SystemExit as ending:
+        status = 1 if isinstance(ending.code, str) else ending.code or 0
+        raise
 
 
 if __name__ == "__main__":

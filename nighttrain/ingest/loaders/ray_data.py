@@ -1,7 +1,6 @@
 """What our Ray Data pipelines share: where their tasks run, and how work becomes read tasks."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -36,7 +35,11 @@ class _Reads(ray.data.Datasource):
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None)
-        return [ray.data.ReadTask(partial(self._read, work), unknown) for work in self._reads]
+        return [ray.data.ReadTask(_read_function(self._read, work), unknown) for work in self._reads]
+
+
+def _read_function(read: Callable[[Work], Iterable[pa.Table]], work: Work) -> Callable[[], Iterable[pa.Table]]:
+    return lambda: read(work)  # not a partial: Ray asks for the __name__ of a task that is over 1 MB
 
 
 def parquet_reads(work: Work) -> list[Work]:

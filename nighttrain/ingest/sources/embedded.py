@@ -107,6 +107,7 @@ class _Reader:
             yield cursors[group].take(offset)
             if not cursors[group].remaining:
                 cursors.pop(group).finish()
+        pa.default_memory_pool().release_unused()
 
     def _stream(self, group: RowGroup, offsets: list[int]) -> Iterator[tuple[int, bytes | Unreadable]]:
         """Every one of the ascending `offsets`, with its image or with what is wrong."""
@@ -142,4 +143,5 @@ class _Reader:
                 if not batch.num_columns:
                     return
                 images = batch.column(0)
+                pa.default_memory_pool().release_unused()  # or Arrow's allocator keeps two more pages than are in use
                 yield images.flatten()[0] if pa.types.is_struct(images.type) else images
