@@ -17,7 +17,7 @@ from nighttrain.redaction import redact
 from nighttrain.storage import patiently
 from nighttrain.whereabouts import Roster
 
-POLL_S = 0.5
+POLL_S = 1
 SLOWEST_POLL_S = 4
 LOG_CHARACTERS_PER_S = 200_000  # the API returns the whole log each time, so a long one is fetched less often
 SILENT_HEAD_S = 20

@@ -13,6 +13,7 @@ from nighttrain.ingest.bottleneck import WELL_FED, find_bottleneck
 from nighttrain.ingest.ledger import Ledger
 from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import DataSettings
+from nighttrain.ingest.trace import in_lockstep
 from nighttrain.progress import Progress
 from nighttrain.record import Metric, StageResult
 from nighttrain.train.settings import TrainSettings
@@ -41,7 +42,8 @@ def ingest(
     slots = scaling.mean_task_slots(moments, layout) if uses_ray_data else measured.dataloader_workers
     if is_one_host():  # a rehearsal has more slots than cores, and a spare slot is no sign of a slow transfer
         slots = min(slots, cores())
-    bottleneck = find_bottleneck(measured.repeats, slots, measured.readers)
+    repeats = [*map(in_lockstep, measured.repeats)] if settings.step == "model" else measured.repeats
+    bottleneck = find_bottleneck(repeats, slots, measured.readers)
     starved = uses_ray_data and bottleneck.cause in ("reading", "decoding")
     nodes = scaling.judge_nodes(moments, samples[0].data_nodes, layout, starved)
     placement = nodes_by_group(layout, ledger.nodes)
@@ -58,9 +60,7 @@ def ingest(
     result = StageResult(
         name="ingest",
         metrics=[
-            *figures.throughput_metrics(
-                measured.repeats, settings.batch_size, settings.step != "skip", settings.loader
-            ),
+            *figures.throughput_metrics(repeats, settings.batch_size, settings.step != "skip", settings.loader),
             Metric(name="ingest.cold_first_batch_s", value=cold_start, unit="s", better="lower"),
             *_object_store_metrics(samples),
             *nodes.metrics,

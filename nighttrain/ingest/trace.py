@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -41,3 +41,21 @@ def trace_pass(
         steps.append((len(batch.rows), ended - began, wait, starved, ended - given))
         asked = ended
     return Trace(started_at, asked - began, np.array(steps, STEP), ledger)
+
+
+def in_lockstep(ranks: list[Trace]) -> list[Trace]:
+    """For trainers that all-reduce: while one waits for its batch the others wait too, although inside their step."""
+    longest = np.zeros(max(len(trace.steps) for trace in ranks), STEP)
+    for trace in ranks:
+        for name in ("wait_s", "starved_s"):
+            so_far = longest[name][: len(trace.steps)]
+            np.maximum(so_far, trace.steps[name], out=so_far)
+
+    def as_felt(own: NDArray[np.void]) -> NDArray[np.void]:
+        steps, whole_s = own.copy(), own["wait_s"] + own["step_s"]
+        for name in ("wait_s", "starved_s"):
+            steps[name] = np.minimum(longest[name][: len(own)], whole_s)
+        steps["step_s"] = whole_s - steps["wait_s"]
+        return steps
+
+    return [replace(trace, steps=as_felt(trace.steps)) for trace in ranks]

@@ -6,7 +6,7 @@ from nighttrain.ingest.bottleneck import find_bottleneck
 from nighttrain.ingest.ledger import Ledger
 from nighttrain.ingest.parcel import ROW
 from nighttrain.ingest.scaling import Moment, judge_nodes
-from nighttrain.ingest.trace import STEP, Trace
+from nighttrain.ingest.trace import STEP, Trace, in_lockstep
 from tests.support.data import layout_of
 
 
@@ -38,6 +38,13 @@ def test_ours_counts_the_slowest_rank_and_the_first_batch_and_upstreams_does_not
 )
 def test_the_bottleneck_is_what_is_always_busy(ranks, readers, cause):
     assert find_bottleneck([ranks], slots=2, readers=readers).cause == cause
+
+
+def test_waiting_in_the_all_reduce_for_a_starved_rank_is_not_compute():
+    ranks = [*[trace(0, 1, decode_s=1)] * 15, trace(0.5, 0.5, decode_s=1)]
+    assert (figures.utilization(ranks) > 0.9, find_bottleneck([ranks], slots=2).cause) == (True, "trainer")
+    felt = in_lockstep(ranks)
+    assert (figures.utilization(felt), find_bottleneck([felt], slots=2).cause) == (pytest.approx(0.5), "decoding")
 
 
 def moments(*spans):
