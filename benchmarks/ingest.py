@@ -7,7 +7,6 @@ cluster up. Ray's loaders are timed as the trainers receive them, from the pipel
 """
 
 import argparse
-import ctypes
 import json
 import statistics
 import subprocess
@@ -16,14 +15,12 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.harness import Cluster, local_cluster
-from nighttrain.native import load_library
 
 PEERS = ("dataloader-pillow", "dataloader-v2", "spdl", "dali")
 TARGETS = {"tuned / reference": 2.5, "tuned / fastest peer": 1.25, "tuned / limit": 0.7}
 # About half a minute of each Ray loader, so that starting the pipeline counts for little, and 5 s of each peer.
 ROWS = {"tuned": 49_152, "reference": 8192, "limit": 16_000}
 PEER_ROWS = 4000
-CACHE = "a random read in 4 MiB"
 
 
 def through_ray(cluster: Cluster, loader: str) -> float:
@@ -47,13 +44,6 @@ def alone(name: str, folder: Path) -> float:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["rows_per_s"]
 
 
-def cache_read_ns() -> float:
-    """The limit's work fits a core's own cache, and Ray's processes do not. So their ratio depends on this."""
-    probe = load_library(Path(__file__).with_name("cache_latency.c"))
-    probe.read_ns.restype = ctypes.c_double
-    return probe.read_ns(ctypes.c_size_t(4 << 20))
-
-
 def against_reference(folder: Path) -> dict[str, float]:
     with local_cluster("ingest/fixed", {"data.path": str(folder)}) as cluster:
         tuned, reference = through_ray(cluster, "tuned"), through_ray(cluster, "reference")
@@ -67,7 +57,7 @@ def against_peers(folder: Path) -> dict[str, float]:
     limit = (limit_before + alone("limit", folder)) / 2
     peers = {name: alone(name, folder) for name in PEERS}
     ratios = {"tuned / fastest peer": tuned / max(peers.values()), "tuned / limit": tuned / limit}
-    return {"tuned, one worker node": tuned, **peers, "limit": limit, **ratios, CACHE: cache_read_ns()}
+    return {"tuned, one worker node": tuned, **peers, "limit": limit, **ratios}
 
 
 def main() -> int:
@@ -87,7 +77,7 @@ def main() -> int:
                 figures[name].append(value)
 
     for name, values in figures.items():
-        digits, unit = (2, f"target {TARGETS[name]}") if name in TARGETS else (0, "ns" if name == CACHE else "rows/s")
+        digits, unit = (2, f"target {TARGETS[name]}") if name in TARGETS else (0, "rows/s")
         middle, low, high = (f"{value:,.{digits}f}" for value in (statistics.median(values), min(values), max(values)))
         print(f"{name:<26}{middle:>7} ({low}–{high})  {unit}")
     return any(statistics.median(figures[name]) < target for name, target in TARGETS.items() if name in figures)
