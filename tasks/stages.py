@@ -1,5 +1,7 @@
 """One task per stage. Each names a library function and the settings that it takes."""
 
+from typing import Any
+
 from prefect import Task, task
 
 from nighttrain.tasks.jobs import run_as_job
@@ -50,7 +52,7 @@ def validate_checkpoint(run: Run) -> None:
     """Scores one stored checkpoint."""
     assert run.plan.checkpoint is not None
     function, settings = "nighttrain.train.validation.stage:validate_one", run.settings
-    scored = {"folder": run.plan.checkpoint.folder, "checkpoint": settings.checkpoint}
+    scored: dict[str, Any] = {"folder": run.plan.checkpoint.folder, "checkpoint": settings.checkpoint}
     run_as_job(run, function, settings=settings.validation, data=settings.data, **scored)
 
 

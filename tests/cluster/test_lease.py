@@ -2,11 +2,13 @@ import os
 
 import pytest
 
+from nighttrain.cluster.guard import post_guard
 from nighttrain.cluster.lease import Lease, our_leases
 from nighttrain.cluster.lifecycle import reap, refuse_if_running, tear_down
 from nighttrain.errors import InputError
 from nighttrain.home import home
 from nighttrain.processes import ProcessId
+from tests.support.commands import wait_until
 
 
 def test_only_our_own_expired_or_ownerless_clusters_are_reaped(place):
@@ -71,3 +73,10 @@ def test_teardown_works_from_the_stored_copy_alone(place):
     assert our_leases(place) == [lease]
     tear_down("run", place)
     assert our_leases(place) == []
+
+
+def test_the_guard_finds_its_lease_under_a_relative_home(place, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NIGHTTRAIN_HOME", "state")
+    post_guard(Lease.take("expired", "local", place, -1))
+    assert wait_until(lambda: not our_leases(), "the guard to end the lease", 60)

@@ -8,7 +8,7 @@ import sys
 
 from ray._private.runtime_env.context import RuntimeEnvContext
 from ray._private.utils import update_envs
-from ray.core.generated.common_pb2 import Language
+from ray.core.generated.common_pb2 import Language  # type: ignore[attr-defined]
 
 # What Ray's jobs, Train and Data set for their own workers. No library reads these as it loads.
 READ_LATE = (

@@ -80,3 +80,16 @@ def test_a_minimal_file_has_the_shape_of_rays_defaults(read, cloud):
     assert [(g.name, g.instance_type, g.describe()) for g in minimal.groups] == [
         (g.name, g.instance_type, g.describe()) for g in defaults.groups
     ]
+
+
+def test_trainers_get_only_the_room_that_other_minimums_leave(read):
+    file = read("""
+        max_workers: 4
+        provider: {type: aws}
+        head_node_type: head
+        available_node_types:
+          head: {node_config: {InstanceType: m5.large}}
+          cpu: {min_workers: 2, node_config: {InstanceType: m5.large}}
+          gpu: {node_config: {InstanceType: g4dn.xlarge}}
+    """)
+    assert [group.max_nodes for group in file.groups] == [4, 2]
