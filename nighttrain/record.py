@@ -124,5 +124,10 @@ class RunRecord(BaseModel):
     verdict: Verdict | None = None
     """What changed since the runs before; None if the run ended before it was judged."""
 
+    @property
+    def regressed(self) -> bool:
+        """Its stages passed, but a regression or a broken limit is open."""
+        return self.status == "completed" and self.verdict is not None and self.verdict.has_regression
+
     def stage(self, name: str) -> StageResult:
         return {stage.name: stage for stage in self.stages}[name]

@@ -59,7 +59,11 @@ def submit(run: Run, stage: str, step: str) -> StageResult:
     run.tries[stage] += 1
     job_id = f"{stage}-{run.attempt.number}-{run.tries[stage]}"
     context = StageContext(
-        run_folder=run.attempt.run_folder, attempt=run.attempt.number, job_id=job_id, layout=run.plan.layout
+        run_folder=run.attempt.run_folder,
+        attempt=run.attempt.number,
+        job_id=job_id,
+        layout=run.plan.layout,
+        code_digests=run.plan.code_digests,
     )
     bar, log_file = ProgressBar(stage), run.log_folder / f"{job_id}.log"
 

@@ -1,11 +1,13 @@
 """The cluster that a run asks its provider for."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from nighttrain.cluster.aws.settings import AwsSettings
 from nighttrain.cluster.files import ClusterFile
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.settings import ClusterSettings
+from nighttrain.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -21,3 +23,17 @@ class Order:
     """What finds the cluster again from its lease alone, such as a region or an address. Never a secret."""
     is_on_this_machine: bool = False
     notes: list[str] = field(default_factory=list)
+
+
+def refuse_unshared(order: Order, places: dict[str, str | None]) -> None:
+    for setting, place in places.items():
+        if place and not _nodes_can_read(order, place):
+            raise InputError(
+                f"{setting}: {place} is on this machine, where the nodes of a cluster of several hosts cannot see it. "
+                "Use s3://bucket/prefix, or list a folder that every node mounts in cluster.shared_folders."
+            )
+
+
+def _nodes_can_read(order: Order, place: str) -> bool:
+    is_shared = any(Path(place).is_relative_to(folder) for folder in order.settings.shared_folders)
+    return order.is_on_this_machine or is_shared or "://" in place

@@ -18,6 +18,8 @@ class StageContext(BaseModel):
     attempt: int
     job_id: str
     layout: Layout
+    code_digests: dict[str, str] = {}
+    """For each of the user's functions, as `module:function`, a digest of the code that it runs."""
 
     @property
     def data_folder(self) -> Location:
