@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from nighttrain.ingest.decode import compiled, crops, pillow
 from nighttrain.native import NativeUnavailable
 
-Augmentation = Literal["imagenet", "light", "none", "whole"]
-LIGHT_SHIFT_SHARE = 1 / 14
+Augmentation = Literal["imagenet", "light", "shift", "none", "whole"]
+SHIFT_SHARE = 1 / 14
 CHECK_SIZE = 64
 
 
@@ -22,7 +22,7 @@ class Transform:
     """From an image file to `size` × `size` RGB pixels, as a pure function of the file and a seed.
 
     `imagenet` is a random resized crop and flip, and `none` its evaluation transform, a centre crop.
-    `light` shifts and flips the whole of a small, tightly framed image, and `whole` only resizes it.
+    For small, tightly framed images, `whole` only resizes, `shift` also shifts, and `light` also flips.
     """
 
     size: int = 224
@@ -36,7 +36,7 @@ class Transform:
             raise ValueError(f"augmentation must be one of {get_args(Augmentation)}, not {self.augmentation!r}")
 
     def for_evaluation(self) -> "Transform":
-        return replace(self, augmentation="whole" if self.augmentation in ("light", "whole") else "none")
+        return replace(self, augmentation="none" if self.augmentation in ("imagenet", "none") else "whole")
 
     def into(self, out: NDArray[np.uint8], data: bytes, seed: int) -> None:
         """Fills `out`, or raises UnreadableImage and leaves its contents undefined."""
@@ -57,8 +57,8 @@ class Transform:
         def finish() -> None:
             if not (decode and decode()):
                 pillow.crop_into(out, data, choose, self.max_pixels)
-            if self.augmentation == "light":
-                _shift_and_flip(out, Random(int(seed)))
+            if self.augmentation in ("light", "shift"):
+                _shift(out, Random(int(seed)), may_flip=self.augmentation == "light")
 
         return finish
 
@@ -84,11 +84,12 @@ def decoder_name() -> str:
     return f"C crop decoder ({'AVX2' if library.uses_avx2() else 'portable'})"
 
 
-def _shift_and_flip(pixels: NDArray[np.uint8], random: Random) -> None:
+def _shift(pixels: NDArray[np.uint8], random: Random, may_flip: bool) -> None:
     """What comes into view is black, as with torchvision's RandomCrop(size, padding)."""
     size = len(pixels)
-    margin = round(size * LIGHT_SHIFT_SHARE)
+    margin = round(size * SHIFT_SHARE)
     padded = np.zeros((size + 2 * margin, size + 2 * margin, 3), np.uint8)
-    padded[margin : margin + size, margin : margin + size] = pixels[:, ::-1] if random.random() < 0.5 else pixels
+    flip = may_flip and random.random() < 0.5
+    padded[margin : margin + size, margin : margin + size] = pixels[:, ::-1] if flip else pixels
     left, top = random.randint(0, 2 * margin), random.randint(0, 2 * margin)
     pixels[:] = padded[top : top + size, left : left + size]

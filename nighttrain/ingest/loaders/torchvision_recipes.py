@@ -8,15 +8,24 @@ from torchvision import transforms
 from torchvision.transforms.functional import pil_to_tensor
 
 from nighttrain.ingest.decode import Transform, open_image
+from nighttrain.ingest.decode.crops import AREA_SHARE, ASPECT_RATIO, EVALUATION_ZOOM
 from nighttrain.ingest.decode.tensors import MEAN, STD
+from nighttrain.ingest.decode.transform import SHIFT_SHARE
 
 
 def _geometry(transform: Transform) -> list[Any]:
     size = transform.size
-    if transform.augmentation == "imagenet":
-        crop = transforms.RandomResizedCrop(size, scale=(0.05, 1.0), ratio=(0.75, 1.33), antialias=True)
-        return [crop, transforms.RandomHorizontalFlip()]
-    return [transforms.Resize(round(size * 256 / 224), antialias=True), transforms.CenterCrop(size)]
+    flip = transforms.RandomHorizontalFlip()
+    whole = transforms.Resize((size, size), antialias=True)
+    shift = transforms.RandomCrop(size, padding=round(size * SHIFT_SHARE))
+    recipes = {
+        "imagenet": [transforms.RandomResizedCrop(size, AREA_SHARE, ASPECT_RATIO, antialias=True), flip],
+        "light": [whole, shift, flip],
+        "shift": [whole, shift],
+        "none": [transforms.Resize(round(size * EVALUATION_ZOOM), antialias=True), transforms.CenterCrop(size)],
+        "whole": [whole],
+    }
+    return recipes[transform.augmentation]
 
 
 def float_first(transform: Transform) -> Callable[[bytes], torch.Tensor]:

@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from torchvision.transforms.v2 import functional
 
 from nighttrain.ingest import decode_image
 from nighttrain.ingest.decode import Transform, compiled, crops, decoder_name
+from nighttrain.ingest.loaders.torchvision_recipes import float_first, pillow_first
 from tests.ingest.decode.images import distance, encode, photo, transformed
 
 # The distances that docs/decoding.md states.
@@ -83,20 +85,29 @@ def test_slivers_fill_the_output_and_nothing_beside_it(decoder, shape, augmentat
     assert not batch[::2].any()
 
 
-def test_light_shifts_by_up_to_a_fourteenth_and_flips():
+@pytest.mark.parametrize(("augmentation", "columns"), [("shift", [5]), ("light", [5, 22])])
+def test_small_images_shift_by_up_to_a_fourteenth_and_only_light_mirrors_them(decoder, augmentation, columns):
     image = Image.new("L", (28, 28))
     image.putpixel((5, 10), 255)
-    data = encode(image, "PNG")
-    seen = {tuple(np.argwhere(transformed(data, seed, size=28, augmentation="light"))[0, :2]) for seed in range(400)}
-    assert seen == {
-        (10 + down, column + across) for column in (5, 22) for down in range(-2, 3) for across in range(-2, 3)
-    }
+    data = encode(image)
+    expected = {(10 + down, column + across) for column in columns for down in range(-2, 3) for across in range(-2, 3)}
+
+    def brightest(planes):
+        return {np.unravel_index(np.argmax(plane), (28, 28)) for plane in planes}
+
+    assert (
+        brightest(transformed(data, seed, size=28, augmentation=augmentation)[..., 0] for seed in range(400))
+        == expected
+    )
+    torch.manual_seed(0)
+    for recipe in (float_first(Transform(28, augmentation)), pillow_first(Transform(28, augmentation))):
+        assert brightest(recipe(data)[0].numpy() for _ in range(400)) == expected
 
 
 def test_each_augmentation_has_its_evaluation():
     assert Transform(96, "imagenet", 5).for_evaluation() == Transform(96, "none", 5)
     evaluation = Transform(28, "light").for_evaluation()
-    assert evaluation.for_evaluation() == evaluation
+    assert evaluation.for_evaluation() == Transform(28, "shift").for_evaluation() == evaluation
     whole = transformed(encode(photo(28, 28), "PNG"), size=28, augmentation=evaluation.augmentation)
     assert np.array_equal(whole, photo(28, 28))
 
