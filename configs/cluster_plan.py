@@ -9,27 +9,65 @@ from nighttrain.cluster.local.rehearsal import rehearse
 from nighttrain.cluster.model import ClusterShape, Layout, Placement
 from nighttrain.cluster.order import Order
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
+from nighttrain.configs.loader import Request, is_from_top_level
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import Preset, cluster_path
 from nighttrain.errors import InputError
+from nighttrain.results.history import History
 
 
 def plan_cluster(settings: RunSettings, preset: Preset) -> Order:
     return {"local": _rehearsed, "aws": _launched, "attach": _attached}[settings.cluster.provider](settings, preset)
 
 
+def refuse_unasked_emulation(layout: Layout, settings: RunSettings, preset: Preset) -> None:
+    """Emulated figures have a history of their own, so falling back to them would hide every open alert."""
+    if not layout.emulated or settings.cluster.logical_gpus:
+        return
+    history = History(settings.storage.location)
+    for record in history.records(history.runs(preset.name)):
+        was_asked_for = (record.settings.get("cluster") or {}).get("logical_gpus")
+        if not record.cluster or (record.emulated and was_asked_for):  # a refused run has no cluster
+            continue
+        if record.emulated:
+            return
+        raise InputError(
+            f"{preset.name} ran on real GPUs in run {record.run_id}, and this run would only emulate them, since it "
+            "finds too few. Check nvidia-smi, CUDA_VISIBLE_DEVICES, cluster.provider and cluster.file; "
+            "or set cluster.logical_gpus=true to ask for emulation."
+        )
+
+
+def refuse_another_shape(layout: Layout, preset: Preset, request: Request) -> None:
+    """A cluster file meant for all deployments may lack the shape that one of them is named after."""
+    groups = layout.with_role("data")
+    found = "autoscaling" if any(group.autoscales for group in groups) else "fixed" if groups else "no"
+    if preset.data_nodes not in (None, found) and is_from_top_level(request, "cluster.file"):
+        raise InputError(
+            f"{preset.name} measures {preset.data_nodes} data nodes, but the cluster.file at the top level of "
+            f"{request.settings_file} has {found} data nodes. Set cluster.file in the section {preset.name}: "
+            f"to the file that it is to measure, or to {preset.defaults['cluster.file']} for nighttrain's own."
+        )
+
+
 def _rehearsed(settings: RunSettings, preset: Preset) -> Order:
-    file = _read_file(settings)
-    placement = _check_shape(file, settings, preset, f"the cluster file {settings.cluster.file}")
-    trainers, validators = settings.train.workers, settings.validation.workers
-    cores, gpus, data_nodes = machine.cores(), len(machine.gpu_ids()), settings.cluster.rehearsal_data_nodes
-    layout = rehearse(file, placement, trainers, validators, cores=cores, gpus=gpus, data_nodes=data_nodes)
-    return Order(settings.cluster, layout, file, is_on_this_machine=True, notes=file.notes)
+    cluster, file = settings.cluster, _read_file(settings)
+    shape = _used_by(preset, file)
+    layout = rehearse(
+        shape,
+        _check_shape(shape, settings, preset, f"the cluster file {cluster.file}"),
+        settings.train.workers,
+        settings.validation.workers,
+        cores=machine.cores(),
+        gpus=0 if cluster.logical_gpus else len(machine.gpu_ids()),
+        data_nodes=cluster.rehearsal_data_nodes,
+    )
+    return Order(cluster, layout, file, is_on_this_machine=True, notes=file.notes)
 
 
 def _launched(settings: RunSettings, preset: Preset) -> Order:
-    file = _read_file(settings)
-    layout = _full_size(file, settings, preset, f"the cluster file {settings.cluster.file}", file.idle_timeout_s)
+    file, name = _read_file(settings), f"the cluster file {settings.cluster.file}"
+    layout = _full_size(_used_by(preset, file), settings, preset, name, file.idle_timeout_s)
     place = check_launch(settings.aws, file, layout)
     return Order(settings.cluster, layout, file, settings.aws, settings.code.packages, place, notes=file.notes)
 
@@ -39,12 +77,12 @@ def _attached(settings: RunSettings, preset: Preset) -> Order:
     # A shipped file describes nobody's running cluster.
     file = None if cluster.file in SHIPPED_CLUSTERS else _read_file(settings)
     shape, notes, is_here = survey(address, file)
-    if cluster.file == "gpu-only":
-        shape.groups = [group for group in shape.groups if group.role != "data"]
-    if preset.name == "ingest/autoscaling" and not any(group.autoscales for group in shape.with_role("data")):
+    if cluster.file == "gpu-only" or preset.data_nodes == "no":
+        shape = _without_data_nodes(shape)
+    if preset.data_nodes == "autoscaling" and not any(group.autoscales for group in shape.with_role("data")):
         raise InputError(
-            f"No data group at {address} is known to autoscale. Set cluster.file, in the settings' section "
-            "ingest/autoscaling, to a file that says how far each group can grow."
+            f"No data group at {address} is known to autoscale. "
+            "Set cluster.file to a file that says how far each group can grow."
         )
     layout = _full_size(shape, settings, preset, f"the cluster at {address}", file.idle_timeout_s if file else None)
     is_logical = cluster.logical_gpus or (is_here and not machine.gpu_ids())
@@ -72,6 +110,14 @@ def _read_file(settings: RunSettings) -> ClusterFile:
         file = read_cluster_file(path, ask_instance_types(names, settings.aws, file) | known)
     refuse_unknown_resources(file, path)
     return file
+
+
+def _used_by(preset: Preset, shape: ClusterShape) -> ClusterShape:
+    return _without_data_nodes(shape) if preset.data_nodes == "no" else shape
+
+
+def _without_data_nodes(shape: ClusterShape) -> ClusterShape:
+    return ClusterShape(head=shape.head, groups=[group for group in shape.groups if group.role != "data"])
 
 
 def _full_size(shape: ClusterShape, settings: RunSettings, preset: Preset, name: str, idle_s: float | None) -> Layout:

@@ -1,6 +1,6 @@
 """Layers the settings, and says where a wrong one came from.
 
-Lowest priority first: defaults, the top level of the file, the preset, the deployment's own section, overrides.
+Lowest priority first: defaults, the preset, the top level of the file, the deployment's own section, overrides.
 """
 
 import contextlib
@@ -10,7 +10,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import UnionType
+from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -92,13 +93,14 @@ def load_settings(request: Request) -> RunSettings:
     top, sections = _read_file(file) if file else ({}, {})
     origin = f"the preset of {preset.name}"
     overrides = _layer(request.overrides, request.overrides_origin, request.project)
-    given = (
-        _layer(preset.defaults, origin, request.project)
-        | top
-        | _layer(preset.settings, origin, request.project)
-        | sections.pop(preset.name, {})
-        | overrides
-    )
+    own, defining = sections.pop(preset.name, {}) | overrides, _layer(preset.settings, origin, request.project)
+    for key, (value, _) in defining.items():
+        if key in top and key not in own and top[key].value not in (value, None):
+            raise InputError(
+                f"{file}: {key} is {top[key].value!s:.60} for all deployments, but {preset.name} is meant for {value}. "
+                f"Say which holds by setting {key} in the section {preset.name}."
+            )
+    given = _layer(preset.defaults, origin, request.project) | top | defining | own
     if _build(given).cluster.provider == "local":
         given = _layer(preset.rehearsal_defaults, origin, request.project) | given
     settings = _build(given)
@@ -108,6 +110,13 @@ def load_settings(request: Request) -> RunSettings:
         storage = settings.storage.model_copy(update={"endpoint": settings.storage.location.s3_endpoint})
         settings = settings.model_copy(update={"storage": storage})
     return settings.with_data(settings.data)
+
+
+def is_from_top_level(request: Request, key: str) -> bool:
+    """Whether the value is the one that the settings file gives to all deployments."""
+    top, sections = _read_file(request.settings_file) if request.settings_file else ({}, {})
+    overrides = dict(_flattened(request.overrides, request.overrides_origin))
+    return key in top and key not in overrides and key not in sections.get(find_preset(request.name).name, {})
 
 
 def _read_file(file: Path) -> tuple[dict[str, _Given], dict[str, dict[str, _Given]]]:
@@ -139,7 +148,7 @@ def _layer(content: Mapping[str, Any], origin: str, folder: Path) -> dict[str, _
     layer: dict[str, _Given] = {}
     for key, value in _flattened(content, origin):
         if key not in KEYS:
-            raise InputError(f"{origin}: unknown key {key} (set to {value!r:.60}). {_hint(key)}")
+            raise InputError(f"{origin}: unknown key {key:.80} (set to {value!r:.60}). {_hint(key)}")
         if key in layer:
             raise InputError(f"{origin}: {key} is given twice; keep one")
         layer[key] = _Given(_anchored(key, value, folder), origin)
@@ -168,8 +177,7 @@ def _hint(key: str) -> str:
 def _anchored(key: str, value: Any, folder: Path) -> Any:
     """A path is made absolute while it is still known which folder it was written in."""
     section, name = key.split(".")
-    annotation = str(SECTIONS[section].model_fields[name].annotation)
-    if type(value) is int and "str" in annotation and "int" not in annotation and "list" not in annotation:
+    if type(value) is int and _types_of(key) & {str, int} == {str}:
         value = str(value)  # a folder may be called 2024
     if isinstance(value, str):
         with paths_relative_to(folder), contextlib.suppress(ValidationError):  # `_build` reports it
@@ -178,11 +186,18 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
     return value
 
 
+def _types_of(key: str) -> set[Any]:
+    """`int | None` takes int and NoneType. A list is a list, whatever it holds."""
+    section, name = key.split(".")
+    hint = get_type_hints(SECTIONS[section])[name]
+    return set(get_args(hint)) if get_origin(hint) in (Union, UnionType) else {hint}
+
+
 def _build(given: dict[str, _Given]) -> RunSettings:
     nested: dict[str, dict[str, Any]] = {}
     for key, (value, origin) in given.items():
         section, name = key.split(".")
-        if isinstance(value, bool) and SECTIONS[section].model_fields[name].annotation is not bool:
+        if isinstance(value, bool) and bool not in _types_of(key):
             raise InputError(
                 f"{origin}: {key} is {str(value).lower()} (so YAML reads yes, no, on, off): it is no switch"
             )

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from nighttrain.cluster.lifecycle import refuse_if_running
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.order import Order, refuse_unshared
-from nighttrain.configs.cluster_plan import plan_cluster
+from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
 from nighttrain.configs.data_plan import plan_data
 from nighttrain.configs.loader import Request, load_settings
 from nighttrain.configs.model import RunSettings
@@ -69,6 +69,7 @@ def make_plan(request: Request) -> Plan:
         refuse_if_running(rerun.run_id, settings.storage.location)
     names = _stages(preset, settings, request, rerun)
     stages, order = set(names), plan_cluster(settings, preset)
+    refuse_another_shape(order.layout, preset, request)
     if "sizing" in stages:
         refuse_nothing_to_size(order.layout)
     if stages & {"sendrecv", "signal"}:
@@ -86,6 +87,7 @@ def make_plan(request: Request) -> Plan:
     refuse_unshared(order, _places(settings, stages, checkpoint))
     _refuse_loopback(order, settings.storage.location)
     _check_storage(settings.storage.location)
+    refuse_unasked_emulation(order.layout, settings, preset)
     catalog = plan_data(settings, stages, order) if stages & DATA_STAGES else None
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]

@@ -3,7 +3,7 @@
 import difflib
 import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -19,8 +19,10 @@ class Preset(BaseModel):
     name: str
     description: str
     stages: list[str]
+    data_nodes: Literal["no", "fixed", "autoscaling"] | None = None
+    """Those of the cluster that it is named after."""
     settings: dict[str, Any] = {}
-    """The few keys that make this deployment what it is."""
+    """The few keys that make this deployment what it is. The top level of a settings file may not contradict them."""
     defaults: dict[str, Any] = {}
     """Keys that the user's settings file overrides."""
     rehearsal_defaults: dict[str, Any] = {}

@@ -1,5 +1,6 @@
 description: Ingest, with CPU data nodes that scale from zero.
 stages: [ingest]
-settings:
+data_nodes: autoscaling
+defaults:
   cluster.file: autoscaling
   ingest.placement: anywhere

@@ -1,5 +1,6 @@
 description: Ingest, with a fixed group of CPU data nodes beside the trainers.
 stages: [ingest]
-settings:
+data_nodes: fixed
+defaults:
   cluster.file: fixed
   ingest.placement: anywhere

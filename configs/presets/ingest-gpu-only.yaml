@@ -1,5 +1,6 @@
 description: Ingest, on the trainers' own nodes.
 stages: [ingest]
-settings:
+data_nodes: "no"
+defaults:
   cluster.file: gpu-only
   ingest.placement: anywhere

@@ -1,4 +1,4 @@
-"""What this machine has. Only the standard library is imported, since a node may lack everything else."""
+"""What this machine has. No other package is imported, since a node may lack them all."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from nighttrain.errors import InputError
+
+DRIVER_TIMEOUT_S = 20
 PROBE_MARK = "@nighttrain-nodes "
 CPU_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
 
@@ -30,10 +33,14 @@ def gpu_ids() -> list[str]:
     if not shutil.which("nvidia-smi"):
         return []
     try:
-        query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
-        present = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout.split()
-    except (OSError, subprocess.SubprocessError):
-        return []
+        present = _ask_driver("index")
+        if not present or not all(map(str.isdecimal, present)):
+            raise OSError(" ".join(present) or "it lists no GPU")
+    except OSError as error:
+        raise InputError(
+            f"nvidia-smi is installed, but fails: {str(error).rstrip('.'):.300}. "
+            "Repair the driver, or set cluster.logical_gpus=true to rehearse on CPUs."
+        ) from None
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
         return present
@@ -70,8 +77,22 @@ def _cpu_model() -> str:
 
 
 def _first_gpu() -> str:
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
-        return subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.partition("\n")[0]
-    except (OSError, subprocess.SubprocessError):
+        return next(iter(_ask_driver("name,driver_version")), "")
+    except OSError:
         return ""
+
+
+def _ask_driver(fields: str) -> list[str]:
+    """One line for each GPU."""
+    query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
+    # Not `subprocess.run`, which waits for the process that it kills: one that is stuck in the driver never ends.
+    process = subprocess.Popen(query, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace")
+    try:
+        output, errors = process.communicate(timeout=DRIVER_TIMEOUT_S)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        raise OSError(f"no answer within {DRIVER_TIMEOUT_S} s") from None
+    if process.returncode:
+        raise OSError(" ".join((output + errors).split()) or f"exit status {process.returncode}")
+    return output.strip().splitlines()

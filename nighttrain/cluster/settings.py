@@ -20,7 +20,7 @@ class ClusterSettings(Settings):
     python: str = "python"
     """With attach: the interpreter that runs Ray on the head."""
     logical_gpus: bool = False
-    """With attach: the cluster's GPUs exist only as Ray resources, so work runs on CPUs and figures are emulated."""
+    """Asks for emulation: with local or attach, GPUs exist only as Ray resources, and the work runs on CPUs."""
     exclusive: bool = True
     """Runs on the same machine or attached cluster wait for each other, since they would spoil each other's figures."""
     rehearsal_data_nodes: int = Field(default=2, ge=1, le=16)

@@ -20,7 +20,8 @@ def test_each_layer_wins_over_the_one_before(tmp_path):
     top = "cluster: {file: gpu-only}\ningest: {rows: 1, repeats: 7}\n"
     section = top + "ingest/autoscaling:\n  cluster.file: fixed\n  ingest: {rows: 2}\n"
     assert load(tmp_path, top).cluster.file == "gpu-only"
-    assert load(tmp_path, top, "ingest/autoscaling").cluster.file == "autoscaling"
+    assert load(tmp_path, "", "ingest/autoscaling").cluster.file == "autoscaling"
+    assert load(tmp_path, top, "ingest/autoscaling").cluster.file == "gpu-only"
     assert load(tmp_path, section, "ingest/autoscaling").cluster.file == "fixed"
     assert load(tmp_path, section, "ingest/fixed").ingest.rows == 1
     overridden = load(tmp_path, section, "ingest/autoscaling", "ingest.rows=3").ingest
@@ -85,3 +86,25 @@ def test_the_settings_in_a_record_load_again(tmp_path):
 def test_an_address_given_by_set_serves_other_deployments_sections_too(tmp_path):
     text = "cluster.provider: attach\ningest/fixed: {ingest.rows: 2}\n"
     assert "8265" in load(tmp_path, text, "nightly", "cluster.address=127.0.0.1:8265").cluster.address
+
+
+@pytest.mark.parametrize("name", ["ingest/fixed", "ingest/autoscaling", "ingest/gpu-only"])
+def test_the_top_level_wins_over_a_presets_cluster_and_placement(tmp_path, name):
+    settings = load(tmp_path, "cluster: {file: ours.yaml}\ningest: {placement: data-nodes}", name)
+    assert (settings.cluster.file, settings.ingest.placement) == (str(tmp_path / "ours.yaml"), "data-nodes")
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [("train/async", "checkpoint.mode", "sync"), ("ingest/sizing", "ingest.placement", "anywhere")],
+)
+def test_a_top_level_that_contradicts_a_deployment_is_refused_until_its_section_decides(tmp_path, name, key, value):
+    with pytest.raises(InputError, match=f"{key} is {value} for all deployments.*in the section {name}"):
+        load(tmp_path, f"{key}: {value}", name)
+    section, field = key.split(".")
+    assert load(tmp_path, f"{key}: {value}\n{name}: {{{key}: {value}}}", name).shown()[section][field] == value
+
+
+def test_switches_take_yes_and_no(tmp_path):
+    settings = load(tmp_path, "aws: {spot: yes}\ncluster: {exclusive: no, logical_gpus: On}")
+    assert (settings.aws.spot, settings.cluster.exclusive, settings.cluster.logical_gpus) == (True, False, True)
