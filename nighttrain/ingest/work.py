@@ -7,36 +7,32 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
+
+from nighttrain.ingest.shuffle import Order, Positions, is_embedded, streaming_order, training_order
 
 PARCEL_ROWS = 128
-SHUFFLE_WINDOW = 1024
-"""Images inside Parquet files can only be read in sequence, so they are shuffled this many at a time."""
-
-Positions = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Work:
     rows: pa.Table
-    """The index's columns, and each row's `id`, `epoch`, `step` (0 outside training) and `stretch`."""
+    """The index's columns, and each row's `id`, `epoch`, `step` (0 outside training) and `shard`."""
     cuts: Positions
     """Parcel i is the rows from cuts[i] up to cuts[i + 1]."""
 
     def reads(self, at_least: int = 1, slots: int | None = None) -> list["Work"]:
-        """Runs of whole parcels, one for each read task. Splitting a stretch would read it twice.
+        """Runs of whole parcels, one for each read task. Splitting a shard would read it twice.
 
         Given the number of task `slots`, the runs start long and get shorter, so that all slots finish together.
         """
-        stretches = self.rows["stretch"].to_numpy()[self.cuts[:-1]]
+        shards = self.rows["shard"].to_numpy()[self.cuts[:-1]]
         starts = [0]
-        for parcel in np.flatnonzero(np.diff(stretches)) + 1:
+        for parcel in np.flatnonzero(np.diff(shards)) + 1:
             first = self.cuts[starts[-1]]
             wanted = min(at_least, (self.cuts[-1] - first) / (2 * slots)) if slots else at_least
             if self.cuts[parcel] - first >= wanted:
                 starts.append(int(parcel))
-        bounds = [self.cuts[first : last + 1] for first, last in itertools.pairwise([*starts, len(stretches)])]
+        bounds = [self.cuts[first : last + 1] for first, last in itertools.pairwise([*starts, len(shards)])]
         # `take` copies; a slice would drag the whole table along wherever it is pickled.
         return [Work(self.rows.take(np.arange(cuts[0], cuts[-1])), cuts - cuts[0]) for cuts in bounds]
 
@@ -45,38 +41,13 @@ class Work:
             yield self.rows.slice(start, stop - start)
 
 
-def epoch_order(index: pa.Table, seed: int, epoch: int) -> tuple[Positions, Positions]:
-    """The epoch's row ids in order, and for each the number of its stretch: rows that are best read in one go."""
-    random = np.random.default_rng([seed, epoch])
-    if index["row_group"][0].as_py() < 0:
-        return random.permutation(index.num_rows), np.arange(index.num_rows)
-
-    files = pc.dictionary_encode(index["path"]).combine_chunks().indices.to_numpy()
-    new_group = (np.diff(files) != 0) | (np.diff(index["row_group"].to_numpy()) != 0)
-    groups = np.split(np.arange(index.num_rows), np.flatnonzero(new_group) + 1)
-    stretches: list[list[Positions]] = [[]]
-    size = 0
-    for group in (groups[number] for number in random.permutation(len(groups))):
-        if size and size + len(group) > SHUFFLE_WINDOW:
-            stretches.append([])
-            size = 0
-        stretches[-1].append(group)
-        size += len(group)
-    ordered = [np.concatenate(stretch) for stretch in stretches]
-    for stretch in ordered:
-        for start in range(0, len(stretch), SHUFFLE_WINDOW):
-            random.shuffle(stretch[start : start + SHUFFLE_WINDOW])
-    return np.concatenate(ordered), np.repeat(np.arange(len(ordered)), [len(stretch) for stretch in ordered])
-
-
 def cycle(index: pa.Table, rows: int, parcel_rows: int, seed: int = 0) -> Work:
-    """`rows` rows: whole epochs while they fit, then the start of one more."""
-    tables = [_epoch_rows(index, seed, epoch, rows - epoch * len(index)) for epoch in range(-(-rows // len(index)))]
-    table = pa.concat_tables(tables).combine_chunks()
-    if index["row_group"][0].as_py() < 0:
-        edges = np.array([0, rows])
-    else:
-        edges = np.concatenate([[0], np.flatnonzero(np.diff(table["stretch"].to_numpy())) + 1, [rows]])
+    """`rows` rows that nothing learns from: whole epochs while they fit, then the start of one more."""
+    epochs = range(math.ceil(rows / len(index)))
+    orders = [streaming_order(index, np.random.default_rng([seed, epoch])) for epoch in epochs]
+    tables = [_rows(index, order, epoch, steps=np.zeros_like(order.ids)) for epoch, order in enumerate(orders)]
+    table = pa.concat_tables(tables).slice(0, rows).combine_chunks()
+    edges = _edges(table["shard"].to_numpy()) if is_embedded(index) else np.array([0, rows])
     starts = [np.arange(start, stop, parcel_rows) for start, stop in itertools.pairwise(edges)]
     return Work(table, np.concatenate([*starts, [rows]]))
 
@@ -107,8 +78,7 @@ class Schedule:
         parcels = np.concatenate([numbers for _, numbers in parts])
         steps = rows["step"].to_numpy()
         wanted = (steps > done) & (steps <= until)
-        cuts = np.concatenate([[0], np.flatnonzero(np.diff(parcels[wanted])) + 1, [wanted.sum()]])
-        return Work(rows.filter(wanted).combine_chunks(), cuts)
+        return Work(rows.filter(wanted).combine_chunks(), _edges(parcels[wanted]))
 
     def _epoch(self, epoch: int) -> tuple[pa.Table, Positions]:
         """The epoch's rows with their steps, and the number of each row's parcel."""
@@ -117,15 +87,19 @@ class Schedule:
         parcel = (epoch * steps + step // steps_per_parcel) * self.trainers + rank
         batches = np.lexsort((step, parcel))
         batch_of_row = batches[np.arange(len(self.index)) * len(batches) // len(self.index)]
-        rows = _epoch_rows(self.index, self.seed, epoch, len(self.index))
-        step_column = pa.array(epoch * steps + step[batch_of_row] + 1)
-        return rows.set_column(rows.schema.get_field_index("step"), "step", step_column), parcel[batch_of_row]
+        parcels = parcel[batch_of_row]
+        order = training_order(self.index, np.random.default_rng([self.seed, epoch]), parcels)
+        return _rows(self.index, order, epoch, steps=epoch * steps + step[batch_of_row] + 1), parcels
 
 
-def _epoch_rows(index: pa.Table, seed: int, epoch: int, at_most: int) -> pa.Table:
-    ids, stretches = (column[:at_most] for column in epoch_order(index, seed, epoch))
-    rows = index.take(ids)
-    added = {"id": ids, "epoch": np.full_like(ids, epoch), "step": 0 * ids, "stretch": stretches + epoch * len(index)}
-    for name, column in added.items():
+def _rows(index: pa.Table, order: Order, epoch: int, steps: Positions) -> pa.Table:
+    rows = index.take(order.ids)
+    shards = order.shards + epoch * len(index)
+    for name, column in {"id": order.ids, "epoch": np.full_like(steps, epoch), "step": steps, "shard": shards}.items():
         rows = rows.append_column(name, pa.array(column))
     return rows
+
+
+def _edges(numbers: Positions) -> Positions:
+    """Where each run of equal numbers starts, and where the last ends."""
+    return np.concatenate([[0], np.flatnonzero(np.diff(numbers)) + 1, [len(numbers)]])

@@ -9,7 +9,8 @@ from ray.data.block import BlockMetadata
 
 from nighttrain.cluster.nodes import TOKEN_MEMORY
 from nighttrain.ingest.loaders.feed import Feed
-from nighttrain.ingest.work import SHUFFLE_WINDOW, Work
+from nighttrain.ingest.shuffle import SHUFFLE_WINDOW
+from nighttrain.ingest.work import Work
 
 ROWS_PER_TASK = 2048
 

@@ -1,13 +1,17 @@
-"""Streams images out of Parquet files, holding as few as the order of the request allows."""
+"""Streams images out of Parquet files, one row group at a time, in bounded memory."""
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nighttrain.errors import InfrastructureError
 from nighttrain.ingest.sources.names import openable
 from nighttrain.ingest.sources.threads import map_ahead
 from nighttrain.ingest.sources.unreadable import Unreadable, is_storage_error, unreadable_or_outage
@@ -16,7 +20,7 @@ from nighttrain.storage import Location
 _BUFFER_BYTES = 4 << 20
 _BATCH_ROWS = 32
 _FEW_ROWS = 256
-_WINDOW_ROWS = 2048
+_HELD_BYTES = 256 << 20
 _S3_THREADS = 4
 
 RowGroup = tuple[str, int]
@@ -44,6 +48,7 @@ def read_embedded(rows: pa.Table, column: str, endpoint: str | None) -> Iterator
     reader = _Reader(column, endpoint)
     for run in _without_repeats(list(zip(groups, rows["offset"].to_pylist(), strict=True))):
         yield from reader.read(run)
+    pa.default_memory_pool().release_unused()
 
 
 def _without_repeats(rows: Sequence[Row]) -> Iterator[list[Row]]:
@@ -57,24 +62,53 @@ def _without_repeats(rows: Sequence[Row]) -> Iterator[list[Row]]:
     yield list(run)
 
 
-class _Cursor:
-    """Moves forward through one row group, keeping the wanted rows that it passes."""
+class _ShuffleBuffer:
+    """Holds the rows that were read before their turn: in memory while they fit, and the rest in a nameless file."""
 
-    def __init__(self, stream: Iterator[tuple[int, bytes | Unreadable]], wanted: int) -> None:
-        self._stream = stream
-        self._passed: dict[int, bytes | Unreadable] = {}
-        self.remaining = wanted
+    def __init__(self) -> None:
+        self._in_memory: dict[Row, bytes | Unreadable] = {}
+        self._held_bytes = 0
+        self._on_disk: dict[Row, tuple[int, int]] = {}
+        self._file: IO[bytes] | None = None
 
-    def take(self, offset: int) -> bytes | Unreadable:
-        while offset not in self._passed:
-            passed, item = next(self._stream)
-            self._passed[passed] = item
-        self.remaining -= 1
-        return self._passed.pop(offset)
+    def __contains__(self, row: Row) -> bool:
+        return row in self._in_memory or row in self._on_disk
 
-    def finish(self) -> None:
-        """Reads every wanted row now, which frees the file and its pages."""
-        self._passed.update(self._stream)
+    def put(self, row: Row, item: bytes | Unreadable) -> None:
+        if isinstance(item, Unreadable):
+            self._in_memory[row] = item
+        elif self._held_bytes + len(item) <= _HELD_BYTES:
+            self._in_memory[row] = item
+            self._held_bytes += len(item)
+        else:
+            self._spill(row, item)
+
+    def pop(self, row: Row) -> bytes | Unreadable:
+        if self._file and row in self._on_disk:
+            start, size = self._on_disk.pop(row)
+            return os.pread(self._file.fileno(), size, start)
+        item = self._in_memory.pop(row)
+        if isinstance(item, bytes):
+            self._held_bytes -= len(item)
+        return item
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _spill(self, row: Row, image: bytes) -> None:
+        try:
+            self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            if not self._on_disk:
+                self._file.seek(0)
+            self._on_disk[row] = (self._file.tell(), len(image))
+            while image:  # a disk that fills up takes a part, and refuses the rest
+                image = image[self._file.write(image) :]
+        except OSError as error:
+            raise InfrastructureError(
+                f"could not write Parquet rows to {tempfile.gettempdir()} to shuffle them: {error.strerror}. "
+                "Make room there, or set TMPDIR on the data nodes to a larger disk."
+            ) from error
 
 
 class _Reader:
@@ -88,35 +122,29 @@ class _Reader:
         for group, offset in rows:
             wanted.setdefault(group, []).append(offset)
 
-        def start(group: RowGroup) -> _Cursor:
-            cursor = _Cursor(self._stream(group, sorted(wanted[group])), len(wanted[group]))
-            if remote and cursor.remaining <= _FEW_ROWS:
-                cursor.finish()
-            return cursor
+        def fetch(group: RowGroup) -> Iterable[tuple[Row, bytes | Unreadable]]:
+            stream = self._stream(group, sorted(wanted[group]))
+            return list(stream) if remote and len(wanted[group]) <= _FEW_ROWS else stream
 
         remote = any(path.startswith("s3://") for path, _ in wanted)
-        upcoming = map_ahead(start, wanted, _S3_THREADS) if remote else map(start, wanted)
-        cursors: dict[RowGroup, _Cursor] = {}
-        latest = None
-        for group, offset in rows:
-            if group not in cursors:
-                # An open row group holds whole pages, which can outweigh by far the rows still wanted from it.
-                if latest is not None and latest.remaining <= _WINDOW_ROWS:
-                    latest.finish()
-                latest = cursors[group] = next(upcoming)
-            yield cursors[group].take(offset)
-            if not cursors[group].remaining:
-                cursors.pop(group).finish()
-        pa.default_memory_pool().release_unused()
+        arriving = itertools.chain.from_iterable(
+            map_ahead(fetch, wanted, _S3_THREADS) if remote else map(fetch, wanted)
+        )
+        with closing(_ShuffleBuffer()) as buffer:
+            for row in rows:
+                while row not in buffer:
+                    buffer.put(*next(arriving))
+                yield buffer.pop(row)
 
-    def _stream(self, group: RowGroup, offsets: list[int]) -> Iterator[tuple[int, bytes | Unreadable]]:
+    def _stream(self, group: RowGroup, offsets: list[int]) -> Iterator[tuple[Row, bytes | Unreadable]]:
         """Every one of the ascending `offsets`, with its image or with what is wrong."""
         done = start = 0
         fault = Unreadable("the Parquet file has changed since it was listed")
         try:
             for images in self._batches(group):
                 while offsets[done] < start + len(images):
-                    yield offsets[done], images[offsets[done] - start].as_py() or Unreadable("the cell is empty")
+                    image = images[offsets[done] - start].as_py()
+                    yield (group, offsets[done]), image or Unreadable("the cell is empty")
                     done += 1
                     if done == len(offsets):
                         return
@@ -127,7 +155,7 @@ class _Reader:
             else:
                 fault = Unreadable(f"the Parquet file is damaged: {str(error).splitlines()[0]}")
         for offset in offsets[done:]:
-            yield offset, fault
+            yield (group, offset), fault
 
     def _batches(self, group: RowGroup) -> Iterator[pa.Array]:
         path, number = group
