@@ -1,10 +1,14 @@
 """A plan, in words for the user and as facts for the record."""
 
 import json
+from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.plan import Plan
+
+MOST_NAMES = 40
 
 
 def describe_cluster(plan: Plan) -> list[str]:
@@ -43,12 +47,33 @@ def describe_data(plan: Plan) -> list[str]:
     return [f"Data: {name}; {len(catalog.classes):,} classes; {rows}", *(f"  {note}" for note in catalog.notes)]
 
 
+def describe_code(plan: Plan) -> list[str]:
+    if (project := plan.project) is None:
+        return []
+    staying = defaultdict(list)
+    for path, reason in project.left_out.items():
+        staying[reason].append(path)
+    return [
+        f"Code: {project.folder}",
+        f"  Goes to the nodes: {_names(project.files, project.folder)}",
+        *(f"  Stays ({reason}): {_names(paths, project.folder)}" for reason, paths in sorted(staying.items())),
+    ]
+
+
+def _names(paths: list[Path], folder: Path) -> str:
+    """Those nearest the top come first."""
+    names = [str(path.relative_to(folder)) for path in sorted(paths, key=lambda path: (len(path.parts), path))]
+    shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:MOST_NAMES])
+    return shown if len(names) <= MOST_NAMES else f"{shown} and {len(names) - MOST_NAMES:,} more"
+
+
 def describe_plan(plan: Plan) -> list[str]:
     return [
         f"{plan.preset.name}: {', '.join(plan.stages)}",
         f"Settings: {plan.settings_file or 'the defaults'}",
         f"Storage: {plan.settings.storage.uri}",
         *describe_data(plan),
+        *describe_code(plan),
         *describe_cluster(plan),
     ]
 

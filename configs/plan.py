@@ -12,16 +12,17 @@ from nighttrain.cluster.model import Layout
 from nighttrain.cluster.order import Order, refuse_unshared
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
 from nighttrain.configs.data_plan import plan_data
-from nighttrain.configs.loader import Request, load_settings
+from nighttrain.configs.loader import SETTINGS_FILE, Request, load_settings
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import NIGHTLY, Preset, find_preset
 from nighttrain.configs.train_plan import check_weights, find_checkpoint, user_functions
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
+from nighttrain.home import home
 from nighttrain.ingest.sizing.model import refuse_nothing_to_size
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.p2p.availability import refuse_missing
 from nighttrain.p2p.seats import choose_seats
-from nighttrain.project import Project, check_project, require_extra, require_packages
+from nighttrain.project import Project, check_project, code_digests, require_extra, require_packages
 from nighttrain.quiet import LOOPBACK
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import find_rerun
@@ -91,11 +92,10 @@ def make_plan(request: Request) -> Plan:
     catalog = plan_data(settings, stages, order) if stages & DATA_STAGES else None
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]
-    unwanted = [settings.storage.uri, settings.data.path, str(request.settings_file or "")]  # it may hold a webhook
     if settings.cluster.provider == "local":  # other clusters' nodes are asked once they are up
         require_packages(settings.code.packages)
     functions = user_functions(settings, stages, checkpoint)
-    project = check_project(functions, folders, unwanted)
+    project = check_project(functions, folders, _not_for_the_nodes(request, settings))
     return Plan(
         preset,
         settings,
@@ -105,7 +105,7 @@ def make_plan(request: Request) -> Plan:
         order,
         catalog,
         project,
-        dict.fromkeys(functions.values(), project.digest) if project else {},
+        code_digests(functions.values(), project, settings.validation.fn),
         checkpoint,
         rerun.environment.get("scheduled_for") if rerun else None,
     )
@@ -124,6 +124,17 @@ def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunR
     if "validate" in wanted and "train" in stages and "train" not in wanted:
         raise InputError("validate scores a run's checkpoints. Name that run with --rerun, or add the stage train.")
     return [name for name in stages if name in wanted]
+
+
+def _not_for_the_nodes(request: Request, settings: RunSettings) -> dict[Path, str]:
+    reasons = {
+        home(): "NIGHTTRAIN_HOME",
+        settings.storage.uri: "storage",
+        settings.data.path: "data",
+        request.project / SETTINGS_FILE: "settings",  # they may hold a webhook
+        request.settings_file: "settings",
+    }
+    return {Path(place): reason for place, reason in reasons.items() if place}
 
 
 def _check_links(settings: RunSettings, order: Order) -> None:

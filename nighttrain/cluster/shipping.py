@@ -20,7 +20,7 @@ def own_code() -> Project:
         for name in names
         if name.endswith((".py", ".c", ".yaml"))
     ]
-    return Project(PACKAGE.parent, sorted(files))
+    return Project(PACKAGE.parent, sorted(files), left_out={})
 
 
 def runtime_env(api: JobsApi, project: Project | None) -> dict[str, Any]:
