@@ -3,6 +3,9 @@
 import re
 from typing import ClassVar, Literal
 
+from nighttrain.redaction import redact
+
+LONGEST_MESSAGE = 3000
 FailureKind = Literal["input", "infrastructure", "check", "user code"]
 
 
@@ -16,6 +19,14 @@ class InputError(NighttrainError):
     """Settings, data or a file that the user has to change."""
 
     kind = "input"
+
+    def __str__(self) -> str:
+        """Messages quote the input, which can be of any length."""
+        message = super().__str__()
+        if len(message) <= LONGEST_MESSAGE:
+            return message
+        message = redact(message)  # half a secret could no longer be recognised
+        return f"{message[:500]} … {message[-500:]}"
 
 
 class Unreachable(InputError):

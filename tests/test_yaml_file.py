@@ -38,8 +38,16 @@ def test_a_no_break_space_inside_a_value_is_kept():
 
 
 def test_scalars_mean_what_they_look_like():
-    values = parse_yaml("[1e-3, 010, 2:30, 2026-01-02, 1_000, -2.5]", "file")
-    assert values == [0.001, "010", "2:30", "2026-01-02", 1000, -2.5]
+    values = parse_yaml("[1e-3, 010, 2:30, 2026-01-02, 2026_01_02, 1_000, -2.5, 0, yes, Off, 'no', y]", "file")
+    assert values == [0.001, "010", "2:30", "2026-01-02", "2026_01_02", 1000, -2.5, 0, True, False, "no", "y"]
+
+
+def test_a_key_may_be_repeated_with_the_same_value():
+    assert parse_yaml("a: [{b: 1}]\nc: 2\na:\n  - b: 1", "file") == {"a": [{"b": 1}], "c": 2}
+
+
+def test_of_two_merge_keys_the_later_wins():
+    assert parse_yaml("a: &a {x: 1, y: 1}\nb: &b {x: 2}\nc: {<<: *a, <<: *b}", "file")["c"] == {"x": 2, "y": 1}
 
 
 def test_a_merged_key_may_be_overridden():
@@ -54,31 +62,43 @@ def test_the_size_limit(read):
 
 def test_the_depth_limit():
     assert parse_yaml("[" * MAX_DEPTH + "]" * MAX_DEPTH, "file")
-    for text in ["[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1), "- " * 2000, "&a [*a]"]:
+    by_aliases = "- &a0 x\n" + "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(MAX_DEPTH))
+    for text in ["[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1), "- " * 2000, "&a [*a]", by_aliases]:
         with pytest.raises(InputError, match="deeper than the limit of 50"):
             parse_yaml(text, "file")
 
 
 @pytest.mark.parametrize(
     "text",
-    [bomb("[%s]"), bomb("{<<: [%s]}"), "? {" + bomb("{<<: [%s]}").replace("\n", ", ") + "}\n: 1"],
-    ids=["lists", "merges", "inside a key"],
+    [
+        bomb("[%s]"),
+        bomb("{<<: [%s]}"),
+        "? {" + bomb("{<<: [%s]}").replace("\n", ", ") + "}\n: 1",
+        f"[&a {'x' * 50_000}{', *a' * 1000}]",
+    ],
+    ids=["lists", "merges", "inside a key", "a long text"],
 )
 def test_alias_bombs(text):
-    with pytest.raises(InputError, match="more than the limit of 100,000 values"):
+    with pytest.raises(InputError, match="more than the limit of 20,000 values"):
         parse_yaml(text, "file")
 
 
 @pytest.mark.parametrize(
     ("data", "expected"),
     [
-        (b"a: 1\nb: 2\na: 3", "line 3: a was already given on line 1"),
+        (b"a: 1\nb: 2\na: 3", "a has two values, on lines 1 and 3"),
+        (b"<<: {b: 1}\na: 1\na: 3", "a has two values"),
+        (b"cron: */30 2 * * *", "line 1.*in quotes"),
+        (b"cron: * * * * *", "line 1.*in quotes"),
+        (b"a: 1\ncron: @daily", "line 2.*in quotes"),
+        (b"note: a: b", "in quotes"),
+        (b'path: "C:\\Users"', "single quotes"),
         (b"a:\n\tb: 1", "line 2.*spaces, not tabs"),
         (b"a: 1\n---\na: 2", "holds 2 YAML documents"),
         (b"a: *nowhere", "undefined alias"),
         (b"a: !!python/name:os.getcwd ''", "not valid YAML"),
         (b"a: !!bool maybe", "does not suit its !! tag"),
-        (b"a: !!timestamp soon", "does not suit its !! tag"),
+        (b"a: !!timestamp soon", "not valid YAML"),
         (b'a: "\\UFFFFFFFF"', "not valid YAML"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is not text"),
     ],

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from nighttrain.p2p.sizes import KIB, MIB, doubling, format_size, parse_size
-from nighttrain.settings import Settings
+from nighttrain.settings import FUNCTION_NAME, Settings
 
 Benchmark = Literal["sendrecv", "signal"]
 Direction = Literal["one-way", "two-way"]
@@ -16,36 +16,31 @@ Pattern = Literal["exchange", "ping-pong"]
 
 BUILT_IN_TRANSPORTS = ("gloo", "nccl", "shm", "cuda")
 MAX_CHANNELS = 32
+MAX_ITEMS = 1000
 MAX_RING_BYTES = 1024 * MIB
 
-_FACTORY = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*")
 
-
-def _items(written: object) -> list[object]:
+def _items(written: object) -> list[str]:
     """A list, one value, or values between commas, without repeats."""
-    items: list[object] = []
-    for item in written if isinstance(written, list | tuple) else [written]:
-        parts = [part.strip() for part in item.split(",") if part.strip()] if isinstance(item, str) else [item]
-        for part in parts:
-            if part not in items:
-                items.append(part)
-    if not items:
-        raise ValueError("must not be empty")
+    values = written if isinstance(written, list | tuple) else [written]
+    parts = (part.strip() for value in values for part in str(value).split(","))
+    items = list(dict.fromkeys(filter(None, parts)))
+    if not 0 < len(items) <= MAX_ITEMS:
+        raise ValueError(f"may have at most {MAX_ITEMS} items" if items else "must not be empty")
     return items
 
 
-def _sweep(written: object, parse: Callable[[object], int]) -> list[int]:
+def _sweep(written: object, parse: Callable[[str], int]) -> list[int]:
     values: set[int] = set()
     for item in _items(written):
-        low, is_range, high = str(item).partition("..")
+        low, is_range, high = item.partition("..")
         values.update(doubling(parse(low), parse(high)) if is_range else [parse(item)])
     return sorted(values)
 
 
-def _parse_channels(written: object) -> int:
-    text = str(written).strip()
-    if not text.isdecimal() or not 1 <= int(text) <= MAX_CHANNELS:
-        raise ValueError(f"{written!r} is not a number of channels from 1 to {MAX_CHANNELS}")
+def _parse_channels(text: str) -> int:
+    if not text.strip().isdecimal() or not 1 <= int(text) <= MAX_CHANNELS:
+        raise ValueError(f"{text.strip()} is not a number of channels from 1 to {MAX_CHANNELS}")
     return int(text)
 
 
@@ -106,9 +101,9 @@ class P2PSettings(Settings):
     def _known_transports(cls, written: object) -> list[str] | None:
         if written is None:
             return None
-        names = [str(item) for item in _items(written)]
+        names = _items(written)
         for name in names:
-            if name not in BUILT_IN_TRANSPORTS and not _FACTORY.fullmatch(name):
+            if name not in BUILT_IN_TRANSPORTS and not re.fullmatch(FUNCTION_NAME, name):
                 close = difflib.get_close_matches(name.lower(), BUILT_IN_TRANSPORTS, n=1)
                 hint = f" (did you mean {close[0]}?)" if close else ""
                 choices = ", ".join(BUILT_IN_TRANSPORTS)

@@ -108,3 +108,25 @@ def test_a_top_level_that_contradicts_a_deployment_is_refused_until_its_section_
 def test_switches_take_yes_and_no(tmp_path):
     settings = load(tmp_path, "aws: {spot: yes}\ncluster: {exclusive: no, logical_gpus: On}")
     assert (settings.aws.spot, settings.cluster.exclusive, settings.cluster.logical_gpus) == (True, False, True)
+
+
+LONG = "k" * 200_000
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"? {LONG}\n: 1", "unknown key"),
+        (f"? {LONG}/a\n: 1", "no deployment"),
+        (f"train.model: {LONG}", "train.model"),
+        (f"p2p.sizes: {LONG}", "not a size"),
+        (f"code.packages: [{'a b ' * 50_000}]", "not a pip requirement"),
+        (f"p2p.sizes: {list(range(1, 2000))}", "at most 1000 items"),
+        (f"p2p.sizes: {','.join(map(str, range(1, 90_000)))}", "at most 1000 items"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_long_input_gets_a_short_answer(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        load(tmp_path, text)
+    assert len(str(refusal.value)) < 3100

@@ -1,8 +1,14 @@
-"""Fills in `{{env["NAME"]}}` by matching text, after parsing: nothing is evaluated, and no value can add YAML."""
+"""Fills in `{{env["NAME"]}}` after parsing, one expression at a time.
+
+So no value can add YAML, and a command such as `docker ps --format '{{.Names}}'`, which is not Jinja, does no harm.
+"""
 
 import os
 import re
 from typing import Any
+
+from jinja2 import Undefined, UndefinedError
+from jinja2.sandbox import SandboxedEnvironment
 
 from nighttrain.errors import InputError
 from nighttrain.yaml_file import parse_yaml
@@ -10,14 +16,7 @@ from nighttrain.yaml_file import parse_yaml
 _EXPRESSION = re.compile(r"\{\{(?:[^{}\n]|\{[^{}\n]*\})*\}\}")
 _COMMENT = re.compile(r"^[ \t]*\{#(?:(?!\{#).)*?#\}", re.MULTILINE | re.DOTALL)
 _STATEMENT = re.compile(r"^(?:[^#\n]*?[ \t])?(\{%.*)", re.MULTILINE)
-_MARKER = re.compile(r"__nighttrain_template_(\d+)__")
-_LITERAL = r"""("[^"]*"|'[^']*'|\d+)"""
-_VARIABLE = re.compile(
-    rf"""env(?: \[\s*["'](\w+)["']\s*\] | \.get\(\s*["'](\w+)["']\s*(?:,\s*{_LITERAL}\s*)?\) | \.(\w+) )
-        (?: \s*\|\s*default\(\s*{_LITERAL}\s*\) | \s+or\s+{_LITERAL} )?
-        (?: \s*\|\s*(?:int|string) )?""",
-    re.VERBOSE,
-)
+_MARKER = re.compile(r"__nighttrain_template_\d+__")
 
 
 class Unresolved(str):
@@ -26,12 +25,21 @@ class Unresolved(str):
     reason: str
 
 
+class _Variables:
+    def __getitem__(self, name: str) -> Any:
+        return os.environ.get(name) or Undefined(f"the environment variable {name} is not set")
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if default is None else self[name] or default
+
+
 def parse_template(text: str, origin: str) -> Any:
-    expressions: list[str] = []
+    expressions: dict[str, str] = {}
 
     def mark(match: re.Match[str]) -> str:
-        expressions.append(match[0])
-        return f"__nighttrain_template_{len(expressions) - 1}__"
+        marker = f"__nighttrain_template_{len(expressions)}__"
+        expressions[marker] = match[0]
+        return marker
 
     text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
     try:
@@ -44,7 +52,7 @@ def parse_template(text: str, origin: str) -> Any:
                 "Render the file first, and give the result."
             ) from None
         raise
-    return _fill(content, {str(index): expression for index, expression in enumerate(expressions)})
+    return _fill(content, expressions)
 
 
 def _fill(value: Any, expressions: dict[str, str]) -> Any:
@@ -52,33 +60,21 @@ def _fill(value: Any, expressions: dict[str, str]) -> Any:
         return {_fill(str(key), expressions): _fill(item, expressions) for key, item in value.items()}
     if isinstance(value, list):
         return [_fill(item, expressions) for item in value]
-    if not isinstance(value, str):
+    if not isinstance(value, str) or not _MARKER.search(value):
         return value
-    reasons = []
-
-    def replace(marker: re.Match[str]) -> str:
-        expression = expressions.get(marker[1], marker[0])
-        try:
-            return _look_up(expression)
-        except LookupError as error:
-            reasons.append(str(error))
-            return expression
-
-    text = _MARKER.sub(replace, value)
-    if not reasons:
-        return text
-    unresolved = Unresolved(text)
-    unresolved.reason = reasons[0]
-    return unresolved
+    try:
+        return _MARKER.sub(lambda marker: _JINJA.from_string(expressions[marker[0]]).render(), value)
+    except Exception as error:  # an expression can fail in any way that Python can
+        unresolved = Unresolved(_MARKER.sub(lambda marker: expressions.get(marker[0], marker[0]), value))
+        unresolved.reason = str(error) if isinstance(error, UndefinedError) else "that is no expression with one value"
+        return unresolved
 
 
-def _look_up(expression: str) -> str:
-    match = _VARIABLE.fullmatch(expression.strip("{}").strip("- \t"))
-    if not match:
-        raise LookupError('only templates of the form {{env["NAME"]}} are filled in')
-    name, default = match[1] or match[2] or match[4], match[3] or match[5] or match[6]
-    if value := os.environ.get(name):
-        return value
-    if default is None:
-        raise LookupError(f"the environment variable {name} is not set")
-    return default.strip("\"'")
+def _one_value(value: Any) -> str | float:
+    return value if isinstance(value, str | float | int) else float(value)  # `Undefined` raises its own reason
+
+
+_JINJA = SandboxedEnvironment(finalize=_one_value)
+_JINJA.intercepted_binops, _JINJA.binop_table = frozenset(["*", "**"]), {}  # these could fill the memory
+_JINJA.globals = {"env": _Variables()}
+_JINJA.filters["int"] = int  # Jinja's own gives 0 for what is no number

@@ -21,6 +21,9 @@ def group_with(line):
         '{{ env.get("UNSET", "3") }}',
         '{{ env["UNSET"] | default(3) }}',
         "{{ env.UNSET or 3 }}",
+        "{{ env.UNSET | default(env.NODES) }}",
+        "{{ 3 if env.NODES == '3' else 1 }}",
+        "{{ (env.NODES | int) + 0 }}",
     ],
 )
 def test_a_variable_or_its_default_is_taken(read, template):
@@ -49,6 +52,12 @@ def test_an_unset_variable_is_named_where_it_is_needed(refusal, key):
     assert f'worker_nodes.0.{key} is {{{{env["UNSET"]}}}}, but the environment variable UNSET is not set' in message
 
 
-def test_nothing_is_evaluated(refusal):
-    assert "only templates of the form" in refusal(group_with("max_nodes: {{ 1 + 2 }}"))
+@pytest.mark.parametrize(
+    "expression", ["env", "9 ** 9 ** 9", "'a' * 99999999999", "'many' | int", ".Names", "env.get.__globals__", "size"]
+)
+def test_an_expression_without_one_safe_value_is_refused(refusal, expression):
+    assert f"name is {{{{ {expression} }}}}, but " in refusal(group_with(f"name: {{{{ {expression} }}}}"))
+
+
+def test_statements_are_refused(refusal):
     assert "line 2: {% if big %} is a Jinja statement" in refusal("a: 1\n{% if big %}\nb: 2\n{% endif %}")
