@@ -9,6 +9,8 @@ from nighttrain.cli.history import settings_of
 from nighttrain.cli.options import AsJson, Config
 from nighttrain.errors import InfrastructureError
 
+UNNAMED = "no instance type"
+
 app = typer.Typer(help="Read a cluster file; list our clusters; remove orphans.", no_args_is_help=True)
 
 
@@ -33,9 +35,11 @@ def show(
         }
         typer.echo(json.dumps(shown, indent=2))
         return
-    lines = [f"{group.name} ({group.role}): {group.instance_type}, {group.describe()}" for group in cluster.groups]
+    lines = [
+        f"{group.name} ({group.role}): {group.instance_type or UNNAMED}, {group.describe()}" for group in cluster.groups
+    ]
     ignored = [f"Ignored: {', '.join(cluster.ignored_keys)}"] if cluster.ignored_keys else []
-    typer.echo("\n".join([f"head: {cluster.head.instance_type}", *lines, *cluster.notes, *ignored]))
+    typer.echo("\n".join([f"head: {cluster.head.instance_type or UNNAMED}", *lines, *cluster.notes, *ignored]))
 
 
 @app.command("list")

@@ -2,14 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nighttrain.cluster.files.instance_types import InstanceType, accelerator_name, cloud_of
+from nighttrain.cluster.files.instance_types import accelerator_name, cloud_of
 from nighttrain.cluster.files.model import ClusterFile, FileGroup, Format
-from nighttrain.cluster.files.nodes import Node, apply_limit, new_node, node_range, override_resources
-from nighttrain.cluster.files.roles import assign_roles
+from nighttrain.cluster.files.nodes import apply_limit, as_head, give_roles, new_node, node_range, override_resources
 from nighttrain.cluster.files.section import Section
 
 DEFAULT_MAX_NODES = 10
@@ -38,38 +36,35 @@ _ADVANCED = (
     "gcp_advanced_configurations_json aws_advanced_configurations gcp_advanced_configurations aws gcp"
 )
 _NODE_KEYS = f"instance_type resources required_resources labels required_labels {_ADVANCED}"
-_MARKETS = {"ON_DEMAND": (False, False), "SPOT": (True, False), "PREFER_SPOT": (True, True)}
+_IS_SPOT = {"ON_DEMAND": False, "SPOT": True, "PREFER_SPOT": True}
 _ACCELERATOR_LABEL = "ray.io/accelerator-type"
 
 
-def read_anyscale(top: Section, schema: Schema, own_types: Mapping[str, InstanceType]) -> ClusterFile:
+def read_anyscale(top: Section, schema: Schema) -> ClusterFile:
+    other = _other(schema)
     top.expect(
         f"{schema.head} {schema.workers} {schema.zones} region max_workers max_resources auto_select_worker_config "
         + _ADVANCED,
         ignored="min_resources min_workers cloud_resource",
-        renamed=_renamed(schema, "head", "workers", "zones"),
+        renamed={other.head: schema.head, other.workers: schema.workers, other.zones: schema.zones},
     )
     shared_config = _advanced_config(top)
     head_section = top.section(schema.head)
     head_section.expect(_NODE_KEYS)
-    head = _node(head_section, shared_config, own_types).as_head()
+    head = as_head(_node(head_section, shared_config), top)
 
     sections = top.sections(schema.workers)
     max_workers = top.count("max_workers")
     default_max = max_workers if schema is LEGACY and max_workers is not None else DEFAULT_MAX_NODES
-    nodes = [_worker(section, schema, shared_config, own_types) for section in sections]
-    read = [
-        node.as_group(name, *node_range(node.section, schema.min_nodes, schema.max_nodes, default_max))
-        for node, name in zip(nodes, _names(nodes), strict=True)
-    ]
-    groups = [group for group, _ in read]
+    groups = [_worker(section, schema, shared_config, default_max) for section in sections]
+    _give_names(groups, sections)
     _apply_limits(groups, top)
-    for node, group in zip(nodes, groups, strict=True):
-        if not node.section.has(schema.max_nodes):
+    for section, group in zip(sections, groups, strict=True):
+        if not section.has(schema.max_nodes):
             top.note(f"{group.name} gives no {schema.max_nodes}, so it may grow to {group.max_nodes} nodes.")
     if top.flag("auto_select_worker_config") or (schema is CURRENT and not top.has(schema.workers)):
         top.note(f"Anyscale would choose workers by itself; nighttrain uses only those listed in {schema.workers}.")
-    top.reading.notes += assign_roles(groups, [role for _, role in read])
+    give_roles(groups, sections, top)
 
     placement = top.resolved("region", schema.zones)
     zones = [zone for zone in placement.names(schema.zones) if zone != "any"]
@@ -85,34 +80,28 @@ def read_anyscale(top: Section, schema: Schema, own_types: Mapping[str, Instance
     )
 
 
-def _renamed(schema: Schema, *fields: str) -> dict[str, str]:
-    other = LEGACY if schema is CURRENT else CURRENT
-    return {getattr(other, field): getattr(schema, field) for field in fields}
+def _other(schema: Schema) -> Schema:
+    return LEGACY if schema is CURRENT else CURRENT
 
 
-def _worker(
-    section: Section, schema: Schema, shared_config: dict[str, Any], own_types: Mapping[str, InstanceType]
-) -> Node:
-    fallback = "fallback_to_ondemand" if schema is LEGACY else ""
+def _worker(section: Section, schema: Schema, shared_config: dict[str, Any], default_max: int) -> FileGroup:
+    other = _other(schema)
     section.expect(
-        f"name role {schema.min_nodes} {schema.max_nodes} {schema.market} {fallback} {_NODE_KEYS}",
-        renamed=_renamed(schema, "min_nodes", "max_nodes", "market"),
+        f"name role {schema.min_nodes} {schema.max_nodes} {schema.market} {_NODE_KEYS}",
+        renamed={other.min_nodes: schema.min_nodes, other.max_nodes: schema.max_nodes, other.market: schema.market},
     )
-    node = _node(section, shared_config, own_types)
-    if node.instance_type is None and node.cpus is None:
+    group = _node(section, shared_config)
+    if group.instance_type is None and group.cpus_per_node is None:
         raise section.error("instance_type", "", "Name one, such as g5.4xlarge, or give required_resources with CPU")
-    if schema is LEGACY:
-        market = section.flag(schema.market), section.flag(fallback)
-    else:
-        market = section.choice(schema.market, _MARKETS) or _MARKETS["ON_DEMAND"]
-    node.launch.spot, node.launch.fall_back_to_on_demand = market
-    return node
+    group.spot = section.flag(schema.market) if schema is LEGACY else bool(section.choice(schema.market, _IS_SPOT))
+    group.min_nodes, group.max_nodes = node_range(section, schema.min_nodes, schema.max_nodes, default_max)
+    return group
 
 
-def _node(section: Section, shared_config: dict[str, Any], own_types: Mapping[str, InstanceType]) -> Node:
+def _node(section: Section, shared_config: dict[str, Any]) -> FileGroup:
     instance_type = section.text("instance_type")
-    node = new_node(section, None if instance_type == "custom" else instance_type, own_types)
-    node.launch.node_config = _advanced_config(section) or shared_config
+    node = new_node(section, None if instance_type == "custom" else instance_type)
+    node.node_config = _advanced_config(section) or shared_config
 
     required, required_labels = section.section("required_resources"), section.section("required_labels")
     required.expect("CPU GPU cpu gpu accelerator")
@@ -135,22 +124,16 @@ def _advanced_config(section: Section) -> dict[str, Any]:
     return config
 
 
-def _names(nodes: list[Node]) -> list[str]:
+def _give_names(groups: list[FileGroup], sections: list[Section]) -> None:
     """A group without a name takes its instance type's, as in Anyscale, with a number if that is taken."""
-    stated = [node.section.text("name") for node in nodes]
-    taken: set[str] = set()
-    for node, name in zip(nodes, stated, strict=True):
-        if name in taken:
-            raise node.section.error("name", ", as is an earlier group's", "Give each group a name of its own")
-        if name:
-            taken.add(name)
-    names = []
-    for node, name in zip(nodes, stated, strict=True):
-        base = node.instance_type or "workers"
+    for group, section in zip(groups, sections, strict=True):
+        if (name := section.text("name")) in {other.name for other in groups}:
+            raise section.error("name", ", as is an earlier group's", "Give each group a name of its own")
+        group.name = name or ""
+    for group in groups:
+        base, taken = group.instance_type or "workers", {other.name for other in groups}
         candidates = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
-        names.append(name or next(candidate for candidate in candidates if candidate not in taken))
-        taken.add(names[-1])
-    return names
+        group.name = group.name or next(name for name in candidates if name not in taken)
 
 
 def _apply_limits(groups: list[FileGroup], top: Section) -> None:

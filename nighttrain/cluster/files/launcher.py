@@ -1,12 +1,10 @@
 """Ray cluster launcher files: those that `ray up` takes."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from nighttrain.cluster.files.instance_types import InstanceType, accelerator_name
-from nighttrain.cluster.files.model import ClusterFile
-from nighttrain.cluster.files.nodes import Node, apply_limit, idle_timeout_s, new_node, node_range, override_resources
-from nighttrain.cluster.files.roles import assign_roles
+from nighttrain.cluster.files.instance_types import accelerator_name
+from nighttrain.cluster.files.model import ClusterFile, FileGroup
+from nighttrain.cluster.files.nodes import apply_limit, as_head, give_roles, new_node, node_range, override_resources
 from nighttrain.cluster.files.section import Section
 from nighttrain.cluster.files.templates import Unresolved
 
@@ -20,7 +18,7 @@ _PROVIDERS = ("aws", "gcp", "azure", "aliyun", "vsphere", "kuberay", "spark", "l
 _TYPE_KEYS = ["InstanceType", "machineType"]
 
 
-def read_launcher(top: Section, own_types: Mapping[str, InstanceType]) -> ClusterFile:
+def read_launcher(top: Section) -> ClusterFile:
     single_type = "" if top.has("available_node_types") else "head_node worker_nodes min_workers"
     top.expect(
         f"provider available_node_types head_node_type max_workers idle_timeout_minutes {single_type}",
@@ -30,53 +28,58 @@ def read_launcher(top: Section, own_types: Mapping[str, InstanceType]) -> Cluste
     provider.expect("type region availability_zone")
     cloud = provider.resolved("type").choice("type", {name: name for name in _PROVIDERS})
     max_workers = top.count("max_workers")
-    head_name, types = _node_types(top) if top.has("available_node_types") else _default_node_types(top, cloud)
+    head_name, types = (_node_types if top.has("available_node_types") else _default_node_types)(top, cloud)
 
-    nodes = {name: _node(section, own_types) for name, section in types.items()}
-    read = []
+    nodes = {name: _node(name, section) for name, section in types.items()}
     for name, node in nodes.items():
-        # The head's type makes workers too, but only where the file asks for some.
-        least = node.section.count("min_workers") or 0
-        default_max = 0 if name == head_name else max(least, DEFAULT_MAX_WORKERS)
-        if name != head_name and max_workers is not None:
+        if name == head_name:  # its type makes workers too, but only where the file asks for some
+            default_max = 0
+        elif max_workers is None:
+            default_max = max(types[name].count("min_workers") or 0, DEFAULT_MAX_WORKERS)
+        else:
             default_max = max_workers
-        least, most = node_range(node.section, "min_workers", "max_workers", default_max)
-        if name != head_name or most:
-            read.append(node.as_group(name, least, most))
-    groups = [group for group, _ in read]
+        node.min_nodes, node.max_nodes = node_range(types[name], "min_workers", "max_workers", default_max)
+    groups = [node for name, node in nodes.items() if name != head_name or node.max_nodes]
     apply_limit(groups, [1] * len(groups), top, "max_workers")
     if max_workers is None and sum(group.max_nodes for group in groups) > DEFAULT_MAX_WORKERS:
         top.note(f"With no max_workers at the top, `ray up` would stop at {DEFAULT_MAX_WORKERS}; nighttrain does not.")
-    top.reading.notes += assign_roles(groups, [role for _, role in read])
+    give_roles(groups, [types[group.name] for group in groups], top)
 
     provider = provider.resolved("region", "availability_zone")
+    idle_minutes = top.resolved("idle_timeout_minutes").amount("idle_timeout_minutes")
     return ClusterFile(
         format="ray-launcher",
-        head=nodes[head_name].as_head(),
+        head=as_head(nodes[head_name], top),
         groups=groups,
         cloud=cloud,
         region=provider.text("region"),
         zones=provider.names("availability_zone"),
-        idle_timeout_s=idle_timeout_s(top, "idle_timeout_minutes"),
+        idle_timeout_s=None if idle_minutes is None else idle_minutes * 60,
         max_workers=max_workers,
     )
 
 
-def _node_types(top: Section) -> tuple[str, dict[str, Section]]:
+def _node_types(top: Section, cloud: str | None) -> tuple[str, dict[str, Section]]:
     types = top.section("available_node_types")
     if not types.content:
         raise top.error("available_node_types", "", "Add a node type for the head, and one for each group of workers")
     for name in types.content:
         if isinstance(name, Unresolved):
             raise top.error("available_node_types", f", and in {name} {name.reason}", "Set it, or write the name out")
-    head_name = top.text("head_node_type")
-    if head_name is None or head_name not in types.content:
+    head_name = top.text("head_node_type") or ("ray_head_default" if cloud == "gcp" else "ray.head.default")
+    if head_name not in types.content:
         raise top.error("head_node_type", "", f"Name one of available_node_types: {', '.join(types.content)}")
     return head_name, {name: types.section(name) for name in types.content}
 
 
 def _default_node_types(top: Section, cloud: str | None) -> tuple[str, dict[str, Section]]:
     """For a minimal file, and for one from before Ray 2, whose `head_node` and `worker_nodes` are node configs."""
+    if cloud == "local":
+        raise top.section("provider").error(
+            "type",
+            ", so the file does not say what its machines have",
+            "After `ray up`, set cluster.provider=attach and cluster.address, and no cluster.file",
+        )
     if cloud not in _DEFAULT_TYPES:
         raise top.error(
             "available_node_types",
@@ -95,24 +98,27 @@ def _default_node_types(top: Section, cloud: str | None) -> tuple[str, dict[str,
     return head_name, {head_name: node_type("head_node"), worker_name: workers}
 
 
-def _node(section: Section, own_types: Mapping[str, InstanceType]) -> Node:
+def _node(name: str, section: Section) -> FileGroup:
     section.expect(
         "node_config resources labels role min_workers max_workers",
         renamed={"min_nodes": "min_workers", "max_nodes": "max_workers"},
     )
     config = section.section("node_config")
-    node = new_node(section, _instance_type(config), own_types)
+    node = new_node(section, _instance_type(config))
+    node.name = name
+    if config.has("acceleratorType"):  # GCP's key for a TPU
+        node.gpus_per_node, node.custom_resources["TPU"] = 0, 1
     if attached := config.sections("guestAccelerators"):
         for entry in attached:
             entry.expect("acceleratorType acceleratorCount")
-        node.gpus = sum(entry.count("acceleratorCount") or 0 for entry in attached)
+        node.gpus_per_node = sum(entry.count("acceleratorCount") or 0 for entry in attached)
         node.accelerator = accelerator_name(_gcp_name(attached[0], "acceleratorType") or "") or None
     override_resources(node, section.section("resources"))
-    if node.instance_type is None and node.cpus is None and not config.has("LaunchTemplate"):
+    if node.instance_type is None and node.cpus_per_node is None and not config.has("LaunchTemplate"):
         raise config.error("InstanceType", "", "Name one (machineType on GCP), or give resources with CPU")
     section.record_unresolved("node_config")
-    node.launch.node_config = config.content
-    node.launch.spot = _is_spot(config)
+    node.node_config = config.content
+    node.spot = _is_spot(config)
     return node
 
 
@@ -123,6 +129,7 @@ def _instance_type(config: Section) -> str | None:
     return (
         config.text("InstanceType")
         or _gcp_name(config, "machineType")
+        or config.text("acceleratorType")
         or config.section("azure_arm_parameters").text("vmSize")
     )
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from nighttrain.cluster.model import ClusterShape, Head, NodeGroup
 
@@ -13,17 +13,13 @@ class Launch(BaseModel):
     """How to start one kind of node."""
 
     spot: bool = False
-    fall_back_to_on_demand: bool = False
     custom_resources: dict[str, float] = {}
     node_config: dict[str, Any] = {}
     """In the cloud's own terms: the launcher's `node_config`, or Anyscale's advanced instance config."""
 
 
 class FileHead(Head, Launch):
-    cpus: int | None = None
-    gpus: int | None = None
-    accelerator: str | None = None
-    labels: dict[str, str] = {}
+    pass
 
 
 class FileGroup(NodeGroup, Launch):
@@ -37,13 +33,13 @@ class ClusterFile(ClusterShape):
     cloud: str | None = None
     """`aws`, `gcp`, or another of the launcher's provider types. Never the name of an Anyscale cloud."""
     region: str | None = None
-    zones: list[str] = Field(default_factory=list)
+    zones: list[str] = []
     idle_timeout_s: float | None = None
     """How long a worker may idle before it is removed."""
     max_workers: int | None = None
     """The most worker nodes at once, over all groups."""
-    ignored_keys: list[str] = Field(default_factory=list)
-    notes: list[str] = Field(default_factory=list)
+    ignored_keys: list[str] = []
+    notes: list[str] = []
     """What the file's author might not expect of how it was read."""
-    unresolved: dict[str, str] = Field(default_factory=dict)
+    unresolved: dict[str, str] = {}
     """Keys that only a launch needs, and why their templates have no value. A launch must refuse these."""

@@ -1,74 +1,57 @@
 """What every format says of a kind of node in much the same way: resources, labels and how many."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 
-from nighttrain.cluster.files.instance_types import InstanceType, look_up
-from nighttrain.cluster.files.model import FileGroup, FileHead, Launch
-from nighttrain.cluster.files.roles import ROLE_LABEL, ROLES
+from nighttrain.cluster.files.instance_types import look_up
+from nighttrain.cluster.files.model import FileGroup, FileHead
+from nighttrain.cluster.files.roles import ROLE_LABEL, ROLES, assign_roles
 from nighttrain.cluster.files.section import Section
 from nighttrain.cluster.model import SUBCLUSTER_LABEL, Role
 
 _ACCELERATOR_RESOURCE = "accelerator_type:"
+_OTHER_ACCELERATORS = ("TPU", "neuron_cores", "HPU", "NPU")
 
 
-@dataclass
-class Node:
-    """A kind of node while it is read: each part of the file may override what the one before said."""
-
-    section: Section
-    instance_type: str | None
-    cpus: int | None = None
-    gpus: int | None = None
-    accelerator: str | None = None
-    labels: dict[str, str] = field(default_factory=dict)
-    launch: Launch = field(default_factory=Launch)
-
-    def as_head(self) -> FileHead:
-        return FileHead(
-            instance_type=self.instance_type,
-            cpus=self.cpus,
-            gpus=self.gpus,
-            accelerator=None if self.gpus == 0 else self.accelerator,
-            labels=self.labels,
-            **dict(self.launch),
-        )
-
-    def as_group(self, name: str, min_nodes: int, max_nodes: int) -> tuple[FileGroup, Role | None]:
-        """The group, whose role is yet to be assigned, and the role that the file states for it."""
-        group = FileGroup(
-            name=name,
-            instance_type=self.instance_type,
-            min_nodes=min_nodes,
-            max_nodes=max_nodes,
-            cpus_per_node=self.cpus,
-            gpus_per_node=self.gpus,
-            accelerator=None if self.gpus == 0 else self.accelerator,
-            role="data",
-            labels=self.labels,
-            selector=dict(self.labels),
-            **dict(self.launch),
-        )
-        return group, _stated_role(self.section)
+def new_node(section: Section, instance_type: str | None) -> FileGroup:
+    """A kind of node as its instance type makes it. Its name, number and role are yet to be given."""
+    labels, own_types = _labels(section.section("labels")), section.reading.instance_types
+    known = (own_types.get(instance_type) or look_up(instance_type)) if instance_type else None
+    return FileGroup(
+        name="",
+        instance_type=instance_type,
+        min_nodes=0,
+        max_nodes=0,
+        cpus_per_node=known.cpus if known else None,
+        gpus_per_node=known.gpus if known else None,
+        accelerator=known.accelerator if known else None,
+        role="data",
+        labels=labels,
+        selector=labels,
+    )
 
 
-def new_node(section: Section, instance_type: str | None, own_types: Mapping[str, InstanceType]) -> Node:
-    node = Node(section, instance_type, labels=_labels(section.section("labels")))
-    if instance_type and (known := own_types.get(instance_type) or look_up(instance_type)):
-        node.cpus, node.gpus, node.accelerator = known.cpus, known.gpus, known.accelerator
-    return node
+def as_head(node: FileGroup, section: Section) -> FileHead:
+    if node.gpus_per_node:
+        section.note("The head has a GPU, which gets no work: only worker groups do.")
+    return FileHead(instance_type=node.instance_type, node_config=node.node_config)
 
 
-def override_resources(node: Node, resources: Section) -> None:
+def give_roles(groups: list[FileGroup], sections: list[Section], top: Section) -> None:
+    top.reading.notes += assign_roles(groups, [_stated_role(section) for section in sections])
+    for group in groups:
+        for kind in filter(group.custom_resources.get, _OTHER_ACCELERATORS):
+            top.note(f"The {kind} accelerators of {group.name} get no work: only NVIDIA GPUs and CPUs do.")
+
+
+def override_resources(node: FileGroup, resources: Section) -> None:
     """Ray's `{CPU: 0, MOCK_GPU: 4}`, or legacy Anyscale's `{cpu: 0, custom_resources: {MOCK_GPU: 4}}`."""
     for key in filter(resources.has, resources.content):
         if key == "custom_resources":
             override_resources(node, resources.section(key))
         elif key.upper() == "CPU":
-            node.cpus = _whole(resources, key)
+            node.cpus_per_node = _whole(resources, key)
         elif key.upper() == "GPU":
-            node.gpus = _whole(resources, key)
+            node.gpus_per_node = _whole(resources, key)
         elif slip := re.fullmatch(r"(?:num[-_])?([CG]PU)s?", key, re.IGNORECASE):
             raise resources.error(key, ", but Ray has no such resource", f"Rename it to {slip[1].upper()}")
         elif key.lower().startswith(_ACCELERATOR_RESOURCE):
@@ -76,9 +59,11 @@ def override_resources(node: Node, resources: Section) -> None:
         elif key in ("memory", "object_store_memory"):
             resources.reading.ignored_keys.append(resources.dotted(key))
         else:
-            node.launch.custom_resources[key] = resources.amount(key) or 0
-    if node.instance_type is None and node.cpus is not None:
-        node.gpus = node.gpus or 0  # with no instance type, the file has said all there is
+            node.custom_resources[key] = resources.amount(key) or 0
+    if node.instance_type is None and node.cpus_per_node is not None:
+        node.gpus_per_node = node.gpus_per_node or 0  # with no instance type, the file has said all there is
+    if node.gpus_per_node == 0:
+        node.accelerator = None
 
 
 def node_range(section: Section, min_key: str, max_key: str, default_max: int) -> tuple[int, int]:
@@ -109,11 +94,6 @@ def apply_limit(groups: list[FileGroup], shares: list[int], section: Section, ke
             group.max_nodes = most
     if sum(group.max_nodes * share for group, share in zip(groups, shares, strict=True)) > limit:
         section.note(f"{section.dotted(key)} is {limit:g}, so not every group can be at its maximum at once.")
-
-
-def idle_timeout_s(section: Section, key: str) -> float | None:
-    minutes = section.resolved(key).amount(key)
-    return None if minutes is None else minutes * 60
 
 
 def _whole(resources: Section, key: str) -> int:

@@ -26,12 +26,10 @@ def read_cluster_file(path: Path, instance_types: Mapping[str, InstanceType] = {
     if not isinstance(content, dict) or not content:
         problem = "is empty" if content in (None, {}) else f"holds {shown(content)}, which is not a mapping"
         raise InputError(f"cluster file {path} {problem}. {_FORMATS}")
-    reading = Reading(path)
-    file = _read(_unwrap(Section(content, "", reading)), instance_types)
+    reading = Reading(path, instance_types)
+    file = _read(_unwrap(Section(content, "", reading)))
     file.ignored_keys, file.unresolved = reading.ignored_keys, reading.unresolved
     file.notes = reading.notes + [f"{key} has no value, because {why}." for key, why in reading.unresolved.items()]
-    if file.head.gpus:
-        file.notes.append("The head has a GPU, which gets no work: only worker groups do.")
     return file
 
 
@@ -66,14 +64,14 @@ def _unwrap(top: Section) -> Section:
     return top
 
 
-def _read(top: Section, instance_types: Mapping[str, InstanceType]) -> ClusterFile:
+def _read(top: Section) -> ClusterFile:
     keys = top.content.keys()
     if "available_node_types" in keys or isinstance(top.content.get("provider"), dict):
-        return read_launcher(top, instance_types)
+        return read_launcher(top)
     if "worker_node_types" in keys or ("head_node_type" in keys and "worker_nodes" not in keys):
-        return read_anyscale(top, LEGACY, instance_types)
+        return read_anyscale(top, LEGACY)
     if keys & {"head_node", "worker_nodes", "auto_select_worker_config"}:
-        return read_anyscale(top, CURRENT, instance_types)
+        return read_anyscale(top, CURRENT)
     for key in keys:
         top.refuse_near_miss(key, _SHAPE_KEYS)
     path = top.reading.path

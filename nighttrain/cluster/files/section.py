@@ -1,5 +1,6 @@
 """One mapping of a cluster file. It knows where it is, so every error names the file, the key, the value and a fix."""
 
+import contextlib
 import difflib
 import json
 from collections.abc import Iterator, Mapping
@@ -9,15 +10,19 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 
+from nighttrain.cluster.files.instance_types import InstanceType
 from nighttrain.cluster.files.templates import Unresolved
 from nighttrain.errors import InputError
 
 T = TypeVar("T")
 
+MAX_ENTRIES = 500
 _COUNT = TypeAdapter[int](Annotated[int, Field(ge=0)])
 _AMOUNT = TypeAdapter[float](Annotated[float, Field(ge=0, allow_inf_nan=False)])
 _TEXT = TypeAdapter[str](
-    Annotated[str, StringConstraints(strip_whitespace=True, min_length=1), Field(coerce_numbers_to_str=True)]
+    Annotated[
+        str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500), Field(coerce_numbers_to_str=True)
+    ]
 )
 _FLAG = TypeAdapter(bool)
 _NEAR_MISS = 0.8  # difflib's ratio: one slip in a key of five letters
@@ -25,9 +30,11 @@ _NEAR_MISS = 0.8  # difflib's ratio: one slip in a key of five letters
 
 @dataclass
 class Reading:
-    """What is noticed while one file is read."""
+    """One file while it is read, and what is noticed meanwhile."""
 
     path: Path
+    instance_types: Mapping[str, InstanceType]
+    """The user's own, which add to the known ones or correct them."""
     ignored_keys: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unresolved: dict[str, str] = field(default_factory=dict)
@@ -42,7 +49,7 @@ class Section:
     reading: Reading
 
     def dotted(self, key: str) -> str:
-        return f"{self.place}.{key}" if self.place else key
+        return f"{self.place}.{key:.80}" if self.place else key[:80]
 
     def has(self, key: str) -> bool:
         return self.content.get(key) is not None
@@ -60,13 +67,13 @@ class Section:
 
         `ignored` names the schema's other keys, which are no slips; `renamed` maps another schema's keys to ours.
         """
-        wanted = read.split()
+        wanted, known = read.split(), set(ignored.split())
         for key in self.content:
             if key in wanted:
                 continue
             if key in renamed:
                 raise self.error(key, ", but that key belongs to another schema", f"Rename it to {renamed[key]}")
-            if key not in ignored.split():
+            if key not in known:
                 self.refuse_near_miss(key, wanted)
             self.reading.ignored_keys.append(self.dotted(key))
 
@@ -134,15 +141,15 @@ class Section:
     def _scalar(self, key: str, adapter: TypeAdapter[T], expected: str) -> T | None:
         if (value := self._needed(key)) is None:
             return None
-        if isinstance(value, bool) and adapter is not _FLAG:
-            raise self.error(key, "", f"Write {expected}")
-        try:
-            return adapter.validate_python(value)
-        except ValidationError:
-            raise self.error(key, "", f"Write {expected}") from None
+        with contextlib.suppress(ValidationError):
+            if adapter is _FLAG or not isinstance(value, bool):
+                return adapter.validate_python(value)
+        raise self.error(key, "", f"Write {expected}")
 
     def _needed(self, key: str) -> Any:
         value = self.content.get(key)
+        if isinstance(value, dict | list) and len(value) > MAX_ENTRIES:
+            raise self.error(key, f", with {len(value):,} entries", f"Keep at most {MAX_ENTRIES}")
         if isinstance(value, Unresolved):
             raise self.error(key, f", but {value.reason}", "Set the variable, or write the value in the file")
         return value

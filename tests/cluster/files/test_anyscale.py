@@ -48,14 +48,13 @@ def test_current_schema(read):
     assert (file.format, file.cloud, file.region) == ("anyscale", "aws", "eu-west-1")
     assert file.zones == ["eu-west-1a", "eu-west-1b"]
     assert shape(file) == [("big", 1, 3, 48, 4, "L40S"), ("c7i.8xlarge", 0, 10, 30, 0, None)]
-    assert (file.head.cpus, file.head.gpus, file.head.accelerator) == (0, 1, "A10G")
-    assert (big.spot, big.fall_back_to_on_demand, small.spot) == (True, True, False)
+    assert (big.spot, small.spot) == (True, False)
     assert big.selector == big.labels == {"team": "vision", "rack": "7", "shared": "true", "note": ""}
     assert [node.node_config["ImageId"] for node in (file.head, big, small)] == ["ami-1", "ami-2", "ami-1"]
     assert small.custom_resources == {"decoder": 0.5}
     assert file.ignored_keys == ["cloud", "min_resources", "worker_nodes.0.flags", "worker_nodes.1.resources.memory"]
-    assert "may grow to 10 nodes" in file.notes[0]
-    assert "The head has a GPU" in file.notes[1]
+    assert "may grow to 10 nodes" in file.notes[1]
+    assert "The head has a GPU" in file.notes[0]
 
 
 def test_legacy_schema(read):
@@ -72,7 +71,7 @@ def test_legacy_schema(read):
     assert (file.format, file.region, file.zones, file.max_workers) == ("anyscale-legacy", "us-east-2", [], 6)
     assert shape(file) == [("mock", 0, 6, 16, 0, None), ("half", 2, 6, 48, 2, "A10G")]
     assert (file.groups[0].spot, file.groups[0].custom_resources) == (True, {"MOCK_GPU": 2})
-    assert (file.head.cpus, file.head.node_config) == (0, {"KeyName": "ours"})
+    assert file.head.node_config == {"KeyName": "ours"}
     assert "max_workers holds half to 6 of its 9 nodes." in file.notes
 
 

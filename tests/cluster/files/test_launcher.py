@@ -26,7 +26,7 @@ def test_aws(read):
     cpu, gpu = file.groups
     assert (file.format, file.cloud, file.region, file.idle_timeout_s) == ("ray-launcher", "aws", "us-east-1", 90)
     assert (file.zones, file.max_workers) == (["us-east-1a", "us-east-1b"], 5)
-    assert (file.head.instance_type, file.head.cpus) == ("m5.large", 0)
+    assert file.head.instance_type == "m5.large"
     assert (cpu.describe(), cpu.role, cpu.spot) == ("0–5 × (2 CPU)", "data", True)
     assert (gpu.describe(), gpu.role, gpu.spot) == ("1–2 × (96 CPU, 4 A100-40G)", "train", False)
     assert gpu.node_config == {"InstanceType": "p4d.24xlarge", "ImageId": "ami-1"}
@@ -93,3 +93,30 @@ def test_trainers_get_only_the_room_that_other_minimums_leave(read):
           gpu: {node_config: {InstanceType: g4dn.xlarge}}
     """)
     assert [group.max_nodes for group in file.groups] == [4, 2]
+
+
+@pytest.mark.parametrize(("cloud", "head"), [("aws", "ray.head.default"), ("gcp", "ray_head_default")])
+def test_the_head_has_rays_default_name_unless_the_file_gives_one(read, cloud, head):
+    types = {"workers": {"resources": {"CPU": 2}}, head: {"node_config": {"InstanceType": "m5.large"}}}
+    file = read({"provider": {"type": cloud}, "available_node_types": types})
+    assert (file.head.instance_type, [group.name for group in file.groups]) == ("m5.large", ["workers"])
+
+
+@pytest.mark.parametrize(
+    ("node", "kind"),
+    [
+        ({"resources": {"CPU": 120, "TPU": 4}, "node_config": {"acceleratorType": "v4-8"}}, "TPU"),
+        ({"node_config": {"acceleratorType": "v2-8"}}, "TPU"),
+        ({"resources": {"neuron_cores": 2}, "node_config": {"InstanceType": "inf2.xlarge"}}, "neuron_cores"),
+    ],
+)
+def test_other_accelerators_are_said_to_get_no_work(read, node, kind):
+    types = {"ray.head.default": {"resources": {"CPU": 2}}, "slice": node}
+    file = read({"provider": {"type": "aws"}, "available_node_types": types})
+    assert file.groups[0].instance_type in node["node_config"].values()
+    assert f"The {kind} accelerators of slice get no work" in file.notes[-1]
+
+
+def test_yes_and_no_reach_the_cloud_as_ray_would_send_them(read):
+    file = read("provider: {type: aws}\nhead_node: {InstanceType: m5.large, EbsOptimized: yes, KeyName: 'no'}")
+    assert file.head.node_config == {"InstanceType": "m5.large", "EbsOptimized": True, "KeyName": "no"}

@@ -48,7 +48,9 @@ def launcher(top=(), **change):
         (launcher(max_nodes=2), "Rename it to max_workers"),
         (launcher(node_config={"instance_type": "m5.large"}), "Did you mean InstanceType?"),
         (launcher(node_config={}), "available_node_types.w.node_config.InstanceType is missing"),
-        ({"provider": {"type": "local"}}, "available_node_types is missing"),
+        ({"provider": {"type": "external"}}, "available_node_types is missing"),
+        ({"provider": {"type": "local", "worker_ips": ["127.0.0.2"]}}, "set cluster.provider=attach"),
+        (workers(*[{}] * 501), "with 501 entries. Keep at most 500"),
     ],
 )
 def test_the_message_names_the_key_the_value_and_the_fix(refusal, content, expected):
