@@ -1,6 +1,7 @@
 """The stage that runs a benchmark of the user's: `function(context)`, on the head, with Ray connected."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 
 from nighttrain.cluster.blame import Failed
@@ -27,5 +28,11 @@ def run(context: StageContext, name: str, function: str) -> StageResult:
         )
     if unsound := [one.name for one in metrics if not all(map(math.isfinite, [one.value, *one.samples]))]:
         raise UserCodeError(f"{function} measured {unsound[0]}, which is not a finite number")
+    series = Counter((one.name, *sorted(f"{name}={value}" for name, value in one.labels.items())) for one in metrics)
+    if repeated := [" ".join(key) for key, times in series.items() if times > 1]:
+        raise UserCodeError(
+            f"{function} returned {repeated[0]} more than once. "
+            "Tell the values apart by their labels, or join them with Metric.median."
+        )
     summary = ", ".join(f"{one.name} {one.value:,.4g} {one.unit}".strip() for one in metrics[:3])
     return StageResult(name=name, summary=summary, metrics=metrics, checks=checks)
