@@ -17,8 +17,7 @@ from nighttrain.ingest.sources import DataSettings
 from nighttrain.p2p.settings import P2PSettings
 from nighttrain.redaction import without_passwords
 from nighttrain.results.notice import NotifySettings
-from nighttrain.results.retention import RetentionSettings
-from nighttrain.results.settings import AlertSettings
+from nighttrain.results.settings import AlertSettings, RetentionSettings
 from nighttrain.settings import FunctionName, Settings
 from nighttrain.storage import StorageSettings
 from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings

@@ -26,8 +26,10 @@ from nighttrain.project import Project, check_project, code_digests, require_ext
 from nighttrain.quiet import LOOPBACK
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import find_rerun
+from nighttrain.results.metric_names import refuse_unknown_limits
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import StoredCheckpoint
+from nighttrain.train.settings import is_users
 
 DATA_STAGES = {"ingest", "sizing", "train", "validate"}
 
@@ -69,6 +71,8 @@ def make_plan(request: Request) -> Plan:
     if rerun:
         refuse_if_running(rerun.run_id, settings.storage.location)
     names = _stages(preset, settings, request, rerun)
+    if not settings.code.benchmarks:
+        refuse_unknown_limits(settings.alerts, names, preset.name == NIGHTLY, is_users(settings.validation.fn))
     stages, order = set(names), plan_cluster(settings, preset)
     refuse_another_shape(order.layout, preset, request)
     if "sizing" in stages:

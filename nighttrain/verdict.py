@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from nighttrain.run_ids import short_id
 
-Kind = Literal["regression", "improvement", "limit", "vanished", "missed"]
+Kind = Literal["regression", "improvement", "limit", "vanished", "missed", "unverified"]
 Confirmation = Literal["confirmed", "not reproduced", "not rerun"]
 State = Literal["open", "noted", "suspect", "recovered", "accepted"]
 """Only an open alert is carried to the next night. An improvement or a missed night is noted; a suspect is listed and
@@ -33,6 +33,7 @@ class Member(BaseModel):
     series: str
     before: float
     """Its level before the change; for a limit, the limit."""
+    unit: str | None = None
     noise: float = 0.0
     """Its deviation from night to night, in its own unit."""
     since: str = ""
@@ -67,17 +68,24 @@ class Alert(BaseModel):
     """The finer metric that moved with it."""
 
     @property
+    def fails_the_run(self) -> bool:
+        return self.state == "open" and self.kind in ("regression", "limit")
+
+    @property
     def text(self) -> str:
         """One line."""
         heading = {"recovered": "Recovered", "accepted": "Accepted", "suspect": "Suspect"}.get(self.state)
         if heading is None:
-            heading = {"limit": "Limit broken", "missed": "Never ran"}.get(self.kind, self.kind.capitalize())
-        checked = self.kind in ("regression", "limit") and self.state in ("open", "suspect")
+            limit = "Limit broken" if self.members else "Limit not applied"
+            heading = {"limit": limit, "missed": "Never ran"}.get(self.kind, self.kind.capitalize())
+        checked = self.kind in ("regression", "limit") and self.state in ("open", "suspect") and self.members
         where = f" in {self.group}" if self.group else ""
         still = ", still open" if self.state == "open" and not self.new else ""
         return f"{heading}{where}{still}: {self.title}" + (f" ({self.confirmation})" if checked else "")
 
     def details(self) -> list[str]:
+        if self.kind == "unverified":
+            return [f"It is listed until a later run passes, or: nighttrain alerts accept {self.id}"]
         if self.kind == "missed" or self.state in ("recovered", "accepted"):
             return []
         if self.state == "suspect":
@@ -117,7 +125,7 @@ class Verdict(BaseModel):
     @property
     def has_regression(self) -> bool:
         """True on every night until it recovers or is accepted, not only on the first."""
-        return any(alert.state == "open" and alert.kind in ("regression", "limit") for alert in self.alerts)
+        return any(alert.fails_the_run for alert in self.alerts)
 
     def lines(self) -> list[str]:
         """The summary, then each alert with its details indented, then the notes."""

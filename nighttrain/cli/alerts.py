@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nighttrain.cli.history import name_the_damaged, settings_of
+from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config
 
 app = typer.Typer(help="List the open alerts; accept a new level; try the detector.")
@@ -22,10 +22,9 @@ def alerts(
         return
     from nighttrain.configs.preset import NIGHTLY
     from nighttrain.results.alerts.accepting import open_alerts, overdue
-    from nighttrain.results.history import History
 
     settings = settings_of(None, config, assignments)
-    history = History(settings.storage.location)
+    history = history_in(settings)
     found = open_alerts(history)
     if settings.schedule.cron and (late := overdue(history, NIGHTLY, datetime.now(UTC))):
         found.setdefault(NIGHTLY, []).append(late)
@@ -53,10 +52,9 @@ def accept(
 ) -> None:
     """Take an alert's new level as the normal one."""
     from nighttrain.results.alerts import accepting
-    from nighttrain.results.history import History
 
     settings = settings_of(None, config or context.obj[0], context.obj[1] + (assignments or []))
-    accepted = accepting.accept(History(settings.storage.location), ids or [])
+    accepted = accepting.accept(history_in(settings), ids or [])
     typer.echo("\n".join(f"Accepted {alert.id}: {alert.title}" for alert in accepted) or "No alert to accept.")
 
 

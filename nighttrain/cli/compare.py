@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from nighttrain.cli.history import columns, name_the_damaged, settings_of
+from nighttrain.cli.history import columns, history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config
 
 RUN_HELP = "A run's id as history shows it, or latest, or previous."
@@ -21,10 +21,9 @@ def compare(
 ) -> None:
     """Compare two runs: each metric's change with its uncertainty, and what differs between them."""
     from nighttrain.results import compare as comparing
-    from nighttrain.results.history import History
 
     settings = settings_of(None, config, assignments)
-    history = History(settings.storage.location)
+    history = history_in(settings)
     comparison = comparing.compare(history.find(a), history.find(b), settings.alerts.min_change)
     name_the_damaged(history)
     if as_json:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nighttrain.cli.history import full_name, name_the_damaged, settings_of
+from nighttrain.cli.history import full_name, history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import Assignments, Config
 from nighttrain.errors import InputError
 
@@ -29,7 +29,6 @@ def export(
     """Write every metric of every run, oldest first, as CSV or Parquet."""
     from nighttrain.results import export as exporting
     from nighttrain.results.cache import digests
-    from nighttrain.results.history import History
     from nighttrain.results.wording import count
 
     ending = format or (file.suffix.lower().removeprefix(".") if file else "csv")
@@ -37,7 +36,7 @@ def export(
         raise InputError(f"{file} ends in neither .csv nor .parquet. Name it so, or give --format.")
     if ending == "parquet" and not file:
         raise InputError("Parquet needs a file, as in: nighttrain export history.parquet")
-    history = History(settings_of(name, config, assignments).storage.location)
+    history = history_in(settings_of(name, config, assignments))
     runs = digests(history, history.runs(full_name(name))[::-1])
     if file:
         rows = exporting.export_to_file(runs, file, "csv" if ending == "csv" else "parquet")

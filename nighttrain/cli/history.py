@@ -27,6 +27,17 @@ def settings_of(name: str | None, config: Path | None, assignments: list[str] | 
     return load_settings(request_of(name or "nightly", config, assignments))
 
 
+def history_in(settings: "RunSettings") -> "History":
+    """Only the default storage may be empty: a share that is not mounted looks just the same."""
+    from nighttrain.results.history import History
+    from nighttrain.storage import StorageSettings
+
+    stored = History(settings.storage.location)
+    if not stored.runs() and not stored.damaged and settings.storage.uri != StorageSettings().uri:
+        raise InputError(f"storage.uri: {stored.storage} holds no runs. Is it mounted, and is the path right?")
+    return stored
+
+
 def full_name(name: str | None) -> str | None:
     from nighttrain.configs.preset import find_preset
 
@@ -58,9 +69,7 @@ def history(
     assignments: Assignments = None,
 ) -> None:
     """List the runs, newest first, each with its verdict."""
-    from nighttrain.results.history import History
-
-    stored = History(settings_of(name, config, assignments).storage.location)
+    stored = history_in(settings_of(name, config, assignments))
     if metric is None:
         _show_runs(stored, full_name(name), last or (None if as_json else RUNS_ON_A_SCREEN), as_json)
     else:
@@ -75,14 +84,14 @@ def _show_runs(stored: "History", name: str | None, last: int | None, as_json: b
     runs = stored.runs(name)
     shown = list(digests(stored, runs[:last]))
     if as_json:
-        typer.echo("[" + ",\n".join(run.model_dump_json(exclude={"open_alerts"}) for run in shown) + "]")
+        typer.echo("[" + ",\n".join(run.model_dump_json(exclude={"alerts"}) for run in shown) + "]")
         return
     rows = [
         [
             short_id(run.run_id),
             f"{run.started_at:%Y-%m-%d %H:%M}",
-            run.name + " (emulated)" * run.emulated,
-            "unfinished" if run.status == "crashed" and not run.seconds else run.status,
+            f"{run.name} (emulated)" if run.emulated else run.name,
+            run.outcome,
             duration(run.seconds) if run.seconds else "",
             run.verdict or "",
         ]

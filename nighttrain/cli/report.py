@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from nighttrain.cli.history import name_the_damaged, settings_of
+from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import Assignments, Config
 from nighttrain.errors import InputError
 from nighttrain.run_ids import short_id
@@ -20,15 +20,13 @@ def report(
     assignments: Assignments = None,
 ) -> None:
     """Write a run's report as one self-contained HTML file, and print its path."""
-    from nighttrain.results.history import History
     from nighttrain.results.report import render_report
 
-    storage = settings_of(None, config, assignments).storage.location
-    history = History(storage)
+    history = history_in(settings_of(None, config, assignments))
     record = history.find(run)
     name_the_damaged(history)  # the latest run may be among them
     file = output or Path(f"report-{short_id(record.run_id)}.html")
-    html = render_report(record, storage)
+    html = render_report(record, history.storage)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(html, encoding="utf-8")

@@ -6,6 +6,7 @@ A digest is used only while the run's files are as they were when it was made. T
 import contextlib
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from nighttrain.results.history import History, Listed
 from nighttrain.results.series import short_digest
 from nighttrain.storage import Location
 
-FORMAT = 2
+FORMAT = 3
 """Raise it when a digest's fields, or what makes a series, change."""
 RUNS_PER_COMMIT = 256
 TABLES = """
@@ -65,6 +66,11 @@ def _stamps(folder: str) -> list[tuple[str, int, int]]:
     return [(entry.path, entry.stat().st_size, entry.stat().st_mtime_ns) for entry in os.scandir(folder)]
 
 
+def _with_checksum(files: str, text: str, digest: Digest) -> str:
+    """SQLite does not notice a damaged cell."""
+    return f"{files} {zlib.crc32(text.encode() + digest.columns + digest.values)}"
+
+
 class _Cache:
     """Whatever goes wrong with it only costs time."""
 
@@ -85,20 +91,24 @@ class _Cache:
         self._layouts: dict[str, bytes] = dict(self._database.execute("SELECT id, columns FROM layouts"))
 
     def get(self, run_id: str, files: str) -> Digest | None:
-        query = "SELECT digest, layout, numbers FROM runs WHERE run_id = ? AND files = ?"
-        with contextlib.suppress(sqlite3.Error, ValueError, KeyError):
-            if files and (row := self._database.execute(query, (run_id, files)).fetchone()):
-                digest = Digest.model_validate_json(row[0])
-                digest.columns, digest.values = self._layouts[row[1]], row[2]
-                return digest
+        query = "SELECT files, digest, layout, numbers FROM runs WHERE run_id = ?"
+        with contextlib.suppress(sqlite3.Error, ValueError, KeyError, TypeError):
+            if files and (row := self._database.execute(query, (run_id,)).fetchone()):
+                stamp, text, layout, numbers = row
+                digest = Digest.model_validate_json(text)
+                digest.columns, digest.values = self._layouts[layout], numbers
+                return digest if stamp == _with_checksum(files, text, digest) else None
         return None
 
     def put(self, made: list[tuple[str, str, Digest]]) -> None:
         ids = {columns: short_digest(columns.decode()) for columns in {digest.columns for _, _, digest in made}}
         self._layouts |= {layout: columns for columns, layout in ids.items()}
-        rows = [(run_id, files, one.model_dump_json(), ids[one.columns], one.values) for run_id, files, one in made]
+        rows = []
+        for run_id, files, digest in made:
+            text = digest.model_dump_json()
+            rows.append((run_id, _with_checksum(files, text, digest), text, ids[digest.columns], digest.values))
         with contextlib.suppress(sqlite3.Error), self._database as database:
-            database.executemany("INSERT OR IGNORE INTO layouts (columns, id) VALUES (?, ?)", ids.items())
+            database.executemany("INSERT OR REPLACE INTO layouts (columns, id) VALUES (?, ?)", ids.items())
             database.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?)", rows)
 
     def close(self) -> None:

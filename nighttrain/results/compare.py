@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from nighttrain.record import Better, Metric, RunRecord, Table
 from nighttrain.results.facts import differences, facts
-from nighttrain.results.series import Series, conditions, is_comparable, key_of
+from nighttrain.results.series import Series, bounded, conditions, is_comparable, key_of, observed
 from nighttrain.results.wording import count, figure, relative_change
 from nighttrain.run_ids import short_id
 from nighttrain.verdict import Difference
@@ -54,7 +54,7 @@ def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
 
     unlike: dict[str, Difference] = {}
     for stage in (name for name in (one.name for one in a.stages) if name in {one.name for one in b.stages}):
-        before, after = ({key: str(value) for key, value in conditions(one, stage).items()} for one in (a, b))
+        before, after = _conditions(a, stage), _conditions(b, stage)
         unlike |= {one.what: one for one in differences(before, after)}
         found = differences(facts(a, a.stage(stage)), facts(b, b.stage(stage)))
         result.differences += [one for one in found if one not in result.differences and one.what not in unlike]
@@ -69,7 +69,12 @@ def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
     return result
 
 
-def _metrics(record: RunRecord) -> dict[tuple[str, str], tuple[Series, Metric]]:
+def _conditions(record: RunRecord, stage: str) -> dict[str, str]:
+    chosen = {f"train.{name}": value for name, value in observed(record, stage).items()}
+    return {key: str(value) for key, value in (conditions(record, stage) | chosen).items()}
+
+
+def _metrics(record: RunRecord) -> dict[tuple[str, str, str], tuple[Series, Metric]]:
     """Labels that the whole stage shares are left out, so that one loader can be set against another."""
     found = {}
     for stage in filter(is_comparable, record.stages):
@@ -80,12 +85,12 @@ def _metrics(record: RunRecord) -> dict[tuple[str, str], tuple[Series, Metric]]:
         }
         for metric in stage.metrics:
             own = metric.model_copy(update={"labels": {k: v for k, v in metric.labels.items() if k not in shared}})
-            found[stage.name, key_of(own)] = (Series.of(stage.name, own), metric)
+            found[stage.name, key_of(own), own.unit] = (Series.of(stage.name, own), metric)
     return found
 
 
 def _change(series: Series, a: Metric, b: Metric, min_change: float) -> Change:
-    difference, margin = b.value - a.value, _margin(a.samples, b.samples)
+    difference, margin = bounded(b.value) - bounded(a.value), _margin(a.samples, b.samples)
     outcome: Outcome
     if difference == 0:
         outcome = "same"
@@ -117,7 +122,7 @@ def _margin(a: list[float], b: list[float]) -> float | None:
     """Welch's interval, for the difference of two medians."""
     if min(len(a), len(b)) < 2:
         return None
-    variances = [_variance_of_median(samples) for samples in (a, b)]
+    variances = [_variance_of_median([*map(bounded, samples)]) for samples in (a, b)]
     if not (total := sum(variances)):
         return 0.0
     freedom = 1 / sum((one / total) ** 2 / (len(samples) - 1) for one, samples in zip(variances, (a, b), strict=True))

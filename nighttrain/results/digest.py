@@ -4,16 +4,17 @@ import array
 import contextlib
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
-from nighttrain.errors import InfrastructureError
+from nighttrain.errors import NighttrainError
 from nighttrain.record import SCHEMA_VERSION, Better, RunRecord, Status
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.history import History, utc
-from nighttrain.results.series import conditions_id
+from nighttrain.results.series import series_id
+from nighttrain.results.shape import well_formed
 from nighttrain.verdict import Alert
 
 
@@ -31,6 +32,7 @@ class _LeanStage(BaseModel):
     status: Status = "completed"
     summary: str = ""
     metrics: list[_LeanMetric] = []
+    details: dict[str, Any] = {}
 
 
 class _LeanRecord(RunRecord):
@@ -51,6 +53,7 @@ class Digest(BaseModel):
     run_id: str
     name: str
     status: Status
+    regressed: bool
     attempt: int
     emulated: bool
     started_at: datetime
@@ -58,19 +61,25 @@ class Digest(BaseModel):
     git_commit: str | None
     verdict: str | None
     stages: list[StageDigest]
-    open_alerts: list[Alert]
+    alerts: list[Alert]
     columns: bytes = Field(default=b"[]", exclude=True)
     """JSON: the stage, name, labels, unit and direction of each metric. Most runs share one such text."""
     values: bytes = Field(default=b"", exclude=True)
     """A float64 for each of the columns."""
 
+    @property
+    def outcome(self) -> str:
+        if self.status == "crashed" and not self.seconds:
+            return "unfinished"
+        return "regressed" if self.regressed else self.status
+
     @classmethod
     def read(cls, history: History, run_id: str) -> Self | None:
-        attempts = Attempt.all_of(run_folder(history.storage, run_id))
-        with contextlib.suppress(IndexError, FileNotFoundError, InfrastructureError, ValidationError):
+        with contextlib.suppress(IndexError, FileNotFoundError, NighttrainError, ValidationError):
+            attempts = Attempt.all_of(run_folder(history.storage, run_id))
             lean = _LeanRecord.model_validate_json(attempts[-1].record_file.read_bytes())
             if "schema_version" in lean.model_fields_set and lean.schema_version <= SCHEMA_VERSION:
-                return cls._of(lean)
+                return cls._of(well_formed(lean))
         record = history.read(run_id)  # it pieces an unfinished run together, and names a damaged one
         return cls._of(_LeanRecord.model_validate(record.model_dump())) if record else None
 
@@ -79,14 +88,15 @@ class Digest(BaseModel):
         metrics = [(stage.name, metric) for stage in record.stages for metric in stage.metrics]
         return cls(
             **record.model_dump(include={"run_id", "name", "status", "attempt", "emulated", "seconds"}),
+            regressed=record.regressed,
             started_at=utc(record.started_at),
             git_commit=record.environment.get("git_commit"),
             verdict=record.verdict.summary if record.verdict else None,
             stages=[
-                StageDigest(name=s.name, status=s.status, summary=s.summary, conditions=conditions_id(record, s.name))
+                StageDigest(name=s.name, status=s.status, summary=s.summary, conditions=series_id(record, s.name))
                 for s in record.stages
             ],
-            open_alerts=[one for one in record.verdict.alerts if one.state == "open"] if record.verdict else [],
+            alerts=record.verdict.alerts if record.verdict else [],
             columns=to_json([(stage, m.name, m.labels, m.unit, m.better) for stage, m in metrics]),
             values=array.array("d", [metric.value for _, metric in metrics]).tobytes(),
         )

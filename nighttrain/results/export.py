@@ -53,6 +53,8 @@ def export_to_file(digests: Iterable[Digest], file: Path, format: Format) -> int
         try:
             with partial.open("wb") as sink:
                 rows = export(digests, sink, format)
+            if not rows and file.exists():
+                raise InputError(f"there are no figures to export, so {file} is left as it was")
             partial.replace(file)
         finally:
             partial.unlink(missing_ok=True)

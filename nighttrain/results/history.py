@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.results.shape import well_formed
 from nighttrain.run_ids import is_named_by
 from nighttrain.storage import Location
 
@@ -69,18 +70,17 @@ class History:
 
     def read(self, run_id: str) -> RunRecord | None:
         """The run's last attempt. None if it is damaged, or has written nothing yet."""
-        for attempt in reversed(Attempt.all_of(run_folder(self.storage, run_id))):
-            try:
-                record = attempt.read()
-            except FileNotFoundError:
-                continue
-            except (InputError, InfrastructureError) as error:
-                if isinstance(error, InfrastructureError) and self.storage.is_s3:
-                    raise  # an outage must not pass for a short history
+        try:
+            for attempt in reversed(Attempt.all_of(run_folder(self.storage, run_id))):
+                with contextlib.suppress(FileNotFoundError):
+                    record = well_formed(attempt.read())
+                    record.started_at = utc(record.started_at)
+                    return record
+        except (InputError, InfrastructureError) as error:
+            if isinstance(error, InfrastructureError) and self.storage.is_s3:
+                raise  # an outage must not pass for a short history
+            if not isinstance(error.__cause__, NotADirectoryError):  # which is a stray file among the runs
                 self.damaged[run_id] = str(error)
-                return None
-            record.started_at = utc(record.started_at)
-            return record
         return None
 
     def find(self, reference: str) -> RunRecord:
@@ -123,12 +123,8 @@ class History:
         try:  # the start is far smaller than the record
             attempt = Attempt.all_of(run_folder(self.storage, run_id))[-1]
             start = _Start.model_validate_json((attempt.folder / "start.json").read_bytes())
-        except (IndexError, FileNotFoundError, ValidationError):
+        except (IndexError, FileNotFoundError, ValidationError, InfrastructureError):
             start = self.read(run_id)
-        except InfrastructureError:
-            if self.storage.is_s3:
-                raise
-            return None  # a stray file among the runs
         return Listed(utc(start.started_at), run_id, start.name) if start else None
 
     @staticmethod

@@ -9,7 +9,7 @@ from typing import Self
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.facts import facts
 from nighttrain.results.history import History, Listed, utc
-from nighttrain.results.series import Series, conditions_id, is_comparable
+from nighttrain.results.series import Series, bounded, conditions_id, is_comparable, observed
 from nighttrain.verdict import Alert
 
 NIGHTS_KEPT = 90
@@ -28,7 +28,7 @@ class Night:
 
     @classmethod
     def of(cls, record: RunRecord, stage: StageResult) -> Self:
-        measured = [(Series.of(stage.name, m), m.value) for m in stage.metrics if math.isfinite(m.value)]
+        measured = [(Series.of(stage.name, m), bounded(m.value)) for m in stage.metrics if math.isfinite(m.value)]
         return cls(
             record.run_id,
             utc(record.started_at),
@@ -37,6 +37,11 @@ class Night:
             facts(record, stage),
             [alert for alert in record.verdict.alerts if alert.stage == stage.name] if record.verdict else None,
         )
+
+    def drop_other_units(self, tonight: Self) -> None:
+        for key, series in tonight.series.items():
+            if key in self.series and self.series[key].unit != series.unit:
+                del self.series[key], self.values[key]
 
 
 class Nights:
@@ -73,16 +78,21 @@ def runs_before(record: RunRecord, history: History) -> list[Listed]:
 
 def nights_up_to(record: RunRecord, history: History) -> list[Nights]:
     """For each of the run's stages."""
-    wanted = {stage.name: conditions_id(record, stage.name) for stage in record.stages}
-    found: dict[str, list[Night]] = {name: [] for name in wanted}
+    stages = {stage.name: Night.of(record, stage) for stage in record.stages}
+    wanted = {name: conditions_id(record, name) for name in stages}
+    tonights = {name: observed(record, name) for name in stages}
+    seen = dict(tonights)
+    found: dict[str, list[Night]] = {name: [] for name in stages}
     for earlier in history.records(runs_before(record, history)):
         for stage in earlier.stages:
-            if is_comparable(stage) and wanted.get(stage.name) == conditions_id(earlier, stage.name):
-                found[stage.name].append(Night.of(earlier, stage))
+            name = stage.name
+            if is_comparable(stage) and wanted.get(name) == conditions_id(earlier, name):
+                # What a run did not record, such as the revision of its weights, is as in the next run that did.
+                seen[name] = seen[name] | observed(earlier, name)
+                if tonights[name].items() <= seen[name].items():
+                    found[name].append(Night.of(earlier, stage))
+                    found[name][-1].drop_other_units(stages[name])
         wanted = {name: conditions for name, conditions in wanted.items() if len(found[name]) < NIGHTS_KEPT}
         if not wanted:
             break
-    return [
-        Nights(stage.name, conditions_id(record, stage.name), found[stage.name][::-1], Night.of(record, stage))
-        for stage in record.stages
-    ]
+    return [Nights(name, conditions_id(record, name), found[name][::-1], tonight) for name, tonight in stages.items()]

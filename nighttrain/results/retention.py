@@ -2,18 +2,21 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import Field
-
-from nighttrain.errors import InputError
 from nighttrain.home import home
 from nighttrain.record import RunRecord
-from nighttrain.results.attempts import Attempt, read_run, run_folder
-from nighttrain.settings import Settings
+from nighttrain.results.alerts.accepting import accepted_ids, open_alerts_of
+from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.results.history import History
+from nighttrain.results.series import setting
+from nighttrain.results.settings import RetentionSettings
 from nighttrain.storage import Location
 
 PIN = "keep"
@@ -27,11 +30,6 @@ _OURS = re.compile(
         ]
     )
 )
-
-
-class RetentionSettings(Settings):
-    keep_runs: int | None = Field(default=14, ge=1)
-    """Runs of each deployment that keep their checkpoints, logs and report; null for all. Records always stay."""
 
 
 class Retained(NamedTuple):
@@ -54,13 +52,25 @@ def retained(storage: Location, deployment: str) -> list[Retained]:
     return [Retained(parts[0], parts[1], parts[2], marker) for parts, marker in named if len(parts) == 3]
 
 
-def prune_old_runs(storage: Location, deployment: str, settings: RetentionSettings, busy: set[str]) -> list[str]:
-    """Spares the newest runs, the newest that passed, those that are `busy`, and those pinned. Returns the pruned."""
-    ends = retained(storage, deployment)
-    runs = list(dict.fromkeys(end.run_id for end in ends))
-    last_passed = next((end.run_id for end in ends if end.outcome == "completed"), None)
-    old = runs[settings.keep_runs :] if settings.keep_runs else []
-    pruned = [run for run in old if run not in {last_passed, *busy} and _may_prune(storage, run)]
+def prune_old_runs(
+    storage: Location, deployment: str, settings: RetentionSettings, busy: set[str], named: Iterable[str | None] = ()
+) -> list[str]:
+    """Returns the pruned. `named` are the paths that current settings name: a run that holds one is spared."""
+    history, ends = History(storage), retained(storage, deployment)
+    old = _old_runs(history, ends, settings.keep_runs) if settings.keep_runs else []
+    old = [run_id for run_id in old if run_id not in busy and not (run_folder(storage, run_id) / PIN).exists()]
+    if not old:
+        return []
+    accepted = accepted_ids(storage)
+    last_good = {alert.last_good_run for alert in open_alerts_of(history, deployment) if alert.id not in accepted}
+    kept = {end.run_id for folder in (storage / "retained").children() for end in retained(storage, folder.name)}
+    paths = {*named, *(path for run_id in (kept | busy) - set(old) for path in _named_by(history, run_id))}
+    pruned = []
+    for run_id in old:  # newest first, since a run that is spared may name an older one
+        if run_id in last_good or any(path and _holds(run_folder(storage, run_id), path) for path in paths):
+            paths.update(_named_by(history, run_id))
+        else:
+            pruned.append(run_id)
     for run_id in pruned:
         _prune(run_folder(storage, run_id))
         shutil.rmtree(home() / "logs" / run_id, ignore_errors=True)
@@ -70,10 +80,32 @@ def prune_old_runs(storage: Location, deployment: str, settings: RetentionSettin
     return pruned
 
 
-def _may_prune(storage: Location, run_id: str) -> bool:
-    with contextlib.suppress(InputError, FileNotFoundError):  # damaged, or from a newer nighttrain
-        return bool(read_run(storage, run_id)) and not (run_folder(storage, run_id) / PIN).exists()
-    return False
+def _old_runs(history: History, ends: list[Retained], keep_runs: int) -> list[str]:
+    """Real runs, rehearsals and refused runs are counted apart, and each kind keeps its newest that passed."""
+    whole = {end.run_id for end in ends if end.outcome == "completed"}
+    run_ids = list(dict.fromkeys(end.run_id for end in ends))
+    counts, has_passed, old = Counter[tuple[bool, bool]](), set(), []
+    # A record that is damaged, or from a newer nighttrain, reads as None, and its run is left alone.
+    for run_id, record in zip(run_ids, history.map(history.read, run_ids), strict=True):
+        if record is None:
+            continue
+        kind = (record.emulated, bool(record.cluster))
+        counts[kind] += 1
+        if run_id in whole and not record.regressed and kind not in has_passed:
+            has_passed.add(kind)
+        elif counts[kind] > keep_runs:
+            old.append(run_id)
+    return old
+
+
+def _named_by(history: History, run_id: str) -> list[str | None]:
+    record = history.read(run_id)
+    return [setting(record, "train.weights"), setting(record, "validation.checkpoint")] if record else []
+
+
+def _holds(run: Location, path: str) -> bool:
+    """By the run's id, since another machine may mount the storage elsewhere. A link counts for where it leads."""
+    return run.name in (*Path(path).parts, *Path(os.path.realpath(path)).parts)
 
 
 def _markers(storage: Location, deployment: str) -> Location:

@@ -28,6 +28,10 @@ WORKLOAD = {
     "train": _TRAINING,
     "validate": (*_TRAINING, "validation.workers", "validation.checkpoint"),
 }
+WHEN_SET = {"data.seed": 0, "data.layout": "auto"}
+"""Settings of the data, with their defaults. Each counts only when it is set, so the ids of other series stay."""
+OBSERVED = {"image_size": (64, 224), "augmentation": ("imagenet",), "weights_revision": ()}
+"""Of a training's recipe, with the usual choices. Which of the two sizes it is follows from the model."""
 SHAPE = ("role", "min_nodes", "max_nodes", "cpus_per_node", "gpus_per_node", "accelerator")
 
 HEADLINES = ("ingest.rows_per_s", "train.rows_per_s", "checkpoint.blocked_s", "validation.accuracy")
@@ -40,6 +44,8 @@ FINER = (
     *("*_p50_*", "*_p99_*", "*_max_*", "cluster.*", "ingest.spread", "sizing.prediction_error"),
     *("ingest.cold_first_batch_s", "ingest.object_store_peak_mb", "ingest.spilled_mb"),
 )
+HUGE = 1e100
+"""Statistics take a larger figure as this one, whose square a float still holds."""
 LABELS_OF_THE_RUN = ("loader", "transport")
 """An alert's group, or the run's settings, already say these."""
 
@@ -94,7 +100,7 @@ def is_comparable(stage: StageResult) -> bool:
 
 
 def conditions(record: RunRecord, stage: str) -> dict[str, Any]:
-    """What two runs must share for this stage's figures to be in one series."""
+    """The settings and hardware that two runs must share for this stage's figures to be in one series."""
     cluster = record.cluster
     found: dict[str, Any] = {
         "deployment": record.name,
@@ -107,9 +113,10 @@ def conditions(record: RunRecord, stage: str) -> dict[str, Any]:
         found["cpus"] = record.environment.get("cpus")
     if stage in WORKLOAD:
         found |= {"data": record.data.get("path"), "placement": cluster.get("placement")}
-        found |= {key: _setting(record, key) for key in WORKLOAD[stage]}
+        found |= {key: setting(record, key) for key in WORKLOAD[stage]}
+        found |= {key: value for key, usual in WHEN_SET.items() if (value := setting(record, key)) and value != usual}
         if found.get("ingest.step") == "model":
-            found["train.model"] = _setting(record, "train.model")
+            found["train.model"] = setting(record, "train.model")
     return found
 
 
@@ -117,10 +124,32 @@ def conditions_id(record: RunRecord, stage: str) -> str:
     return short_digest(json.dumps([stage, conditions(record, stage)], sort_keys=True))
 
 
+def observed(record: RunRecord, stage: str) -> dict[str, Any]:
+    """Further conditions, which the settings leave open and the training records. One that failed may lack them."""
+    if stage not in ("train", "validate"):
+        return {}
+    details = next((one.details for one in record.stages if one.name == "train"), {})
+    recipe = next(iter(details.get("variants", {}).values()), details).get("recipe", {})
+    return {name: recipe[name] for name in OBSERVED if recipe.get(name) is not None}
+
+
+def series_id(record: RunRecord, stage: str) -> str:
+    """Of all conditions. Where training chose as it does for photographs, that is the id of the settings' alone."""
+    seen = observed(record, stage)
+    unusual = {name: value for name, value in seen.items() if value not in OBSERVED[name]}
+    unusual = {name: value for name, value in unusual.items() if value != setting(record, f"train.{name}")}
+    stated = conditions_id(record, stage)
+    return short_digest(json.dumps([stated, unusual])) if unusual else stated
+
+
+def bounded(value: float) -> float:
+    return max(-HUGE, min(value, HUGE))
+
+
 def short_digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
-def _setting(record: RunRecord, key: str) -> Any:
+def setting(record: RunRecord, key: str) -> Any:
     section, name = key.split(".")
-    return record.settings.get(section, {}).get(name)
+    return (record.settings.get(section) or {}).get(name)

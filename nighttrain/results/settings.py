@@ -1,4 +1,4 @@
-"""The `alerts` section of the settings."""
+"""The `alerts` and `retention` sections of the settings."""
 
 from typing import Self
 
@@ -29,3 +29,8 @@ class AlertSettings(Settings):
     """Bounds that hold whatever the history, such as [{metric: ingest.rows_per_s, min: 900}]. Each may have labels."""
     ignore: list[str] = []
     """Series whose changes raise no alert, as patterns such as signal.* or *transport=gloo*."""
+
+
+class RetentionSettings(Settings):
+    keep_runs: int | None = Field(default=14, ge=1)
+    """Runs of each deployment that keep their checkpoints, logs and report; null for all. Records always stay."""

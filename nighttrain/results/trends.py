@@ -10,7 +10,6 @@ from nighttrain.results.history import History
 from nighttrain.results.nights import Nights, nights_up_to
 from nighttrain.results.series import Series, is_comparable
 from nighttrain.results.settings import AlertSettings
-from nighttrain.storage import Location
 
 NIGHTS_OF_A_LEVEL = 10
 
@@ -40,10 +39,6 @@ class Trend:
     """Those of the alerts, so that a chart never shows a change that the verdict did not."""
     detectable: float | None
     """The smallest lasting relative change that the detector would find. None with too little history, or at 0."""
-
-
-def trends(record: RunRecord, storage: Location) -> list[Trend]:
-    return trends_in(History(storage), record)
 
 
 def trends_in(history: History, record: RunRecord) -> list[Trend]:

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import shutil
 
 import pyarrow.parquet
 import pytest
@@ -10,6 +11,7 @@ from nighttrain.cli import app
 from nighttrain.errors import InputError
 from nighttrain.record import Metric
 from nighttrain.results.attempts import find_rerun
+from nighttrain.results.history import History
 from nighttrain.storage import Location
 from tests.support.records import SLOW_DECODING, a_history, a_record, judged, store
 
@@ -29,10 +31,103 @@ def nighttrain(command):
     return result
 
 
-def test_an_empty_history(storage):
+def test_the_default_storage_starts_from_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NIGHTTRAIN_HOME", str(tmp_path))
+    storage = tmp_path / "storage"
     assert nighttrain("history").stdout == nighttrain("alerts").stdout == f"No runs in {storage}.\n"
     assert nighttrain("history --json").stdout == nighttrain("alerts --json").stdout == "[]\n"
     assert nighttrain("export").stdout.count("\n") == 1
+    (tmp_path / "good.csv").write_text("figures")
+    with pytest.raises(InputError, match="left as it was"):
+        nighttrain("export good.csv")
+    assert (tmp_path / "good.csv").read_text() == "figures"
+
+
+@pytest.mark.parametrize("command", ["alerts --json", "alerts accept", "history", "export a.csv", "compare", "report"])
+@pytest.mark.parametrize("is_mount_point", [False, True])
+def test_storage_that_is_absent_is_not_taken_for_an_empty_history(storage, tmp_path, command, is_mount_point):
+    if is_mount_point:
+        (tmp_path / "kept").mkdir()
+    with pytest.raises(InputError, match="kept holds no runs"):
+        nighttrain(command)
+
+
+def listed_alerts():
+    return [alert["title"].split(",")[0] for alert in json.loads(nighttrain("alerts --json").stdout)]
+
+
+@pytest.mark.parametrize("mishap", ["failed", "crashed", "cannot be read"])
+def test_alerts_does_not_say_that_all_is_well_when_the_last_run_verified_nothing(storage, mishap):
+    judged(a_record(0, **STAGES), storage)
+    last = store(
+        a_record(1, **STAGES).model_copy(update={"status": mishap.replace("cannot be read", "failed")}), storage
+    )
+    if mishap == "cannot be read":
+        (storage / f"runs/{last.run_id}/attempts/1/record.json").write_bytes(b"{")
+    assert listed_alerts() == [f"run {last.run_id[-8:]} {mishap}"]
+    judged(a_record(2, **STAGES), storage)
+    assert listed_alerts() == []
+
+
+def test_a_rehearsal_does_not_make_up_for_a_real_run_that_failed(storage):
+    real = store(a_record(0, **STAGES).model_copy(update={"status": "failed", "emulated": False}), storage)
+    judged(a_record(1, **STAGES), storage)
+    assert listed_alerts() == [f"run {real.run_id[-8:]} failed"]
+    nighttrain("alerts accept")
+    assert listed_alerts() == []
+
+
+@pytest.mark.parametrize("remembered", [True, False])
+def test_an_unreadable_run_folder_is_named_and_skipped(storage, tmp_path, remembered):
+    good, bad = store(a_record(0, **STAGES), storage), store(a_record(1, **STAGES), storage, remembered)
+    attempts = tmp_path / f"kept/runs/{bad.run_id}/attempts"
+    shutil.rmtree(attempts)
+    attempts.symlink_to(attempts)  # which even root cannot read
+    result = nighttrain("history --json")
+    assert [run["run_id"] for run in json.loads(result.stdout)] == [good.run_id]
+    assert f"Skipped run {bad.run_id}" in result.stderr
+    assert listed_alerts() == [f"run {bad.run_id[-8:]} cannot be read"]
+
+
+def read_in_every_way(storage, night):
+    tonight = judged(a_record(night, **STAGES), storage)
+    for command in ("history", "history --metric ingest", "alerts", "export", "compare", "report"):
+        nighttrain(command)
+    assert History(storage).read(tonight.run_id) is not None
+
+
+@pytest.mark.parametrize(
+    ("part", "content"),
+    [
+        ("settings", {"data": None, "schedule": None, "alerts": None}),
+        ("settings", {"ingest": [1]}),
+        ("settings", {"schedule": {"cron": "soon", "timezone": "Mars"}}),
+        ("environment", {"packages": None}),
+        ("environment", {"git_commit": 7}),
+        ("environment", {"scheduled_for": "soon"}),
+        ("cluster", {"groups": [None]}),
+    ],
+)
+def test_a_record_of_another_shape_stops_nothing(storage, part, content):
+    store(a_record(0, **STAGES), storage)
+    odd = a_record(1, **STAGES)
+    odd.environment["scheduled_for"] = odd.started_at.isoformat()
+    getattr(odd, part).update(content)
+    store(odd, storage)
+    read_in_every_way(storage, 2)
+
+
+@pytest.mark.parametrize("extremes", [[1.7e308] * 7, [1, 1, 1, 1, 1, 1.7e308, -1.7e308], [5e-324, 1.7e308] * 3 + [1e9]])
+def test_extreme_figures_stop_nothing(storage, extremes):
+    for night, value in enumerate(extremes):
+        record = a_record(night, **STAGES)
+        record.stages[0].metrics[0].value, record.stages[0].metrics[0].samples = value, [value, 1.0, value]
+        judged(record, storage, limits=[{"metric": "ingest.rows_per_s", "max": 1e6}])
+    for command in ("compare", "report"):
+        nighttrain(command)
+    read_in_every_way(storage, 7)
+    assert nighttrain("history").stderr == ""
 
 
 def test_history_lists_runs_and_names_the_damaged_on_stderr(storage):
@@ -52,7 +147,8 @@ def test_a_regression_is_shown_compared_listed_and_accepted(storage):
     slow.stage("ingest").details["decoder"] = "pillow"
     (alert,) = judged(slow, storage).verdict.news
 
-    assert "1 regression in" in nighttrain("history").stdout
+    assert "regressed  3 min 00 s  1 regression in" in nighttrain("history").stdout
+    assert [run["regressed"] for run in json.loads(nighttrain("history --json --last 2").stdout)] == [True, False]
     assert "█▁ " in nighttrain("history --metric rows_per_s").stdout.replace("▇", "█")
     (trend,) = json.loads(nighttrain("history --metric rows_per_s --json").stdout)
     assert (len(trend["points"]), trend["changes"][0]["index"]) == (9, 8)
@@ -107,6 +203,7 @@ def test_backtest_counts_nights_across_gaps(storage, tmp_path):
     ],
 )
 def test_bad_input_is_refused_by_name(storage, command, cause):
+    a_history(storage, 1, **STAGES)
     with pytest.raises(InputError, match=cause):
         nighttrain(command)
 

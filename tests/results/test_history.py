@@ -1,4 +1,6 @@
+import contextlib
 import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +11,7 @@ from nighttrain.results import cache as caching
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.cache import digests
 from nighttrain.results.history import History
-from nighttrain.results.series import WORKLOAD, conditions_id
+from nighttrain.results.series import WHEN_SET, WORKLOAD, conditions_id
 from nighttrain.storage import Location
 from tests.support.records import a_history, a_record, store
 
@@ -47,6 +49,9 @@ def changed(path, value):
         (["settings", "ingest", "repeats"], 9, True),
         (["settings", "train", "epochs"], 9, True),
         (["environment", "cpus"], 4, False),
+        (["settings", "data"], {"seed": 0, "layout": "auto", "max_pixels": 9}, True),
+        (["settings", "data"], {"seed": 1}, False),
+        (["settings", "data"], {"layout": "table"}, False),
         (["emulated"], False, False),
         (["name"], "ingest/fixed", False),
         (["data", "path"], "/data/cars", False),
@@ -64,6 +69,8 @@ def test_every_workload_key_is_a_setting():
     settings = RunSettings().model_dump()
     for section, name in (key.split(".") for keys in WORKLOAD.values() for key in keys):
         assert name in settings[section]
+    for key, default in WHEN_SET.items():
+        assert (settings["data"][key.removeprefix("data.")] or None) == (default or None)
 
 
 def test_records_are_the_truth_whatever_the_index_and_the_cache_say(place):
@@ -107,6 +114,26 @@ def test_strays_a_lost_index_and_a_damaged_cache_cost_nothing(tmp_path, monkeypa
     (cache,) = (tmp_path / "home" / "cache").iterdir()
     cache.write_bytes(b"not a database" * 100)
     assert listed(storage) == listed(storage) == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE runs SET numbers = substr(numbers, 1, 12)",
+        "UPDATE runs SET numbers = NULL",
+        "UPDATE runs SET numbers = zeroblob(length(numbers))",
+        "UPDATE layouts SET columns = CAST('[[1]]' AS BLOB)",
+    ],
+)
+def test_a_damaged_row_of_the_cache_is_made_anew(tmp_path, monkeypatch, damage):
+    monkeypatch.setattr(caching, "home", lambda: tmp_path / "home")
+    storage = Location(uri=str(tmp_path))
+    a_history(storage, 2, **INGEST)
+    history = History(storage)
+    before = list(digests(history, history.runs()))
+    with contextlib.closing(sqlite3.connect(*(tmp_path / "home" / "cache").iterdir())) as database, database:
+        database.execute(damage)
+    assert list(digests(history, history.runs())) == before
 
 
 def test_concurrent_writers_and_readers_lose_nothing(place):

@@ -1,8 +1,12 @@
 from datetime import UTC, datetime, timedelta
 
 from nighttrain.record import RunRecord
-from nighttrain.results.retention import RetentionSettings, note_end, prune_old_runs
+from nighttrain.results.alerts.accepting import accept
+from nighttrain.results.history import History
+from nighttrain.results.retention import note_end, prune_old_runs
+from nighttrain.results.settings import RetentionSettings
 from nighttrain.storage import Location
+from tests.support.records import a_record, judged
 
 RECORDS = ["attempts/1/record.json", "attempts/1/stages/train.json", "attempts/1/start.json"]
 BULK = [
@@ -48,6 +52,51 @@ def test_old_runs_lose_only_our_bulk(place):
     for spared in ("newer", "pinned", "busy", "last-passed", "new", "newest", "other"):
         assert set(files(place, spared)) >= {*RECORDS, *BULK}
     assert prune_old_runs(place, "nightly/full", RetentionSettings(keep_runs=2), set()) == ["busy"]
+
+
+def ended(storage, night, rate=1.0, name="nightly/full", **fields):
+    record = a_record(night, name=name, stages=["ingest"], times={"ingest.rows_per_s*": rate}).model_copy(update=fields)
+    note_end(judged(record, storage), storage, record.status)
+    return record.run_id
+
+
+def pruned(storage, **options):
+    return prune_old_runs(storage, "nightly/full", RetentionSettings(keep_runs=2), set(), **options)
+
+
+def test_rehearsals_and_refused_runs_prune_only_their_own_kind(tmp_path):
+    storage = Location(uri=str(tmp_path))
+    real = [ended(storage, night, emulated=False) for night in range(3)]
+    rehearsed = [ended(storage, night) for night in range(3, 6)]
+    refused = [ended(storage, night, emulated=False, cluster={}, status="failed") for night in range(6, 9)]
+    assert pruned(storage) == [refused[0], rehearsed[0], real[0]]
+
+
+def test_the_last_good_run_stays_while_its_regression_is_open(tmp_path):
+    storage = Location(uri=str(tmp_path))
+    good = [ended(storage, night) for night in range(8)]
+    bad = [ended(storage, night, rate=0.5) for night in range(8, 11)]
+    for night in (11, 12):
+        ended(storage, night, stages=[])  # these pass
+    assert set(pruned(storage)) == {*good[:-1], *bad}
+    accept(History(storage), [])
+    assert pruned(storage) == good[-1:]
+
+
+def test_a_run_stays_while_settings_name_its_checkpoint(tmp_path):
+    storage = Location(uri=str(tmp_path))
+
+    def checkpoint(run_id):
+        return f"{storage}/runs/{run_id}/checkpoints/train-1-1/step-0000008"
+
+    unnamed, ancestor, scored, linked = (ended(storage, night) for night in range(4))
+    parent = ended(storage, 4, settings={"train": {"weights": f"{checkpoint(ancestor)}/state.pt"}})
+    ended(storage, 5, name="validate/checkpoint", settings={"validation": {"checkpoint": checkpoint(scored)}})
+    ended(storage, 6)
+    ended(storage, 7, settings={"train": {"weights": f"{checkpoint(parent)}/state.pt"}})
+    (tmp_path / "best.pt").symlink_to(f"{checkpoint(linked)}/state.pt")
+    assert pruned(storage, named=[None, str(tmp_path / "best.pt")]) == [unnamed]
+    assert pruned(storage) == [linked]
 
 
 def test_a_link_is_not_followed(tmp_path):

@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice, takewhile
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from cronsim import CronSim
+from cronsim import CronSim, CronSimError
 
 from nighttrain.record import RunRecord
 from nighttrain.results.alerts.causes import what_differs
 from nighttrain.results.alerts.detector import MIN_HISTORY
 from nighttrain.results.alerts.watch import is_ignored
 from nighttrain.results.history import utc
+from nighttrain.results.metric_names import OCCASIONAL
 from nighttrain.results.nights import Night, Nights
-from nighttrain.results.series import Series, short_digest
+from nighttrain.results.series import Series, setting, short_digest
 from nighttrain.results.settings import AlertSettings
 from nighttrain.results.wording import count
 from nighttrain.verdict import Alert, Member
@@ -22,11 +23,6 @@ from nighttrain.verdict import Alert, Member
 USUAL_NIGHTS = 20
 SELECTING = ("p2p.transports", "p2p.pairs", "p2p.sizes", "p2p.directions", "p2p.channels", "p2p.patterns")
 """Settings that choose what is measured. What the user left out has not vanished."""
-OCCASIONAL = (
-    *("ingest.spread", "ingest.object_store_peak_mb", "ingest.spilled_mb", "train.step_s", "checkpoint.step_slowdown"),
-    *("cluster.first_data_node_s", "cluster.last_data_node_s"),
-)
-"""A sound run may have no reading of these."""
 MOST_MISSED = 1000
 
 
@@ -83,10 +79,12 @@ def scheduled_for(record: RunRecord) -> datetime | None:
 
 def due_between(record: RunRecord, start: datetime, end: datetime) -> list[datetime]:
     """When the record's schedule wanted a run, both ends left out."""
-    schedule = record.settings.get("schedule", {})
-    if not schedule.get("cron"):
+    if not (cron := setting(record, "schedule.cron")):
         return []
-    ticks = CronSim(schedule["cron"], start.astimezone(ZoneInfo(schedule.get("timezone", "UTC"))))
+    try:
+        ticks = CronSim(cron, start.astimezone(ZoneInfo(setting(record, "schedule.timezone") or "UTC")))
+    except (CronSimError, ZoneInfoNotFoundError, ValueError):  # the record is damaged, or from another machine
+        return []
     return list(islice(takewhile(lambda tick: tick < end, map(utc, ticks)), MOST_MISSED))
 
 

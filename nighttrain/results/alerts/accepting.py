@@ -1,15 +1,21 @@
 """The alerts that are open now, and those whose new level has been accepted."""
 
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from nighttrain.errors import InputError
 from nighttrain.results.alerts.absences import due_between, never_ran, scheduled_for
 from nighttrain.results.cache import digests
-from nighttrain.results.history import History
+from nighttrain.results.digest import Digest
+from nighttrain.results.history import History, Listed
+from nighttrain.results.nights import RUNS_SEARCHED
+from nighttrain.results.series import short_digest
+from nighttrain.run_ids import short_id
 from nighttrain.storage import Location
 from nighttrain.verdict import Alert
 
-RUNS_SEARCHED = 100
+RUNS_OF_A_KIND = 100
+UNKNOWN = "unknown deployment"
 GRACE = timedelta(hours=1)
 """A scheduled run may take this long to start."""
 
@@ -19,27 +25,67 @@ def accepted_ids(storage: Location) -> set[str]:
 
 
 def open_alerts(history: History) -> dict[str, list[Alert]]:
-    """By deployment. Each set of conditions has its own: a good run on a laptop closes nothing on the cluster."""
-    accepted, found = accepted_ids(history.storage), {}
-    for name in sorted({run.name for run in history.runs()}):
-        latest: dict[str, list[Alert]] = {}
-        limits_judged = set()  # a broken limit cannot be accepted, and its cure often changes the conditions
-        for digest in digests(history, history.runs(name)[:RUNS_SEARCHED]):
-            for stage in digest.stages if digest.verdict is not None else []:
-                outdated = {"limit"} if (stage.name, digest.emulated) in limits_judged else set()
-                its = [one for one in digest.open_alerts if one.stage == stage.name and one.kind not in outdated]
-                latest.setdefault(stage.conditions, its)
-                if stage.status == "completed":
-                    limits_judged.add((stage.name, digest.emulated))
-        if alerts := [alert for its in latest.values() for alert in its if alert.id not in accepted]:
-            found[name] = alerts
-    return found
+    """By deployment, with the latest runs that verified nothing."""
+    accepted = accepted_ids(history.storage)
+    runs, names = history.runs(), sorted({run.name for run in history.runs()})
+    unlisted = sorted(history.damaged.keys() - {run.run_id for run in runs})
+    found = {name: open_alerts_of(history, name) for name in names}
+    found[UNKNOWN] = [_unverified(run_id, datetime.now(UTC), "cannot be read") for run_id in unlisted]
+    found = {name: [alert for alert in its if alert.id not in accepted] for name, its in found.items()}
+    return {name: its for name, its in found.items() if its}
+
+
+def open_alerts_of(history: History, name: str) -> list[Alert]:
+    """Accepted or not. Each set of conditions has its own: a good run on a laptop closes nothing on the cluster."""
+    runs, recent = history.runs(name)[:RUNS_SEARCHED], []
+    counts = Counter[bool]()
+    for digest in digests(history, runs):
+        counts[digest.emulated] += 1
+        if counts[digest.emulated] <= RUNS_OF_A_KIND:  # rehearsals must not crowd out the real runs
+            recent.append(digest)
+
+    alerts = _latest_unverified(runs[0], recent) if runs else []
+    conditions_judged, later_ids = set(), set[str]()
+    limits_judged = set()  # a broken limit cannot be accepted, and its cure often changes the conditions
+    for digest in recent:
+        for stage in digest.stages:
+            if digest.verdict is None or stage.status != "completed" or stage.conditions in conditions_judged:
+                continue
+            its = [alert for alert in digest.alerts if alert.stage == stage.name and alert.id not in later_ids]
+            later_ids |= {alert.id for alert in its}
+            if (stage.name, digest.emulated) in limits_judged:
+                its = [alert for alert in its if alert.kind != "limit"]
+            alerts += [alert for alert in its if alert.state == "open"]
+            conditions_judged.add(stage.conditions)
+            limits_judged.add((stage.name, digest.emulated))
+    return alerts
+
+
+def _latest_unverified(newest: Listed, recent: list[Digest]) -> list[Alert]:
+    """The latest run, and the latest that reached a stage on real GPUs, unless they passed."""
+    alerts = []
+    if not recent or recent[0].run_id != newest.run_id:
+        alerts.append(_unverified(newest.run_id, newest.started_at, "cannot be read"))
+    uncancelled = [run for run in recent if run.status not in ("cancelled", "skipped")]
+    real = [run for run in uncancelled if not run.emulated and any(one.status != "skipped" for one in run.stages)]
+    for run in {run.run_id: run for run in uncancelled[:1] + real[:1]}.values():
+        if run.status != "completed":
+            what = "is still running, or was killed" if run.outcome == "unfinished" else run.status
+            alerts.append(_unverified(run.run_id, run.started_at, what))
+    return alerts
+
+
+def _unverified(run_id: str, at: datetime, what: str) -> Alert:
+    title = f"run {short_id(run_id)} {what}, so it may hide a regression"
+    return Alert(
+        id=short_digest(title), kind="unverified", title=title, first_bad_at=at, first_bad_run=run_id, raised_at=at
+    )
 
 
 def overdue(history: History, name: str, now: datetime) -> Alert | None:
     """If the scheduler has died, there is no run to say so."""
     scheduled = {}
-    for record in history.records(history.runs(name)[:RUNS_SEARCHED]):
+    for record in history.records(history.runs(name)[:RUNS_OF_A_KIND]):
         if moment := scheduled_for(record):
             scheduled[moment] = record
             if record.attempt == 1:  # a retried run is listed by its retry, ahead of later nights

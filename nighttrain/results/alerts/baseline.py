@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nighttrain.results.series import HUGE
+
 Floats = NDArray[np.float64]
 
 OUTLIER = 3.6
@@ -14,13 +16,15 @@ NORMAL_80TH = 1.2816
 """Four in five normal values lie within this many deviations of their mean."""
 YOUTH = 5
 """Noise that is known from n nights is taken to be 1 + YOUTH / n times as large."""
-BEGINNERS_LUCK = 0.08
+YOUNG_NOISE_FLOOR = 0.08
 """A few nights may agree by chance, so noise is taken to be at least this share of the level, over n."""
 TINY = 1e-12
+LARGEST_EXPONENT = 700
+"""Of e, that a float holds."""
 
 
 @dataclass(frozen=True)
-class Ruler:
+class Scale:
     """Turns values into badness, which is larger for worse nights. Timings vary by ratios, so it takes logarithms."""
 
     sign: int
@@ -31,10 +35,11 @@ class Ruler:
         return cls(-1 if higher_is_better else 1, min(first_values, default=0) > 0)
 
     def badness(self, values: Floats) -> Floats:
-        return self.sign * (np.log(np.maximum(values, TINY)) if self.logarithmic else np.clip(values, -1e100, 1e100))
+        return self.sign * (np.log(np.maximum(values, TINY)) if self.logarithmic else np.clip(values, -HUGE, HUGE))
 
     def value(self, badness: float) -> float:
-        return float(np.exp(self.sign * badness) if self.logarithmic else self.sign * badness) + 0.0
+        signed = self.sign * badness
+        return float(np.exp(min(signed, LARGEST_EXPONENT)) if self.logarithmic else signed) + 0.0
 
 
 def baseline(
@@ -56,10 +61,10 @@ def baseline(
     noise = np.sqrt(np.square(windows - at_level * level[:, None]).sum(axis=1, where=usual) / np.maximum(nights - 1, 1))
 
     # However steady a series has been, a change too small to matter is no more than three deviations.
-    share = np.maximum(max(min_change / 3, 1e-6), (noise > TINY) * BEGINNERS_LUCK / nights)
+    share = np.maximum(max(min_change / 3, 1e-6), (noise > TINY) * YOUNG_NOISE_FLOOR / nights)
     least = np.maximum(share * np.where(logarithmic, 1, np.abs(level)), TINY)
-    doubt = noise * (1 + YOUTH / nights) * np.sqrt(1 + 1 / nights_at_level)
-    return level, noise, np.maximum(doubt, least)
+    sigma = noise * (1 + YOUTH / nights) * np.sqrt(1 + 1 / nights_at_level)
+    return level, noise, np.maximum(sigma, least)
 
 
 def _quantile(rows: Floats, share: float) -> Floats:

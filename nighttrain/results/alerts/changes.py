@@ -87,7 +87,8 @@ def _alert(nights: Nights, moved: list[Moved], min_change: float) -> Alert:
 
 
 def _member(one: Moved) -> Member:
-    return Member(series=one.series.key, before=one.shift.before, noise=one.shift.noise, since=one.first.run_id)
+    series, shift = one.series, one.shift
+    return Member(series=series.key, before=shift.before, unit=series.unit, noise=shift.noise, since=one.first.run_id)
 
 
 def _joins(one: Moved, standing: list[Alert]) -> bool:

@@ -1,7 +1,8 @@
 """Finds steps and drifts in many series at once, from the nights so far.
 
-Each recent night is tried as the first of a change. The nights since are measured against the nights before it, in
-deviations of their noise, and summed as in a CUSUM. One night counts for at most CLIP, so that a lone dip is no change.
+It is a one-sided CUSUM on robust z-scores, restarted at each recent night against the baseline before that night. A
+night adds `z - SLACK`. Clipping z keeps a lone dip from raising an alarm, and a cap by how often the baseline had a
+like value does the same for a series with two modes.
 """
 
 import statistics
@@ -12,7 +13,8 @@ from itertools import accumulate
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nighttrain.results.alerts.baseline import Ruler, baseline
+from nighttrain.results.alerts.baseline import TINY, Floats, Scale, baseline
+from nighttrain.results.wording import relative_change
 
 MIN_HISTORY = 5
 BASELINE = 60
@@ -25,6 +27,12 @@ SLACK = 1.0
 """A night adds to the evidence only what it is worse than this many deviations."""
 CLIP = 2.5
 UNSURE_LEVEL = 1.5
+ALIKE = 0.15
+"""Two nights are alike if their distances from the level differ by at most this share."""
+PER_NAT = 0.7
+"""A night adds at most this much for each nat of its surprisal, beyond the first, among the baseline's nights."""
+LEAST_CAP = 0.3
+"""So that a series that stays in its slower mode still raises an alarm, after 14 nights."""
 ALARM = 4.1
 """Three clearly bad nights, and never two."""
 IMPROVEMENT_ALARM = 20.0
@@ -60,16 +68,16 @@ class Detector:
         """Rows hold finite values, oldest first, and may differ in length: all end on the last night."""
         self.nights = max(map(len, rows), default=0)
         self._min_change = min_change
-        self._rulers = [Ruler.of(row[:MIN_HISTORY], higher) for row, higher in zip(rows, higher_is_better, strict=True)]
-        self._logarithmic = np.array([ruler.logarithmic for ruler in self._rulers], bool)
+        self._scales = [Scale.of(row[:MIN_HISTORY], higher) for row, higher in zip(rows, higher_is_better, strict=True)]
+        self._logarithmic = np.array([scale.logarithmic for scale in self._scales], bool)
         width = BASELINE + LOOK_BACK + self.nights
         self._first = np.array([width - len(row) for row in rows], int)
         self._start = self._first.copy()
         """Where the present level began. Earlier nights are kept as residuals, which still tell of the noise."""
         self._badness = np.full((len(rows), width), np.nan)
         for index, row in enumerate(rows):
-            self._badness[index, self._first[index] :] = self._rulers[index].badness(np.asarray(row, float))
-        self._level, self._noise, self._doubt = np.full((3, len(rows), width), np.nan)
+            self._badness[index, self._first[index] :] = self._scales[index].badness(np.asarray(row, float))
+        self._level, self._noise, self._sigma = np.full((3, len(rows), width), np.nan)
         self._measured = np.zeros((len(rows), width), bool)
 
     def restart(self, row: int, night: int) -> None:
@@ -85,7 +93,7 @@ class Detector:
     def shifts(self, least_worse: float, least_better: float, nights_ago: int = 0) -> list[Shift]:
         """The shifts that are large enough to matter, and have at least this much evidence."""
         recent = self._measure(nights_ago)
-        level, doubt = self._level[:, recent], self._doubt[:, recent]
+        level, doubt = self._level[:, recent], self._sigma[:, recent]
         deviations = (self._badness[:, None, recent] - level[:, :, None]) / doubt[:, :, None]  # row, onset, night
         # A level that rests on few nights may be off, and every night since would repeat that error.
         nights_at_level = np.maximum(np.arange(recent.start, recent.stop) - self._start[:, None], 1)
@@ -95,13 +103,13 @@ class Detector:
             if least == np.inf:
                 continue
             gains = np.clip(sign * deviations - allowance, -CLIP, CLIP) - SLACK
-            evidence = np.where(gains[:, :, -1] > 0, gains.sum(axis=2, where=SINCE_ONSET), -np.inf)  # not if it is over
-            for row in np.flatnonzero(evidence.max(axis=1) >= least).tolist():
-                best = int(evidence[row].argmax())
+            for row in np.flatnonzero(_cusum(gains).max(axis=1) >= least).tolist():
+                evidence = _cusum(np.minimum(gains[row], self._caps(row, recent)))
+                best = int(evidence.argmax())
                 best += _last_jump((sign * deviations[row, best, best:]).tolist())
-                if evidence[row, best] >= least:
+                if evidence[best] >= least:
                     onset = recent.start + best + _first_changed((sign * deviations[row, best, best:]).tolist())
-                    shift = self._shift(row, onset, recent.stop - 1, sign, float(evidence[row, best]))
+                    shift = self._shift(row, onset, recent.stop - 1, sign, float(evidence[best]))
                     if shift.deviations > 0 and abs(shift.after - shift.before) > self._min_change * abs(shift.before):
                         found.append(shift)
         return found
@@ -110,23 +118,35 @@ class Detector:
         """For each series, the smallest relative change that would be found. None if it is too young, or at 0."""
         recent = self._measure(0)
         found: list[float | None] = []
-        for row, ruler in enumerate(self._rulers):
-            known = recent.start + np.flatnonzero(~np.isnan(self._doubt[row, recent]))
-            if not len(known) or not (before := ruler.value(level := self._level[row, known[-1]])):
+        for row, scale in enumerate(self._scales):
+            known = recent.start + np.flatnonzero(~np.isnan(self._sigma[row, recent]))
+            if not len(known) or not (before := scale.value(level := self._level[row, known[-1]])):
                 found.append(None)
                 continue
-            after = ruler.value(level + DETECTABLE * self._doubt[row, known[-1]])
-            found.append(max(self._min_change, abs(after / before - 1)))
+            after = scale.value(level + DETECTABLE * self._sigma[row, known[-1]])
+            change = relative_change(before, after)
+            found.append(None if change is None else max(self._min_change, abs(change)))
         return found
 
+    def _caps(self, row: int, recent: slice) -> Floats:
+        """By onset and night, the most that the night may add: less, the more of the baseline's nights were like it."""
+        onsets, level = np.arange(recent.start, recent.stop), self._level[row, recent, None]
+        before = onsets[:, None] + np.arange(-BASELINE, 0)
+        residuals = self._badness[row, before] - np.where(before >= self._start[row], level, 0)
+        excess = (self._badness[row, recent] - level)[:, :, None]
+        alike = (np.abs(residuals[:, None, :] - excess) <= ALIKE * np.abs(excess)).sum(axis=2)
+        share = alike / np.maximum(np.isfinite(residuals).sum(axis=1, keepdims=True), 1)
+        surprisal = -np.log(np.maximum(share, TINY))
+        return np.asarray(np.maximum(PER_NAT * (surprisal - 1), LEAST_CAP))
+
     def _shift(self, row: int, onset: int, last: int, sign: int, evidence: float) -> Shift:
-        ruler, level, first = self._rulers[row], self._level[row, onset], int(self._first[row])
+        scale, level, first = self._scales[row], self._level[row, onset], int(self._first[row])
         since = self._badness[row, onset : last + 1].tolist()
         now = statistics.median(since)
-        deviations = float(min(sign * (now - level), sign * (since[-1] - level)) / self._doubt[row, onset])
-        before = ruler.value(level)
-        noise = float(self._noise[row, onset]) * (before if ruler.logarithmic else 1)
-        return Shift(row, onset - first, last - first, sign > 0, evidence, deviations, before, ruler.value(now), noise)
+        deviations = float(min(sign * (now - level), sign * (since[-1] - level)) / self._sigma[row, onset])
+        before = scale.value(level)
+        noise = float(self._noise[row, onset]) * (before if scale.logarithmic else 1)
+        return Shift(row, onset - first, last - first, sign > 0, evidence, deviations, before, scale.value(now), noise)
 
     def _measure(self, nights_ago: int) -> slice:
         """Sees to it that each recent night has the baseline of the nights before it."""
@@ -136,13 +156,18 @@ class Detector:
         columns += recent.start
         self._measured[:, recent] = True
         enough = (columns - self._first[rows] >= MIN_HISTORY) & (columns > self._start[rows])
-        self._doubt[rows[~enough], columns[~enough]] = np.nan
+        self._sigma[rows[~enough], columns[~enough]] = np.nan
         rows, columns = rows[enough], columns[enough]
         windows = sliding_window_view(self._badness, BASELINE, axis=1)[rows, columns - BASELINE]
         at_level = np.arange(-BASELINE, 0) >= (self._start[rows] - columns)[:, None]
         measured = baseline(windows, at_level, self._logarithmic[rows], self._min_change)
-        self._level[rows, columns], self._noise[rows, columns], self._doubt[rows, columns] = measured
+        self._level[rows, columns], self._noise[rows, columns], self._sigma[rows, columns] = measured
         return recent
+
+
+def _cusum(gains: Floats) -> Floats:
+    """For each onset, the sum of the gains since. A change that is over by the last night has none."""
+    return np.where(gains[..., -1] > 0, gains.sum(axis=-1, where=SINCE_ONSET), -np.inf)
 
 
 def _first_changed(deviations: list[float], size: float | None = None) -> int:

@@ -31,16 +31,22 @@ def judge(
     """`rerun` runs a stage again, or returns None if it cannot. It is called at most once for each suspect stage."""
     history, accepted, verdict = History(storage), accepted_ids(storage), Verdict()
     stages = nights_up_to(record, history)
-    judged = [nights for nights in stages if _is_news(record.stage(nights.stage), nights)]
+    current = [nights for nights in stages if _is_current(record.stage(nights.stage), nights)]
+    judged = [nights for nights in current if is_comparable(record.stage(nights.stage))]
     for nights in stages:
+        carried = [alert for alert in standing.carried(nights, accepted) if alert.state == "open"]
         if nights in judged:
             part = judge_stage(nights, settings, accepted, cache(partial(_values_again, rerun, nights.stage)))
             verdict.alerts += part.alerts
             verdict.judged += part.judged
             verdict.too_young += part.too_young
             verdict.detectable |= part.detectable
+        elif nights in current:  # a resumed training has no place in a series, but limits need none
+            verdict.alerts += [alert for alert in carried if alert.kind != "limit"]
+            verdict.alerts += limits.broken_limits(nights, settings, rerun=lambda: None)
         else:
-            verdict.alerts += [alert for alert in standing.carried(nights, accepted) if alert.state == "open"]
+            verdict.alerts += carried
+    verdict.alerts += limits.unmatched_limits(record, current, settings)
     verdict.alerts += absences.missed(record, history.records(runs_before(record, history)))
     verdict.alerts.sort(key=lambda alert: URGENCY.index(alert.state))
 
@@ -49,7 +55,7 @@ def judge(
         alert.new = alert.new and (alert.id, alert.state) not in told
     left_out = [nights.stage for nights in stages if nights not in judged]
     verdict.summary = _summary(verdict, judged, left_out)
-    verdict.notes = [*_sensitivity(verdict, judged), *_idle_limits(record, settings, judged), *_damage(history)]
+    verdict.notes = [*_sensitivity(verdict, judged), *_damage(history)]
     return verdict
 
 
@@ -77,10 +83,10 @@ def judge_stage(nights: Nights, settings: AlertSettings, accepted: Set[str], rer
     )
 
 
-def _is_news(stage: StageResult, nights: Nights) -> bool:
+def _is_current(stage: StageResult, nights: Nights) -> bool:
     """A stage that a retry took over from an old night must not close the alerts of the nights since."""
     is_outdated = stage.started_at and nights.earlier and utc(stage.started_at) < nights.earlier[-1].at
-    return is_comparable(stage) and not is_outdated
+    return stage.status == "completed" and not is_outdated
 
 
 def _values_again(rerun: Callable[[str], StageResult | None], stage: str) -> dict[str, float] | None:
@@ -131,18 +137,6 @@ def _sensitivity(verdict: Verdict, judged: list[Nights]) -> list[str]:
         if series.role == "headline" and key in verdict.detectable
     ]
     return [f"Smallest change that would show: {', '.join(sizes)}"] if sizes else []
-
-
-def _idle_limits(record: RunRecord, settings: AlertSettings, judged: list[Nights]) -> list[str]:
-    """A misspelt limit would otherwise be met for ever."""
-    measured = [series for nights in judged for series in nights.tonight.series.values()]
-    families = {series.metric.partition(".")[0] for series in measured}
-    return [
-        f"alerts.limits: this run measured no {limit.metric}" + (f" with {limit.labels}" if limit.labels else "")
-        for limit in settings.limits
-        if not any(limits.applies(limit, series) for series in measured)
-        and (limit.metric.partition(".")[0] in families or record.name == "nightly/full")
-    ]
 
 
 def _damage(history: History) -> list[str]:

@@ -2,13 +2,18 @@
 
 from collections import defaultdict
 
+from nighttrain.record import RunRecord
 from nighttrain.results.alerts.causes import finer_metric, what_differs
 from nighttrain.results.alerts.changes import Rerun
+from nighttrain.results.metric_names import OCCASIONAL, STAGE_OF, did_you_mean, likely_stage
 from nighttrain.results.nights import Nights
-from nighttrain.results.series import Series, short_digest
+from nighttrain.results.series import Series, setting, short_digest
 from nighttrain.results.settings import AlertSettings, Limit
 from nighttrain.results.wording import count, figure, relative_change
 from nighttrain.verdict import Alert, Member
+
+NEED_REAL_GPUS = ("nccl", "cuda")
+"""Transports that no rehearsal measures."""
 
 
 def applies(limit: Limit, series: Series) -> bool:
@@ -40,6 +45,50 @@ def broken_limits(nights: Nights, settings: AlertSettings, rerun: Rerun) -> list
                 title = f"{limit.metric} is within its limit again"
                 alerts.append(earlier.model_copy(update={"state": "recovered", "new": True, "title": title}))
     return alerts
+
+
+def unmatched_limits(record: RunRecord, stages: list[Nights], settings: AlertSettings) -> list[Alert]:
+    """A limit that matches no series of a stage that passed has verified nothing, so it counts as broken."""
+    measured = [series for nights in stages for series in nights.tonight.series.values()]
+    alerts = []
+    for limit in settings.limits:
+        is_excused = limit.metric in OCCASIONAL or (record.emulated and limit.labels.get("transport") in NEED_REAL_GPUS)
+        if is_excused or any(applies(limit, series) for series in measured):
+            continue
+        namesakes = [series for series in measured if series.metric == limit.metric]
+        stage = namesakes[0].stage if namesakes else _stage_to_measure(limit.metric, record)
+        if nights := next((one for one in stages if one.stage == stage), None):
+            alert_id = short_digest(f"{nights.conditions} unmatched {limit.model_dump_json()}")
+            was_open = any(one.id == alert_id for one in nights.last_alerts)
+            labels = ",".join(f"{name}={value}" for name, value in sorted(limit.labels.items()))
+            name = f"{limit.metric}{{{labels}}}" if labels else limit.metric
+            if namesakes:
+                hint = did_you_mean(name, [series.key for series in namesakes], cutoff=0)
+            else:
+                hint = did_you_mean(name, [series.metric for series in measured])
+            alert = Alert(
+                id=alert_id,
+                kind="limit",
+                new=not was_open,
+                stage=nights.stage,
+                title=f"alerts.limits names {name}, which this run did not measure.{hint}",
+                first_bad_at=nights.tonight.at,
+                first_bad_run=record.run_id,
+                raised_at=nights.tonight.at,
+            )
+            alerts.append(alert)
+    return alerts
+
+
+def _stage_to_measure(metric: str, record: RunRecord) -> str | None:
+    """None if the metric may be of a benchmark that this run left out, or that failed."""
+    if metric in STAGE_OF:
+        return STAGE_OF[metric]
+    passed = [stage.name for stage in record.stages if stage.status == "completed"]
+    if any(name not in passed for name in setting(record, "code.benchmarks") or {}):
+        return None
+    benchmarks = [name for name in passed if name not in STAGE_OF.values()]
+    return likely_stage(metric) or next(reversed(benchmarks), None)
 
 
 def _bound_passed(limit: Limit, value: float) -> float | None:

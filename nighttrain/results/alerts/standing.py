@@ -26,14 +26,14 @@ def carried(nights: Nights, accepted: Set[str]) -> list[Alert]:
 
 def follow_regression(alert: Alert, nights: Nights, min_change: float) -> None:
     """Brings it up to date with tonight."""
-    members = [member for member in alert.members if member.series in nights.tonight.values]
+    series = nights.tonight.series
+    members = [one for one in alert.members if one.series in series and one.unit in (None, series[one.series].unit)]
     if alert.state == "accepted":
         for member in members:  # after a drift, the level since the first bad night is not the one that was accepted
             member.since = _at_present_level(member, nights)[0].run_id
         return
     if not members:
         return
-    series = nights.tonight.series
     back = {member.series: _nights_back(member, alert, nights, min_change) for member in members}
     bad = [member for member in members if not back[member.series]]
     if len(bad) <= STRAGGLERS * len(members) and not any(member.series == alert.series for member in bad):

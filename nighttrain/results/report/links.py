@@ -1,6 +1,5 @@
 """The link matrix: each pair of ranks, shaded by how it compares with its peers."""
 
-import math
 import re
 import statistics
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from nighttrain.p2p.settings import P2PSettings
 from nighttrain.p2p.sizes import format_size
 from nighttrain.record import Metric, RunRecord
 from nighttrain.results.report.trainings import stage_named
+from nighttrain.results.series import HUGE
 from nighttrain.results.wording import count, figure
 
 MOST_RANKS = 16
@@ -35,7 +35,7 @@ def measured(record: RunRecord, name: str, mode: str, amount: str) -> dict[str, 
     """A p2p metric, by its label `mode`."""
     found: dict[str, list[Metric]] = {}
     for metric in stage_named(record, name.partition(".")[0]).metrics:
-        if metric.name == name and {"transport", mode, amount} <= metric.labels.keys() and 0 < metric.value < math.inf:
+        if metric.name == name and {"transport", mode, amount} <= metric.labels.keys() and 0 < metric.value < HUGE:
             found.setdefault(str(metric.labels[mode]), []).append(metric)
     return dict(sorted(found.items()))
 

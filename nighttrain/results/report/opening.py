@@ -32,7 +32,7 @@ def _passed(verdict: Verdict | None) -> Opening:
     tones: tuple[Tone, ...] = ("bad", "warn", "good")
     for tone in tones:
         if worst := [alert for alert in alerts if tone_of(alert) == tone]:
-            return Opening(f"Passed, with {_news(worst)}", tone)
+            return Opening(f"{'Regressed' if tone == 'bad' else 'Passed'}, with {_news(worst)}", tone)
     # Without history, "nothing changed" would claim more than anyone knows.
     return Opening("Passed, and no change was found" if verdict and verdict.judged else "Passed", "good")
 
@@ -42,7 +42,7 @@ def tone_of(alert: Alert) -> Tone:
         return "muted"
     if alert.state == "recovered" or alert.kind == "improvement":
         return "good"
-    return "bad" if alert.state == "open" and alert.kind in ("regression", "limit") else "warn"
+    return "bad" if alert.fails_the_run else "warn"
 
 
 def _news(alerts: list[Alert]) -> str:

@@ -81,6 +81,19 @@ def test_a_lone_dip_is_no_change_and_hides_none(dip):
     assert alarms(stepped(values, 40, 0.85)) == [(42, 40, True)]
 
 
+@pytest.mark.parametrize("speeds", [(2, 2, 3), (5, 9), (10, 10, 10, 12)])
+def test_a_series_with_two_speeds_raises_next_to_no_alarm(speeds):
+    rng = np.random.default_rng(3)
+    rows = rng.choice(speeds, (40, 120)) * rng.normal(1, 0.01, (40, 120))
+    assert sum(shift.worse for shifts in replay(rows.tolist(), [False] * 40, 0.015) for shift in shifts) <= 6
+
+
+@pytest.mark.parametrize(("level", "nights"), [(3, 14), (5, 3)])
+def test_a_series_with_two_speeds_still_shows_a_change(level, nights):
+    values = np.array([3, 2, 2, 2] * 15 + [level] * nights) * noisy(5, 60 + nights, 0.01)
+    assert alarms(values, higher_is_better=False) == [(59 + nights, 60, True)]
+
+
 def test_a_constant_series_alarms_only_for_a_change_that_matters():
     assert alarms([50.0] * 60) == []
     assert alarms([50.0] * 30 + [49.5] * 30) == []

@@ -5,7 +5,7 @@ from nighttrain.results.alerts import judge
 from nighttrain.results.alerts.accepting import accept, open_alerts
 from nighttrain.results.history import History
 from nighttrain.results.settings import AlertSettings
-from nighttrain.results.trends import trends
+from nighttrain.results.trends import trends_in
 from tests.support.records import SLOW_DECODING, a_history, a_record, judged, store
 
 INGEST = {"stages": ["ingest"]}
@@ -34,7 +34,7 @@ def test_a_quiet_night_reruns_nothing_and_does_not_count_itself(storage):
     verdict = judge(tonight, storage, AlertSettings(), pytest.fail)
     assert (verdict.summary, verdict.news, verdict.has_regression) == ("No change in 59 series", [], False)
     assert 0.03 < verdict.detectable["ingest.rows_per_s{loader=tuned}"] < 0.1
-    assert len(trends(tonight, storage)[0].points) == 6
+    assert len(trends_in(History(storage), tonight)[0].points) == 6
 
 
 def test_slow_decoding_on_a_noisy_machine_is_confirmed_and_explained(place):
@@ -108,7 +108,7 @@ def test_it_is_sent_once_stays_listed_recovers_and_can_come_back(storage):
     assert [verdict.has_regression for verdict in verdicts] == [rate < 1 for rate in rates]
     assert len({verdict.alerts[0].id for verdict in verdicts[:6]}) == 1
     assert verdicts[4].alerts[0].size == pytest.approx(-0.15, abs=0.04)
-    changes = trends(History(storage).find("latest"), storage)[0].changes
+    changes = trends_in(History(storage), History(storage).find("latest"))[0].changes
     assert [(change.index, change.worse) for change in changes if change.worse] == [(10, True), (16, True)]
 
 
@@ -144,6 +144,61 @@ def test_an_alert_outlives_failed_crashed_and_other_runs(storage):
     assert len(open_alerts(History(storage))["nightly/full"]) == 1
     verdict = ingest_night(storage, 14, 0.6)
     assert (verdict.has_regression, verdict.news) == (True, [])
+
+
+def test_a_regression_stays_open_for_longer_than_the_baseline_and_a_crowd_of_rehearsals(storage, monkeypatch):
+    monkeypatch.setattr("nighttrain.results.nights.NIGHTS_KEPT", 8)
+    monkeypatch.setattr("nighttrain.results.alerts.accepting.RUNS_OF_A_KIND", 3)
+
+    def real(night, rate):
+        record = a_record(night, times={"ingest.rows_per_s*": rate}, **INGEST)
+        return judged(record.model_copy(update={"emulated": False}), storage)
+
+    assert [real(night, 1 if night < 8 else 0.6).regressed for night in range(20)] == [False] * 8 + [True] * 12
+    assert not any(judged(a_record(night, **INGEST), storage).regressed for night in range(20, 25))
+    assert [alert.kind for alert in open_alerts(History(storage))["nightly/full"]] == ["regression"]
+    assert real(25, 0.6).regressed
+
+
+def test_a_figure_in_another_unit_neither_raises_nor_closes_an_alert(storage):
+    def night(number, value, unit):
+        record = a_record(number, stages=[])
+        record.stages = [StageResult(name="mine", metrics=[Metric(name="t", value=value, unit=unit, better="lower")])]
+        record.verdict = judge(record, storage, AlertSettings(), record.stage)
+        return store(record, storage)
+
+    assert not any(night(number, 2, "s").verdict.alerts for number in range(6))
+    assert not any(night(number, 2000, "ms").verdict.alerts for number in range(6, 12))
+    assert night(12, 4000, "ms").regressed
+    assert all(night(number, 0.07, "min").regressed for number in range(13, 16))
+
+
+def trained(storage, night, rate=1.0, status="completed", **recipe):
+    record = a_record(night, stages=["train", "validate"], times={"train.rows*": rate})
+    record.stages[0].status = status
+    record.stages[0].details = {"recipe": {"image_size": 64, "augmentation": "light"} | recipe}
+    if status == "failed":
+        record.stages[0].details = {}
+    return judged(record, storage).verdict
+
+
+@pytest.mark.parametrize("other", [{"image_size": 32}, {"augmentation": "imagenet"}, {"weights_revision": "b"}])
+def test_what_training_chose_by_itself_starts_a_series(storage, other):
+    for night in range(5):
+        trained(storage, night)  # as the first release, which kept no revision
+    assert trained(storage, 5, weights_revision="a").judged == 8
+    assert trained(storage, 6, **({"weights_revision": "a"} | other)).judged == 0
+    assert trained(storage, 7, weights_revision="a").judged == 8
+
+
+def test_an_alert_is_listed_once_though_later_trainings_record_more_or_less(storage):
+    for night in range(10):
+        trained(storage, night, 1 if night < 8 else 0.5)
+    assert trained(storage, 10, status="failed").has_regression
+    assert trained(storage, 11, 0.5, weights_revision="a").has_regression
+    assert len(open_alerts(History(storage))["nightly/full"]) == 1
+    assert not trained(storage, 12, weights_revision="a").has_regression
+    assert open_alerts(History(storage)) == {}
 
 
 def test_a_second_attempt_does_not_send_it_again(storage):

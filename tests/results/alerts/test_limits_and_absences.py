@@ -3,10 +3,15 @@ from datetime import timedelta
 import pytest
 from pydantic import ValidationError
 
+from nighttrain.configs.loader import Request
+from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InputError
+from nighttrain.record import Metric, StageResult
 from nighttrain.results.alerts.accepting import accept, open_alerts, overdue
 from nighttrain.results.history import History
+from nighttrain.results.metric_names import STAGE_OF
 from nighttrain.results.settings import AlertSettings
+from tests.results.test_series import released
 from tests.support.records import FIRST_NIGHT, a_history, a_record, judged, store
 
 INGEST, SIGNAL = {"stages": ["ingest"]}, {"stages": ["signal"]}
@@ -41,14 +46,72 @@ def test_a_limit_that_only_the_rerun_meets_is_sent_on_the_second_night(storage):
     assert (first.news, first.has_regression, second.has_regression) == ([], False, True)
 
 
-def test_limits_select_by_label_and_one_that_selects_nothing_is_named(storage):
-    limits = [
-        {"metric": "signal.latency_us", "labels": {"transport": "gloo", "channels": "32"}, "max": 100},
-        {"metric": "signal.latncy_us", "max": 1},
-    ]
+def test_limits_select_by_label(storage):
+    limits = [{"metric": "signal.latency_us", "labels": {"transport": "gloo", "channels": "32"}, "max": 100}]
     verdict = judged(a_record(**SIGNAL), storage, limits=limits).verdict
     assert [(alert.group, len(alert.members)) for alert in verdict.news] == [("signal over gloo", 4)]
-    assert verdict.notes == ["alerts.limits: this run measured no signal.latncy_us"]
+
+
+def test_a_resumed_training_is_held_to_its_limits(storage):
+    record = a_record(stages=["train"])
+    record.stages[0].details["resumed_at_step"] = 8
+    assert judged(record, storage, limits=[{"metric": "train.loss", "max": 0.1}]).regressed
+    assert [alert.kind for alert in open_alerts(History(storage))["nightly/full"]] == ["limit"]
+    assert not judged(record, storage, limits=[{"metric": "train.loss", "max": 9}]).regressed
+
+
+def with_a_benchmark(night=0, status="completed"):
+    record = a_record(night, **SIGNAL)
+    record.settings["code"] = {"benchmarks": {"mine": "theirs:matmul"}}
+    speed = Metric(name="matmul.tflops", value=9, unit="", better="higher")
+    record.stages.append(StageResult(name="mine", status=status, metrics=[speed]))
+    return record
+
+
+@pytest.mark.parametrize(
+    ("limit", "meant"),
+    [
+        ({"metric": "signal.latncy_us"}, "signal.latency_us?"),
+        ({"metric": "singal.latency_us"}, "signal.latency_us?"),
+        ({"metric": "matmul.tflop"}, "matmul.tflops?"),
+        ({"metric": "signal.latency_us", "labels": {"transport": "glo"}}, "transport=gloo}?"),
+    ],
+)
+def test_a_limit_that_matches_nothing_fails_the_run_until_it_is_changed(storage, limit, meant):
+    first, second = (judged(with_a_benchmark(night), storage, limits=[limit | {"min": 0}]) for night in (0, 1))
+    (alert,) = first.verdict.news
+    assert alert.text.startswith(f"Limit not applied: alerts.limits names {limit['metric']}")
+    assert alert.text.endswith(meant)
+    assert (first.regressed, second.regressed, second.verdict.news) == (True, True, [])
+    assert not judged(with_a_benchmark(2), storage).regressed
+    assert open_alerts(History(storage)) == {}
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"metric": "train.loss"},
+        {"metric": "matmul.bytes"},
+        {"metric": "signal.latency_us", "labels": {"transport": "nccl"}},
+    ],
+)
+def test_a_limit_waits_for_a_run_that_can_measure_it(storage, limit):
+    assert judged(with_a_benchmark(status="skipped"), storage, limits=[limit | {"min": 0}]).verdict.alerts == []
+
+
+def test_a_misspelt_limit_is_refused_before_the_run(tmp_path):
+    def plan(metric):
+        make_plan(Request("p2p/signal", tmp_path, None, {"alerts.limits": [{"metric": metric, "max": 1}]}, "--set"))
+
+    with pytest.raises(InputError, match=r"no stage measures signal.latncy_us. Did you mean signal.latency_us\?"):
+        plan("signal.latncy_us")
+    plan("train.loss")
+    plan("validation.f1")
+
+
+def test_every_built_in_metric_can_have_a_limit():
+    for stage in released().stages[:-1] + a_record().stages:
+        assert {STAGE_OF[metric.name] for metric in stage.metrics} == {stage.name}
 
 
 @pytest.mark.parametrize("bounds", [{}, {"min": 2, "max": 1}])

@@ -27,7 +27,7 @@ def test_it_writes_the_run_that_is_named_where_it_is_told(report, storage, tmp_p
 
 
 def test_bad_input(report, storage, tmp_path):
-    with pytest.raises(InputError, match="has no latest run"):
+    with pytest.raises(InputError, match="holds no runs"):
         report()
     a_history(storage, 1, stages=[])
     with pytest.raises(InputError, match="has no run xyz"):

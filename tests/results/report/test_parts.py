@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from nighttrain.results.history import History
 from nighttrain.results.report.checkpoints import checkpoint_table, score_charts
 from nighttrain.results.report.ingest_charts import ingest_charts
 from nighttrain.results.report.links import link_matrices
@@ -10,7 +11,7 @@ from nighttrain.results.report.sweeps import sweep_charts
 from nighttrain.results.report.timeline import timelines
 from nighttrain.results.report.trainings import trainings
 from nighttrain.results.report.trend_charts import MOST_ALERT_CHARTS, alert_charts, headline_charts
-from nighttrain.results.trends import trends
+from nighttrain.results.trends import trends_in
 from nighttrain.verdict import Alert, Verdict
 from tests.results.report.reading import Page
 from tests.results.report.runs import with_details, with_links
@@ -46,11 +47,12 @@ def lanes(timeline):
 def test_the_title_has_the_worst_news(alerts, title, tone):
     record = a_record(stages=[])
     record.verdict = Verdict(alerts=alerts, judged=9)
-    assert (opening(record).title, opening(record).tone) == (f"Passed, with {title}", tone)
+    outcome = "Regressed" if tone == "bad" else "Passed"
+    assert (opening(record).title, opening(record).tone) == (f"{outcome}, with {title}", tone)
 
 
 def test_each_group_has_a_headline(storage):
-    charts = headline_charts([], trends(a_record(), storage), shown=[])
+    charts = headline_charts([], trends_in(History(storage), a_record()), shown=[])
     assert [chart.trend.series.group for chart in charts] == [
         *("ingest", "train", "checkpoints", "validate"),
         *("sendrecv over gloo", "sendrecv over shm", "signal over gloo", "signal over shm"),
@@ -58,7 +60,7 @@ def test_each_group_has_a_headline(storage):
 
 
 def test_only_so_many_alerts_get_a_chart_and_a_vanished_series_none(storage):
-    found = trends(a_record(stages=["ingest"]), storage)
+    found = trends_in(History(storage), a_record(stages=["ingest"]))
     alerts = [an_alert("vanished", series="gone"), *(an_alert(series=trend.series.key) for trend in found)]
     charted = [chart is not None for chart in alert_charts(alerts, found)]
     assert charted == [False] + [True] * MOST_ALERT_CHARTS + [False] * (len(found) - MOST_ALERT_CHARTS)
