@@ -76,6 +76,11 @@ def damage(jpeg: bytes, random: Random) -> bytes:
     return bytes(data)
 
 
+def crop_in_c(out: np.ndarray, data: bytes, choose: crops.ChooseCrop) -> bool:
+    fill = compiled.prepare(out, data, choose, MAX_PIXELS)
+    return fill is not None and fill()
+
+
 def decode(data: bytes, random: Random) -> str:
     """Fails unless the outcome is the same for every crop, and the pixels depend only on the file and the crop."""
     size = random.choice([1, 3, 8, 13, 32, 67])
@@ -88,7 +93,7 @@ def decode(data: bytes, random: Random) -> str:
     for choose in choices:
         outs = [np.full((size, size, 3), fill, np.uint8) for fill in (0, 255)]
         try:
-            decoded = all(compiled.crop_into(out, data, choose, MAX_PIXELS) for out in outs)
+            decoded = all(crop_in_c(out, data, choose) for out in outs)
         except UnreadableImage:
             outcomes.add("refused")
             continue
@@ -103,7 +108,7 @@ def compare_with_pillow(jpeg: bytes, random: Random) -> None:
     size = random.randint(76, 160)  # large enough that Pillow decodes at full scale
     choose = partial(crops.random_resized, seed=random.getrandbits(64))
     ours, theirs = np.empty((2, size, size, 3), np.uint8)
-    assert compiled.crop_into(ours, jpeg, choose, MAX_PIXELS), "a valid file was declined"
+    assert crop_in_c(ours, jpeg, choose), "a valid file was declined"
     if Image.open(io.BytesIO(jpeg)).mode == "L":
         pillow.crop_into(theirs, jpeg, choose, MAX_PIXELS)
         assert np.abs(ours.astype(int) - theirs).max() <= MAX_GREY_DISTANCE, "the pixels are not Pillow's"

@@ -1,5 +1,6 @@
 """The unit that every loader delivers: some decoded images, and the story of how they were made."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -9,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from nighttrain.errors import CheckError
 from nighttrain.ingest.decode import UnreadableImage
+from nighttrain.ingest.limits import batched
 from nighttrain.ingest.sources import Source, Unreadable
 
 ROW = np.dtype([("id", "i8"), ("epoch", "i8"), ("step", "i8"), ("label", "i8")])
@@ -65,15 +68,14 @@ def decode_parcel(
     table: pa.Table, encoded: Iterable[bytes | Unreadable], images: Any, into: DecodeInto, source: Source, seed: int
 ) -> Parcel:
     """Takes one item of `encoded` per row of `table`. `images` has room for them all; the readable ones fill it."""
-    rows, items = rows_of(table), iter(encoded)
+    rows = rows_of(table)
     parcel, keys = Parcel(rows, images), rows.tolist()
     faults: dict[int, str] = {}
-    for start in range(0, len(rows), ROWS_AT_ONCE):
-        began = time.perf_counter()
-        files = {position: next(items) for position in range(start, min(start + ROWS_AT_ONCE, len(rows)))}
+    start, began = 0, time.perf_counter()
+    for files in batched(itertools.islice(encoded, len(rows)), ROWS_AT_ONCE):
         read = time.perf_counter()
         unfinished = {}
-        for position, data in files.items():
+        for position, data in enumerate(files, start):
             row_id, epoch, *_ = keys[position]
             try:
                 if isinstance(data, Unreadable):
@@ -88,7 +90,10 @@ def decode_parcel(
             except UnreadableImage as error:
                 faults[position] = str(error)
         parcel.read_s += read - began
-        parcel.decode_s += time.perf_counter() - read
+        start, began = start + len(files), time.perf_counter()
+        parcel.decode_s += began - read
+    if start != len(rows):  # the rest of `images` would be whatever the memory held
+        raise CheckError(f"{len(rows)} rows were asked for, and {start} were read")
     parcel.images = images[: len(rows)]
     return _without(faults, parcel, table, source) if faults else parcel
 

@@ -1,4 +1,4 @@
-"""Any of Pillow's modes to the 8-bit sRGB that a viewer shows."""
+"""Any of Pillow's 8-bit modes to the sRGB that a viewer shows."""
 
 import io
 from functools import lru_cache
@@ -12,6 +12,7 @@ VISIBLE_SHIFT = 20
 
 Profiles nearer to sRGB, such as Display P3 and Adobe RGB, are ignored, as torchvision and DALI ignore all of them.
 """
+_OPAQUE_MODES = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK", "LAB": "LAB"}
 _PROBE_LEVELS = np.array([64, 96, 128, 160, 192], np.uint8)
 _PROBE = np.stack(np.meshgrid(*[_PROBE_LEVELS] * 3), axis=-1).reshape(1, -1, 3)
 
@@ -19,12 +20,10 @@ _PROBE = np.stack(np.meshgrid(*[_PROBE_LEVELS] * 3), axis=-1).reshape(1, -1, 3)
 def to_rgb(image: Image.Image) -> Image.Image:
     """Transparency is shown over white. Returns `image` itself if it needs nothing."""
     profile = image.info.get("icc_profile")
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
     alpha = None
     if image.has_transparency_data:
         alpha = image.convert("RGBA").getchannel("A")
-    mode = image.mode if image.mode in ("CMYK", "LAB") else "L" if image.mode in ("1", "L", "LA") else "RGB"
+    mode = _OPAQUE_MODES.get(image.mode, "RGB")
     if image.mode != mode:
         image = image.convert(mode if alpha is None else "RGBA").convert(mode)
     if isinstance(profile, bytes) and (to_srgb := conversion(profile, mode)):
@@ -58,19 +57,3 @@ def conversion(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 
 def convert_pixels(pixels: NDArray[np.uint8], to_srgb: ImageCms.ImageCmsTransform) -> NDArray[np.uint8]:
     return np.asarray(to_srgb.apply(Image.fromarray(pixels).convert(to_srgb.input_mode)))
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip at 255, which turns most of a 16-bit image white."""
-    samples = np.nan_to_num(np.asarray(image, np.float32))
-    brightest = samples.max()
-    if image.mode == "F":
-        white = 1 if brightest <= 1 else max(brightest, 255)
-    elif image.mode == "I" and brightest > 65535:
-        white = brightest
-    else:
-        white = 65535
-    grey = Image.fromarray(np.rint(samples.clip(0) * (255 / white)).astype(np.uint8))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(samples != image.info["transparency"]))
-    return grey

@@ -50,16 +50,13 @@ def library() -> ctypes.CDLL | NativeUnavailable:
     return loaded
 
 
-def crop_into(out: NDArray[np.uint8], data: bytes, choose: crops.ChooseCrop, max_pixels: int) -> bool:
-    """Fills `out`, which is square and C-contiguous, or returns False to leave the file to Pillow."""
-    decode = prepare(out, data, choose, max_pixels)
-    return decode is not None and decode()
-
-
 def prepare(
     out: NDArray[np.uint8], data: bytes, choose: crops.ChooseCrop, max_pixels: int
 ) -> Callable[[], bool] | None:
-    """The part of `crop_into` that is Python. It returns the rest, or None if the header is not for our decoder."""
+    """Reads the header, and returns None if it is not for our decoder.
+
+    The function returned fills `out`, which is square and C-contiguous, or returns False to leave the file to Pillow.
+    """
     header = jpeg_header.read_header(data)
     frame = header and jpeg_header.sequential_frame(header)
     if header is None or not frame or isinstance(decoder := library(), NativeUnavailable):

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nighttrain.errors import InfrastructureError
+from nighttrain.ingest.limits import too_large
 from nighttrain.ingest.sources.names import openable
 from nighttrain.ingest.sources.threads import map_ahead
 from nighttrain.ingest.sources.unreadable import Unreadable, is_storage_error, unreadable_or_outage
@@ -143,8 +144,8 @@ class _Reader:
         try:
             for images in self._batches(group):
                 while offsets[done] < start + len(images):
-                    image = images[offsets[done] - start].as_py()
-                    yield (group, offsets[done]), image or Unreadable("the cell is empty")
+                    image = images[offsets[done] - start].as_py() or b""
+                    yield (group, offsets[done]), too_large(len(image)) or image or Unreadable("the cell is empty")
                     done += 1
                     if done == len(offsets):
                         return

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from nighttrain.ingest import limits
 from nighttrain.ingest.sources.embedded import first_rows, read_embedded
 from nighttrain.ingest.sources.names import openable, printable
 from nighttrain.ingest.sources.threads import map_ahead
@@ -37,7 +38,8 @@ class Source:
             return read_embedded(rows, self.image_column, self.endpoint)
         paths: list[str] = rows["path"].to_pylist()
         if any(path.startswith("s3://") for path in paths):
-            return map_ahead(self._read_object, paths, _S3_THREADS)
+            fetched = zip(paths, map_ahead(self._read_object, paths, _S3_THREADS), strict=True)
+            return (item or self._read_object(url, ahead=False) or _EMPTY for url, item in fetched)
         return map(_read_file, paths)
 
     def name(self, row: dict[str, Any]) -> str:
@@ -51,13 +53,16 @@ class Source:
             return f"{name} row {row['offset']} of row group {row['row_group']}"
         return f"{name} row {start + row['offset']}"
 
-    def _read_object(self, url: str) -> bytes | Unreadable:
+    def _read_object(self, url: str, ahead: bool = True) -> bytes | Unreadable | None:
+        """None for an object that is too large to fetch `ahead` of its turn."""
         if not url.startswith("s3://"):  # a table may name both objects and files
-            return _read_file(url)
+            return None if ahead else _read_file(url)
         location = Location(uri=url, endpoint=self.endpoint)
         try:
             with location.filesystem.open_input_file(location.path) as file:
-                return bytes(file.read()) or _EMPTY
+                if ahead and file.size() > limits.READ_AHEAD_BYTES:
+                    return None
+                return limits.too_large(file.size()) or bytes(file.read()) or _EMPTY
         except pa.ArrowInvalid:
             return Unreadable("it is not the URL of an object")
         except OSError as error:
@@ -69,6 +74,8 @@ def _read_file(path: str) -> bytes | Unreadable:
         file = os.open(openable(path), os.O_RDONLY)  # a third quicker than a file object
         try:
             size = os.fstat(file).st_size
+            if refusal := limits.too_large(size):
+                return refusal
             data = os.read(file, size)
             while len(data) < size and (more := os.read(file, size - len(data))):
                 data += more

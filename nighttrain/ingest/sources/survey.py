@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
 from nighttrain.ingest.decode import UnreadableImage, check_image
+from nighttrain.ingest.limits import batched
 from nighttrain.ingest.sources.source import Source
-from nighttrain.ingest.sources.threads import map_ahead
 from nighttrain.ingest.sources.unreadable import Unreadable
 
 _MAX_THREADS = 16
@@ -25,4 +26,6 @@ def problems(source: Source, rows: pa.Table, max_pixels: int) -> Iterator[str | 
             return str(error)
         return None
 
-    return map_ahead(problem, source.read(rows), threads=min(os.cpu_count() or 1, _MAX_THREADS))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        for items in batched(source.read(rows), rows=8 * _MAX_THREADS):
+            yield from pool.map(problem, items)

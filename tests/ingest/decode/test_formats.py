@@ -98,8 +98,8 @@ def one_pixel(mode, value, kind="PNG", **options):
         (one_pixel("RGB", (0, 9, 0), transparency=(0, 9, 0)), (255, 255, 255)),
         (one_pixel("L", 9, transparency=9), (255, 255, 255)),
         (one_pixel("1", 0, transparency=0), (255, 255, 255)),
-        (one_pixel("I;16", 2570, transparency=2570), (255, 255, 255)),
-        (one_pixel("I;16", 2571, transparency=2570), (10, 10, 10)),
+        (one_pixel("I;16", 25700, transparency=25700), (255, 255, 255)),
+        (one_pixel("I;16", 25701, transparency=25700), (100, 100, 100)),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else str(value),
 )

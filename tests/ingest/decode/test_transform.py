@@ -10,8 +10,7 @@ import torch
 from PIL import Image
 from torchvision.transforms.v2 import functional
 
-from nighttrain.ingest import decode_image
-from nighttrain.ingest.decode import Transform, compiled, crops, decoder_name
+from nighttrain.ingest.decode import Transform, compiled, crops, decode_image, decoder_name
 from nighttrain.ingest.loaders.torchvision_recipes import float_first, pillow_first
 from tests.ingest.decode.images import distance, encode, photo, transformed
 
@@ -141,7 +140,7 @@ def test_an_unsuitable_output_is_refused_before_c_writes_to_it(out):
 
 @pytest.mark.parametrize("kind", JPEGS)
 def test_common_jpegs_take_the_c_path(c_decoder, kind):
-    assert compiled.crop_into(np.empty((8, 8, 3), np.uint8), JPEGS[kind](), crops.whole, 10**8)
+    assert compiled.prepare(np.empty((8, 8, 3), np.uint8), JPEGS[kind](), crops.whole, 10**8)()
     assert decoder_name().startswith("C crop decoder")
 
 
