@@ -26,7 +26,7 @@ from nighttrain.yaml_file import parse_yaml, read_text
 SETTINGS_FILE = "nighttrain.yaml"
 SETTINGS_VERSION = 1
 KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
-SECRET_KEYS = ("notify.webhook", "notify.ping")
+SECRET_KEYS = ("notify.webhook", "notify.ping", "aws.setup_commands", "aws.ssh_proxy_command")
 
 
 @dataclass(frozen=True)

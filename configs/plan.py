@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import NIGHTLY, Preset, find_preset
 from nighttrain.configs.train_plan import check_weights, find_checkpoint, user_functions
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
-from nighttrain.home import home
+from nighttrain.home import home, make_home_private
 from nighttrain.ingest.sizing.model import refuse_nothing_to_size
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.p2p.availability import refuse_missing
@@ -32,6 +33,7 @@ from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.settings import is_users
 
 DATA_STAGES = {"ingest", "sizing", "train", "validate"}
+LEAST_FREE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Plan:
 def make_plan(request: Request) -> Plan:
     """The quickest checks come first."""
     preset, settings = find_preset(request.name), load_settings(request)
+    _check_home()
     rerun = find_rerun(settings.storage.location, request.rerun, preset.name) if request.rerun else None
     if rerun:
         refuse_if_running(rerun.run_id, settings.storage.location)
@@ -91,7 +94,7 @@ def make_plan(request: Request) -> Plan:
     settings.notify.url("ping")
     refuse_unshared(order, _places(settings, stages, checkpoint))
     _refuse_loopback(order, settings.storage.location)
-    _check_storage(settings.storage.location)
+    _check_writable("storage.uri", settings.storage.location)
     refuse_unasked_emulation(order.layout, settings, preset)
     catalog = plan_data(settings, stages, order) if stages & DATA_STAGES else None
 
@@ -162,17 +165,29 @@ def _refuse_loopback(order: Order, storage: Location) -> None:
         )
 
 
-def _check_storage(storage: Location) -> None:
-    probe = storage / f".probe-{uuid.uuid4().hex}"
+def _check_home() -> None:
     try:
-        probe.write_bytes(b"")
+        make_home_private()
+    except OSError as error:
+        raise InputError(f"NIGHTTRAIN_HOME: {home()} cannot be written: {error.strerror}") from None
+    _check_writable("NIGHTTRAIN_HOME", Location(uri=str(home())))
+
+
+def _check_writable(setting: str, place: Location) -> None:
+    probe = place / f".probe-{uuid.uuid4().hex}"
+    try:
+        probe.write_bytes(os.urandom(8192))  # an empty file fits on a full disk, and under any quota
         probe.delete_file()
     except InfrastructureError as error:
         reason = error.__cause__ or error
         is_outage = re.search(r"NETWORK_CONNECTION|TIMEOUT|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE", str(reason))
-        raise (Unreachable if is_outage else InputError)(
-            f"storage.uri: {storage} cannot be written: {reason}"
-        ) from error
+        raise (Unreachable if is_outage else InputError)(f"{setting}: {place} cannot be written: {reason}") from error
+    # A mounted bucket may report no size at all.
+    if not place.is_s3 and (disk := shutil.disk_usage(place.path)).total and disk.free < LEAST_FREE_BYTES:
+        raise InputError(
+            f"{setting}: the disk of {place} is full: {disk.free >> 20} MiB are free, and a run needs at least "
+            f"{LEAST_FREE_BYTES >> 20} MiB. Make room, or choose another folder."
+        )
 
 
 def _places(settings: RunSettings, stages: set[str], checkpoint: StoredCheckpoint | None) -> dict[str, str | None]:

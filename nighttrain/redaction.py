@@ -13,6 +13,13 @@ _SECRET_NAME = re.compile(
 _NAMES_A_PLACE = re.compile(r"_(?:PATH|FILE|DIR|MODE)$", re.I)
 _PASSWORD_IN_URL = re.compile(r"(?<=://)([^\s/:@]*:)[^\s/@]+(?=@)")
 _TOKEN_IN_URL = re.compile(r"(https?://)[^\s/:@]+(?=@)")
+_VALUE = r"[\w./+~%=-]{8,}"
+_LABELLED = re.compile(
+    r"((?:token|secret|passw(?:or)?d|api[_-]?key|access[_-]key|credential|signature|[?&]sig|[?&]key)=(?:'|\\?\"(?=\w))?"
+    rf"|--(?:[a-z]+-)*(?:token|password|api-key) +|\bBearer +|authorization: *Basic +){_VALUE}",
+    re.I,
+)
+_WELL_KNOWN = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|pypi-AgE)[\w-]{20,})")
 
 _registered: set[str] = set()
 
@@ -29,7 +36,10 @@ def redact(text: str) -> str:
 
 
 def without_passwords(text: str) -> str:
-    return _TOKEN_IN_URL.sub(rf"\1{MASK}", _PASSWORD_IN_URL.sub(rf"\1{MASK}", text))
+    """Masks what shows by its form that it is a secret. Text that is JSON stays JSON."""
+    for pattern in (_PASSWORD_IN_URL, _TOKEN_IN_URL, _LABELLED):
+        text = pattern.sub(rf"\1{MASK}", text)
+    return _WELL_KNOWN.sub(MASK, text)
 
 
 def _secrets() -> set[str]:

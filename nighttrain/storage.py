@@ -4,12 +4,13 @@ import contextlib
 import functools
 import logging
 import os
-import time
+import stat
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
+import tenacity
 from pydantic import BaseModel, ConfigDict, Field
 
 from nighttrain.errors import InfrastructureError
@@ -26,13 +27,14 @@ log = logging.getLogger(__name__)
 
 
 def patiently(action: Callable[[], T]) -> T:
-    for pause in RETRY_PAUSES_S:
-        try:
-            return action()
-        except InfrastructureError as error:
-            log.warning("Trying again in %g s: %s", pause, error)
-            time.sleep(pause)
-    return action()
+    """Tries again after an infrastructure failure."""
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(InfrastructureError),
+        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, RETRY_PAUSES_S)),
+        stop=tenacity.stop_after_attempt(len(RETRY_PAUSES_S) + 1),
+        before_sleep=tenacity.before_sleep_log(log, logging.WARNING),
+        reraise=True,
+    )(action)
 
 
 class StorageSettings(Settings):
@@ -99,9 +101,9 @@ class Location(BaseModel):
         return _s3_filesystem(self.s3_region, self.s3_endpoint) if self.is_s3 else fs.LocalFileSystem()
 
     @property
-    def patient_filesystem(self) -> "FileSystem":
+    def retrying_filesystem(self) -> "FileSystem":
         """For a library that gives up at its first error: this one outlasts an outage of ten seconds."""
-        return _s3_filesystem(self.s3_region, self.s3_endpoint, patient=True) if self.is_s3 else self.filesystem
+        return _s3_filesystem(self.s3_region, self.s3_endpoint, retrying=True) if self.is_s3 else self.filesystem
 
     def exists(self) -> bool:
         from pyarrow import fs
@@ -122,9 +124,10 @@ class Location(BaseModel):
                     file.write(data)
                 return
             target = Path(self.path)
-            target.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(target.parent)
             partial = target.with_name(f".{uuid.uuid4().hex}.partial")
             try:
+                partial.touch(_permissions_in(target.parent) & 0o666)
                 partial.write_bytes(data)
                 partial.replace(target)
             finally:
@@ -168,6 +171,21 @@ class Location(BaseModel):
             raise InfrastructureError(f"could not {action} {self}: {error}") from error
 
 
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(_permissions_in(folder.parent), exist_ok=True)
+
+
+def _permissions_in(folder: Path) -> int:
+    """What is made there is its owner's alone, unless the folder is set up to be shared. The umask holds too."""
+    own, *above = (one.stat() for one in (folder, *folder.parents))
+    if any(one.st_uid != os.geteuid() and not one.st_mode & stat.S_IXOTH for one in (own, *above)):
+        return 0o777  # a node writes into the private folder of a run's owner, who must be able to read it
+    is_for_a_group = own.st_mode & (stat.S_ISGID | stat.S_IWGRP) and not own.st_mode & stat.S_ISVTX
+    return 0o770 if is_for_a_group else 0o700
+
+
 @functools.cache
 def _region(bucket: str, endpoint: str | None) -> str:
     if endpoint:
@@ -181,18 +199,18 @@ def _region(bucket: str, endpoint: str | None) -> str:
 
 
 @functools.cache
-def _s3_filesystem(region: str, endpoint: str | None, patient: bool = False) -> "FileSystem":
+def _s3_filesystem(region: str, endpoint: str | None, retrying: bool = False) -> "FileSystem":
     from pyarrow import fs
 
     class Rebuilt(fs.S3FileSystem):  # type: ignore[misc]
         def __reduce__(self) -> tuple[object, ...]:
-            return _s3_filesystem, (region, endpoint, patient)  # pyarrow's own pickle forgets the retries
+            return _s3_filesystem, (region, endpoint, retrying)  # pyarrow's own pickle forgets the retries
 
     return Rebuilt(
         region=region,
         endpoint_override=endpoint,
         connect_timeout=10,
         request_timeout=30,
-        retry_strategy=fs.AwsDefaultS3RetryStrategy(9) if patient else fs.AwsStandardS3RetryStrategy(3),
+        retry_strategy=fs.AwsDefaultS3RetryStrategy(9) if retrying else fs.AwsStandardS3RetryStrategy(3),
         allow_delayed_open=True,  # a small object takes one PUT, not a multipart upload
     )

@@ -25,7 +25,8 @@ def cluster_log(api: JobsApi) -> str:
     try:
         parts.append(api.autoscaler_status())
         for head in (node for node in api.live_nodes() if node["is_head_node"]):
-            parts += (f"==== {name}\n{api.system_log(head['node_id'], name, LOG_LINES)}" for name in HEAD_LOGS)
+            for name in HEAD_LOGS:
+                parts += [f"==== {name}", api.node_file(head["node_id"], name, LOG_LINES).decode(errors="replace")]
     except InfrastructureError as error:
         parts.append(str(error))
     return redact("\n".join(parts))

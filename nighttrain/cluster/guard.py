@@ -1,41 +1,37 @@
 """Ends a run's cluster, or its jobs, once the run's process is killed: `python -m nighttrain.cluster.guard ID`."""
 
-import os
-import subprocess
+import logging
 import sys
-import threading
 import time
 
-from nighttrain.cluster.lease import Lease, our_leases
-from nighttrain.home import home
+import tenacity
+
+from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.lifecycle import end
 
 POLL_S = 1
+LONGEST_PAUSE_S = 60
+GIVE_UP_S = 24 * 3600  # the lease stays, for the next run or `cluster reap`
 
-
-def post_guard(lease: Lease) -> None:
-    log_file = home() / "logs" / "guard.log"
-    log_file.parent.mkdir(parents=True, exist_ok=True)
-    with log_file.open("ab") as log:
-        guard = subprocess.Popen(
-            [sys.executable, "-m", __name__, lease.cluster_id],
-            cwd=home(),
-            env=os.environ | {"NIGHTTRAIN_HOME": str(home())},  # the user's may be relative
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    threading.Thread(target=guard.wait, name="guard reaper", daemon=True).start()
+log = logging.getLogger(__name__)
 
 
 def main(cluster_id: str) -> None:
-    from nighttrain.cluster.lifecycle import end
-
-    while lease := next((one for one in our_leases() if one.cluster_id == cluster_id), None):
-        if lease.is_orphaned():
-            return end(lease)
+    while not _end_if_orphaned(cluster_id):
         time.sleep(POLL_S)
-    return None
+
+
+@tenacity.retry(
+    wait=tenacity.wait_exponential(max=LONGEST_PAUSE_S),
+    stop=tenacity.stop_after_delay(GIVE_UP_S),
+    before_sleep=tenacity.before_sleep_log(log, logging.WARNING),
+)
+def _end_if_orphaned(cluster_id: str) -> bool:
+    """Returns whether the lease is gone. It is read afresh for each try, since somebody else may end it."""
+    lease = next((one for one in our_leases() if one.cluster_id == cluster_id), None)
+    if lease and lease.is_orphaned():
+        end(lease)
+    return lease is None
 
 
 if __name__ == "__main__":

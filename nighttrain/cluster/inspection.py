@@ -11,7 +11,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from nighttrain.cluster.jobs_api import ENDED, JobsApi
+from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.machine import PROBE_MARK
 from nighttrain.cluster.order import Order
 from nighttrain.cluster.requirements import node_requirements
@@ -66,13 +66,15 @@ def _problems(machine: Machine, wanted: list[Requirement], needs_gpu: bool) -> I
 def _probe(api: JobsApi, packages: list[str], timeout_s: float) -> list[dict[str, Any]]:
     job_id, deadline = f"probe-{uuid.uuid4().hex[:6]}", time.monotonic() + timeout_s
     api.submit(job_id, api.command("nighttrain.cluster.probe", *packages), runtime_env(api, None))
-    while (status := api.status(job_id))[0] not in ENDED:
+    while not (status := api.status(job_id)).has_ended:
         if time.monotonic() > deadline:
-            raise InfrastructureError(f"the nodes did not say what they have within {timeout_s:.0f} s: {status[1]}")
+            raise InfrastructureError(
+                f"the nodes did not say what they have within {timeout_s:.0f} s: {status.message}"
+            )
         time.sleep(0.5)
-    log = api.logs(job_id)
+    log = api.job_log(job_id, status.node_id).decode(errors="replace") if status.node_id else ""
     if PROBE_MARK not in log:
-        last_line = (log.strip() or status[1]).rpartition("\n")[2]
+        last_line = (log.strip() or status.message).rpartition("\n")[2]
         if not re.search(r"not found|No such file|No module named|Version mismatch|SyntaxError", log):
             raise InfrastructureError(f"the nodes did not say what they have: {last_line}")
         raise InputError(

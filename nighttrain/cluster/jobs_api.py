@@ -3,23 +3,39 @@
 Ray's own client has no timeouts, and lets RAY_ADDRESS redirect it to somebody else's cluster.
 """
 
+import contextlib
 import hashlib
+import math
 import shlex
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
+import tenacity
 
 from nighttrain.errors import InfrastructureError
 from nighttrain.quiet import LOOPBACK
 
 TIMEOUT_S = 15
+SHORTEST_TIMEOUT_S = 3
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 
 
 class AccessDenied(InfrastructureError):
     pass
+
+
+class JobStatus(NamedTuple):
+    state: str
+    message: str
+    node_id: str | None
+    """Where its main process runs, once it does."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDED
 
 
 @dataclass
@@ -37,7 +53,28 @@ class JobsApi:
 
     def __post_init__(self) -> None:
         is_remote = httpx.URL(self.address).host not in (LOOPBACK, "localhost")
-        self._client = httpx.Client(base_url=self.address, headers=self.headers, timeout=TIMEOUT_S, trust_env=is_remote)
+        self._client = httpx.Client(base_url=self.address, headers=self.headers, trust_env=is_remote)
+        self._deadline = math.inf
+        self.is_answering = True
+        """Whether the last call got any answer."""
+
+    @contextlib.contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """No call inside waits for the head much beyond that time."""
+        outer, self._deadline = self._deadline, min(self._deadline, time.monotonic() + seconds)
+        try:
+            yield
+        finally:
+            self._deadline = outer
+
+    def retrying(self, seconds: float) -> tenacity.Retrying:
+        """Tries again after an infrastructure failure, for that long or until the time given to `within`."""
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(InfrastructureError),
+            wait=tenacity.wait_fixed(0.5),
+            stop=tenacity.stop_before_delay(min(seconds, self._deadline - time.monotonic())),
+            reraise=True,
+        )
 
     def command(self, module: str, *arguments: str) -> str:
         """The shell command that runs a module of ours on the head."""
@@ -47,13 +84,16 @@ class JobsApi:
         job = {"submission_id": self.prefix + job_id, "entrypoint": entrypoint, "runtime_env": runtime_env}
         self._call("POST", "/api/jobs/", json=job, timeout=4 * TIMEOUT_S)
 
-    def status(self, job_id: str) -> tuple[str, str]:
-        """The job's state, and Ray's word on it."""
+    def status(self, job_id: str) -> JobStatus:
         job = self._json(f"/api/jobs/{self.prefix}{job_id}")
-        return job["status"], job.get("message") or ""
+        return JobStatus(job["status"], job.get("message") or "", job.get("driver_node_id"))
 
-    def logs(self, job_id: str) -> str:
-        return str(self._json(f"/api/jobs/{self.prefix}{job_id}/logs")["logs"])
+    def job_log(self, job_id: str, node_id: str) -> bytes:
+        """Not through /api/jobs, which fails for good once the log has a byte that is not UTF-8."""
+        return self.node_file(node_id, f"job-driver-{self.prefix}{job_id}.log")
+
+    def events_file(self, job_id: str) -> str:
+        return f"job-events-{self.prefix}{job_id}.jsonl"
 
     def stop(self, job_id: str) -> None:
         self._call("POST", f"/api/jobs/{self.prefix}{job_id}/stop", timeout=5)
@@ -64,20 +104,14 @@ class JobsApi:
 
     def stop_all(self, timeout_s: float) -> None:
         """Returns once none of our jobs runs. A head that does not answer is asked again meanwhile."""
-        deadline = time.monotonic() + timeout_s
-        while True:
-            try:
-                if not (jobs := self.unfinished_jobs()):
-                    return
-                for job in jobs:
-                    self.stop(job)
-                stops = "; ".join(f"ray job stop {self.prefix}{job} --address {self.address}" for job in jobs)
-                trouble = InfrastructureError(f"{len(jobs)} of our jobs still run ({stops})")
-            except InfrastructureError as error:
-                trouble = error
-            if time.monotonic() > deadline:
-                raise trouble
-            time.sleep(0.5)
+        self.retrying(timeout_s)(self._stop_unfinished)
+
+    def _stop_unfinished(self) -> None:
+        if jobs := self.unfinished_jobs():
+            for job in jobs:
+                self.stop(job)
+            stops = "; ".join(f"ray job stop {self.prefix}{job} --address {self.address}" for job in jobs)
+            raise InfrastructureError(f"{len(jobs)} of our jobs still run ({stops})")
 
     def upload(self, archive: bytes) -> str:
         """Stores a zip file on the cluster, and returns its name for a runtime environment."""
@@ -93,9 +127,10 @@ class JobsApi:
         """What `ray status` prints."""
         return str(self._json("/api/cluster_status", format=1)["data"]["clusterStatus"] or "")
 
-    def system_log(self, node_id: str, name: str, lines: int) -> str:
-        query = {"node_id": node_id, "filename": name, "lines": lines, "timeout": 3}
-        return self._call("GET", "/api/v0/logs/file", params=query, timeout=5).text
+    def node_file(self, node_id: str, name: str, last_lines: int = -1) -> bytes:
+        """A file of that node's log folder; by default all of it."""
+        query = {"node_id": node_id, "filename": name, "lines": last_lines, "timeout": TIMEOUT_S}
+        return self._call("GET", "/api/v0/logs/file", params=query).content
 
     def _json(self, path: str, **query: str | int) -> Any:
         response = self._call("GET", path, params=query)
@@ -104,11 +139,14 @@ class JobsApi:
         except ValueError:
             raise InfrastructureError(f"{self.address} is not Ray's Jobs API: {path} gave no JSON") from None
 
-    def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def _call(self, method: str, path: str, timeout: float = TIMEOUT_S, **options: Any) -> httpx.Response:
+        timeout = min(timeout, max(self._deadline - time.monotonic(), SHORTEST_TIMEOUT_S))
         try:
-            response = self._client.request(method, path, **options)
+            response = self._client.request(method, path, timeout=timeout, **options)
         except httpx.HTTPError as error:
+            self.is_answering = False
             raise InfrastructureError(f"the Ray head at {self.address} does not answer: {error!r}") from error
+        self.is_answering = True
         if not response.is_success:
             reason = response.text.strip().rpartition("\n")[2][:300]
             kind = AccessDenied if response.status_code in (401, 403) else InfrastructureError

@@ -2,21 +2,31 @@
 
 import os
 import pkgutil
+import subprocess
+import sys
+import threading
+import time
 from typing import NamedTuple, Protocol
 
-from nighttrain.cluster.guard import post_guard
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease, our_leases
 from nighttrain.cluster.order import Order
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError
+from nighttrain.home import home
 from nighttrain.storage import Location
+
+PROVIDERS = {
+    "local": "nighttrain.cluster.local.provider:LocalProvider",
+    "attach": "nighttrain.cluster.attach.provider:AttachProvider",
+    "aws": "nighttrain.cluster.aws.provider:AwsProvider",
+}
 
 
 class Provider(Protocol):
     def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
         """Returns once each group has its minimum of nodes."""
 
-    def status(self, lease: Lease) -> JobsApi | None:
+    def status(self, lease: Lease, timeout_s: float) -> JobsApi | None:
         """The way in, if the cluster is up."""
 
     def terminate(self, lease: Lease) -> None:
@@ -32,30 +42,49 @@ class Reaping(NamedTuple):
 
 
 def provider_of(lease: Lease) -> Provider:
-    provider: Provider = pkgutil.resolve_name(
-        f"nighttrain.cluster.{lease.provider}.provider:{lease.provider.title()}Provider"
-    )()
+    provider: Provider = pkgutil.resolve_name(PROVIDERS[lease.provider])()
     return provider
 
 
 def ensure_cluster(run_id: str, order: Order, storage: Location, *, timeout_s: float, lifetime_s: float) -> JobsApi:
     """Finds the run's cluster, or replaces whatever is left of it with a new one."""
     refuse_if_running(run_id, None)
+    deadline = time.monotonic() + timeout_s
     for lease in _leases_of(run_id, None):
-        if not lease.is_orphaned() and (api := provider_of(lease).status(lease)):
+        if not lease.is_orphaned() and (api := provider_of(lease).status(lease, timeout_s)):
             return api
         end(lease)
+    if (timeout_s := deadline - time.monotonic()) <= 0:
+        raise InfrastructureError("the Ray head does not answer, and the deadline leaves no time for a new cluster")
     lease = Lease.take(run_id, order.settings.provider, storage, lifetime_s, **order.place)
     try:
         if lease.provider != "local":  # local nodes watch their owner themselves
-            post_guard(lease)
+            start_guard(lease)
         return provider_of(lease).launch(lease, order, timeout_s)
     except BaseException as error:
         try:
             end(lease)  # or the next try would take half a cluster for a whole one
         except NighttrainError as leak:
             error.add_note(str(leak))  # the lease remains, and the run's teardown tries again
+        if isinstance(error, InfrastructureError) and time.monotonic() > deadline:
+            error.args = (f"the deadline has passed: {error}",)
         raise
+
+
+def start_guard(lease: Lease) -> None:
+    log_file = home() / "logs" / "guard.log"
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    with log_file.open("ab") as log:
+        guard = subprocess.Popen(
+            [sys.executable, "-m", "nighttrain.cluster.guard", lease.cluster_id],
+            cwd=home(),
+            env=os.environ | {"NIGHTTRAIN_HOME": str(home())},  # the user's may be relative
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    threading.Thread(target=guard.wait, name="guard reaper", daemon=True).start()
 
 
 def refuse_if_running(run_id: str, storage: Location | None) -> None:

@@ -6,29 +6,26 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nighttrain.cluster.diagnosis import cluster_log, unmet_demand
-from nighttrain.cluster.jobs_api import ENDED, JobsApi
+from nighttrain.cluster.jobs_api import JobsApi, JobStatus
 from nighttrain.cluster.shipping import runtime_env
 from nighttrain.cluster.spec import JobSpec
 from nighttrain.errors import InfrastructureError, NighttrainError
-from nighttrain.progress import Progress, parse_progress
+from nighttrain.progress import Progress, RankStatus, parse_events
 from nighttrain.project import Project
+from nighttrain.rank_status import RankTable
 from nighttrain.record import Failure, StageResult
 from nighttrain.redaction import redact
 from nighttrain.storage import patiently
-from nighttrain.whereabouts import Roster
 
 POLL_S = 1
 SLOWEST_POLL_S = 4
-LOG_CHARACTERS_PER_S = 200_000  # the API returns the whole log each time, so a long one is fetched less often
+LOG_BYTES_PER_S = 200_000  # the API returns the whole log each time, so a long one is fetched less often
 SILENT_HEAD_S = 20
 STOP_TIMEOUT_S = 30
+DIAGNOSIS_S = 10
 
 
 class _Overdue(InfrastructureError):
-    pass
-
-
-class _HeadLost(InfrastructureError):
     pass
 
 
@@ -41,111 +38,134 @@ def run_job(
     on_progress: Callable[[Progress], None],
     project: Project | None,
 ) -> StageResult:
-    log = _Log(api, spec.context.job_id, log_file, on_progress)
+    job = _Job(api, spec, log_file, on_progress)
     try:
-        result = _run(api, spec, log, stall_s, project)
-    except _HeadLost as error:
-        return StageResult(name=spec.stage, failure=Failure(kind=error.kind, message=str(error)))
-    except _Overdue as error:
-        result = StageResult(name=spec.stage, failure=_explain(error, api, log.roster))
+        with api.within(spec.timeout_s):
+            job.submit(project)
+            result = job.result(job.follow(stall_s))
     except NighttrainError as error:
-        result = StageResult(name=spec.stage, failure=Failure(kind=error.kind, message=str(error)))
+        result = StageResult(name=spec.stage, failure=job.explain(error))
     if failure := result.failure:
         if failure.rank is not None:
-            failure.node = failure.node or log.roster.nodes.get(failure.rank)
-        if failure.kind == "infrastructure":
-            log.append(f"\n==== The cluster\n{cluster_log(api)}\n")
-    if not log.has_ended:
+            failure.node = failure.node or job.ranks.nodes.get(failure.rank)
+        if failure.kind == "infrastructure" and api.is_answering:
+            with api.within(DIAGNOSIS_S):
+                job.append_to_log(f"\n==== The cluster\n{cluster_log(api)}\n")
+    if not job.has_ended and api.is_answering:
         with contextlib.suppress(InfrastructureError):
-            api.stop(spec.context.job_id)
+            api.stop(job.id)
     return result
 
 
-class _Log:
-    def __init__(self, api: JobsApi, job_id: str, file: Path, on_progress: Callable[[Progress], None]) -> None:
-        self._api, self._job_id, self._file, self._on_progress = api, job_id, file, on_progress
-        self._seen = 0
-        self._next_fetch = 0.0
-        self.last_progress = time.monotonic()
-        self.last_text = "starting"
+class _Job:
+    def __init__(self, api: JobsApi, spec: JobSpec, log_file: Path, on_progress: Callable[[Progress], None]) -> None:
+        self._api, self._spec, self._log_file, self._on_progress = api, spec, log_file, on_progress
+        self.id, self._folder = spec.context.job_id, spec.context.job_folder
         self.has_ended = False
-        self.expected_end = 0.0
+        self.ranks = RankTable()
+        self._deadline = time.monotonic() + spec.timeout_s
+        self._events_read = self._log_read = 0
+        self._next_log_fetch = self._expected_end = 0.0
+        self._last_progress, self._last_text = time.monotonic(), "starting"
         self._first_fraction: tuple[float, float] | None = None
-        self.roster = Roster()
-        file.parent.mkdir(parents=True, exist_ok=True)
 
-    def read_on(self) -> None:
-        if time.monotonic() < self._next_fetch and not self.has_ended:
-            return
+    def submit(self, project: Project | None) -> None:
+        api, folder = self._api, self._folder
+        api.stop_all(STOP_TIMEOUT_S)  # a try that we lost touch with may still hold the GPUs
+        patiently(lambda: (folder / "spec.json").write_bytes(self._spec.model_dump_json(indent=2).encode()))
+        arguments = [api.events_file(self.id), folder.uri, *filter(None, [folder.endpoint])]
+        command = api.command("nighttrain.cluster.job", *arguments)
+        # Ray would fold the ranks' lines into one, since they differ only in their numbers.
+        api.submit(self.id, f"RAY_DEDUP_LOGS=0 {command}", runtime_env(api, project))
+
+    def follow(self, stall_s: float) -> JobStatus:
+        """Returns once the job has ended."""
+        self._last_progress = last_answer = time.monotonic()
+        while True:
+            try:
+                status = self._api.status(self.id)
+            except InfrastructureError:
+                if time.monotonic() > min(last_answer + SILENT_HEAD_S, self._deadline):
+                    raise
+            else:
+                last_answer, self.has_ended = time.monotonic(), status.has_ended
+                unread = self._read_files(status)
+                if self.has_ended:
+                    return status
+                if last_answer > self._deadline:
+                    raise _Overdue(f"it was at: {self._last_text}{unread}")
+                if last_answer - self._last_progress > stall_s:
+                    raise _Overdue(
+                        f"no progress for {stall_s:g} s (deadlines.stall_s) after: {self._last_text}{unread}"
+                    )
+            # Answering takes the head CPU time, which a rehearsal's benchmarks need. So ask often only near the end.
+            now = time.monotonic()
+            pause = min(max((self._expected_end - now) / 2, POLL_S), SLOWEST_POLL_S)
+            time.sleep(max(0, min(pause, self._deadline - now)))
+
+    def result(self, status: JobStatus) -> StageResult:
         try:
-            text = self._api.logs(self._job_id)
-        except InfrastructureError:  # for good, once it has a byte that is not UTF-8. The deadline still holds.
-            self.last_progress = time.monotonic()
-            return
-        self._next_fetch = time.monotonic() + min(30, len(text) / LOG_CHARACTERS_PER_S)
-        new = text[self._seen : len(text) if self.has_ended else text.rfind("\n") + 1]
-        self._seen += len(new)
-        self.append(redact(new))
-        for line in new.split("\n"):
-            self.roster.read(line)
-            if progress := parse_progress(line):
-                self.last_progress, self.last_text = time.monotonic(), progress.text or self.last_text
-                if progress.text:
-                    self.roster.forget_stacks()
-                if progress.fraction is not None:
-                    self._expect_end(progress.fraction)
-                self._on_progress(progress)
+            return StageResult.model_validate_json(patiently((self._folder / "result.json").read_bytes))
+        except FileNotFoundError:
+            first, *rest = status.message.strip().splitlines() or ["Ray gave no reason"]
+            reason = " ".join([first, *rest[-1:]])[:600]
+            raise InfrastructureError(f"the job ended without a result: {reason}") from None
 
-    def _expect_end(self, fraction: float) -> None:
-        now = time.monotonic()
-        then, first = self._first_fraction = self._first_fraction or (now, fraction)
-        self.expected_end = now + (now - then) * (1 - fraction) / (fraction - first) if fraction > first else 0
+    def explain(self, error: NighttrainError) -> Failure:
+        is_late = time.monotonic() > self._deadline
+        message = f"the stage missed its deadline; {error}" if is_late else str(error)
+        if not isinstance(error, _Overdue):
+            return Failure(kind=error.kind, message=message)
+        with self._api.within(DIAGNOSIS_S):
+            if demand := unmet_demand(self._api):
+                message += f". No node offers what it waits for: {'; '.join(demand[:3])}"
+        silent = next(iter(self.ranks.silent()), None)
+        return Failure(kind=error.kind, message=message, frames=self.ranks.stacks(), rank=silent)
 
-    def append(self, text: str) -> None:
-        # A full disk costs the log, and not the stage.
-        with contextlib.suppress(OSError), self._file.open("a", encoding="utf-8", errors="replace") as file:
-            file.write(text)
+    def append_to_log(self, text: str) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs the log, and not the stage
+            self._log_file.parent.mkdir(parents=True, exist_ok=True)
+            self._log_file.touch(mode=0o600)
+            with self._log_file.open("a", encoding="utf-8", errors="replace") as file:
+                file.write(text)
 
-
-def _run(api: JobsApi, spec: JobSpec, log: _Log, stall_s: float, project: Project | None) -> StageResult:
-    folder, job_id = spec.context.job_folder, spec.context.job_id
-    command = api.command("nighttrain.cluster.job", folder.uri, *filter(None, [folder.endpoint]))
-    api.stop_all(STOP_TIMEOUT_S)  # a try that we lost touch with may still hold the GPUs
-    patiently(lambda: (folder / "spec.json").write_bytes(spec.model_dump_json(indent=2).encode()))
-    # Ray would fold our progress lines into one, since they differ only in their numbers.
-    api.submit(job_id, f"RAY_DEDUP_LOGS=0 {command}", runtime_env(api, project))
-    last_word = _follow(api, job_id, log, spec.timeout_s, stall_s)
-    try:
-        return StageResult.model_validate_json(patiently((folder / "result.json").read_bytes))
-    except FileNotFoundError:
-        first, *rest = last_word.strip().splitlines() or ["Ray gave no reason"]
-        raise InfrastructureError(f"the job ended without a result: {' '.join([first, *rest[-1:]])[:600]}") from None
-
-
-def _follow(api: JobsApi, job_id: str, log: _Log, timeout_s: float, stall_s: float) -> str:
-    """Returns Ray's last word on the job once it has ended."""
-    started = last_answer = time.monotonic()
-    while True:
+    def _read_files(self, status: JobStatus) -> str:
+        """Returns why not, if the head will not give them."""
+        if status.node_id is None:  # it has not started
+            return ""
         try:
-            state, message = api.status(job_id)
+            self._read_log(status.node_id)
+            self._read_events(status.node_id)
         except InfrastructureError as error:
-            if time.monotonic() - last_answer > SILENT_HEAD_S:
-                raise _HeadLost(str(error)) from error
-        else:
-            last_answer, log.has_ended = time.monotonic(), state in ENDED
-            log.read_on()
-            if log.has_ended:
-                return message
-            if last_answer - started > timeout_s:
-                raise _Overdue(f"the stage missed its deadline; it was at: {log.last_text}")
-            if last_answer - log.last_progress > stall_s:
-                raise _Overdue(f"no progress for {stall_s:g} s (deadlines.stall_s) after: {log.last_text}")
-        # Answering takes the head CPU time, which a rehearsal's benchmarks need. So ask often only near the end.
-        time.sleep(min(max((log.expected_end - time.monotonic()) / 2, POLL_S), SLOWEST_POLL_S))
+            return f" (its progress could not be read: {error})"
+        return ""
 
+    def _read_log(self, node_id: str) -> None:
+        if time.monotonic() < self._next_log_fetch and not self.has_ended:
+            return
+        self._next_log_fetch = time.monotonic() + SLOWEST_POLL_S
+        log = self._api.job_log(self.id, node_id)
+        self._next_log_fetch += min(30, len(log) / LOG_BYTES_PER_S)
+        new = log[self._log_read : len(log) if self.has_ended else log.rfind(b"\n") + 1]
+        self._log_read += len(new)
+        self.append_to_log(redact(new.decode(errors="backslashreplace")))
 
-def _explain(error: _Overdue, api: JobsApi, roster: Roster) -> Failure:
-    demand = unmet_demand(api)
-    waiting = f". No node offers what it waits for: {'; '.join(demand[:3])}" if demand else ""
-    silent = next(iter(roster.silent()), None)
-    return Failure(kind=error.kind, message=f"{error}{waiting}", frames=roster.stacks(), rank=silent)
+    def _read_events(self, node_id: str) -> None:
+        lines = self._api.node_file(node_id, self._api.events_file(self.id))
+        new = lines[self._events_read : lines.rfind(b"\n") + 1]
+        self._events_read += len(new)
+        for event in parse_events(new):
+            if isinstance(event, RankStatus):
+                self.ranks.update(event)
+            else:
+                self._note(event)
+
+    def _note(self, progress: Progress) -> None:
+        now = self._last_progress = time.monotonic()
+        if progress.text:
+            self._last_text = progress.text = redact(progress.text)
+            self.ranks.forget_stacks()
+        if (fraction := progress.fraction) is not None:
+            then, first = self._first_fraction = self._first_fraction or (now, fraction)
+            self._expected_end = now + (now - then) * (1 - fraction) / (fraction - first) if fraction > first else 0
+        self._on_progress(progress)

@@ -19,10 +19,10 @@ from nighttrain.cluster.backend import NoRendezvous
 from nighttrain.cluster.blame import Failed, failure_of
 from nighttrain.cluster.model import NodeGroup
 from nighttrain.cluster.nodes import TOKEN_MEMORY, this_node_name
+from nighttrain.rank_status import reporting
 from nighttrain.record import Failure
 from nighttrain.rendezvous import host_rendezvous, join_rendezvous
 from nighttrain.storage import Location
-from nighttrain.whereabouts import reporting
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ def run_trainers(
         run_config=train.RunConfig(
             name=folder.name,
             storage_path=folder.path.rpartition("/")[0],
-            storage_filesystem=folder.patient_filesystem,
+            storage_filesystem=folder.retrying_filesystem,
             failure_config=train.FailureConfig(controller_failure_limit=START_TRIES),
         ),
         validation_config=validation,

@@ -12,7 +12,7 @@ import torch
 
 from nighttrain.ingest.decode.tensors import Normalizer
 from nighttrain.ingest.parcel import Parcel, Rows
-from nighttrain.whereabouts import note_batch
+from nighttrain.rank_status import note_batch
 
 # Blocks in Ray's object store are read-only, and we only read them.
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)

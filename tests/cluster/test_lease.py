@@ -2,10 +2,11 @@ import os
 
 import pytest
 
-from nighttrain.cluster.guard import post_guard
+from nighttrain.cluster import guard
 from nighttrain.cluster.lease import Lease, our_leases
-from nighttrain.cluster.lifecycle import reap, refuse_if_running, tear_down
-from nighttrain.errors import InputError
+from nighttrain.cluster.lifecycle import reap, refuse_if_running, start_guard, tear_down
+from nighttrain.cluster.local.provider import LocalProvider
+from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.home import home
 from nighttrain.processes import ProcessId
 from tests.support.commands import wait_until
@@ -78,5 +79,19 @@ def test_teardown_works_from_the_stored_copy_alone(place):
 def test_the_guard_finds_its_lease_under_a_relative_home(place, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NIGHTTRAIN_HOME", "state")
-    post_guard(Lease.take("expired", "local", place, -1))
+    start_guard(Lease.take("expired", "local", place, -1))
     assert wait_until(lambda: not our_leases(), "the guard to end the lease", 60)
+
+
+def test_the_guard_tries_until_the_cluster_is_gone(place, monkeypatch):
+    errors = [InfrastructureError("EC2 is down"), OSError("no network")]
+
+    def terminate(*_):
+        if errors:
+            raise errors.pop()
+
+    monkeypatch.setattr(LocalProvider, "terminate", terminate)
+    monkeypatch.setattr(guard._end_if_orphaned.retry, "sleep", lambda _: None)
+    monkeypatch.setattr(guard, "POLL_S", 0)
+    guard.main(Lease.take("expired", "local", place, -1).cluster_id)
+    assert (errors, our_leases(place)) == ([], [])

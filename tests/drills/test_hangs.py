@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.commands import wait_until
+
 pytestmark = pytest.mark.slow
 NO_RETRY = {"deadlines.retries": 0}
 
@@ -26,6 +28,17 @@ def test_a_frozen_head_ends_the_stage(drill):
     assert (status, record.stage("train").failure.kind) == (1, "infrastructure")
     assert "does not answer" in screen
     assert drill.whole_steps()[0] == 4
+
+
+def test_a_frozen_head_does_not_hide_the_deadline(drill):
+    settings = {"code.benchmarks": "{tpu: theirs:wait_for_a_tpu}", "deadlines.benchmark_s": 25}
+    with drill.start(settings, name="nightly", options=("--only", "tpu")) as process:
+        wait_until(lambda: list(drill.storage.rglob("spec.json")), "the job")
+        for part in drill.node("head"):
+            part.suspend()
+        status, record, _ = drill.end(process)
+    message = record.stage("tpu").failure.message
+    assert (status, "deadline" in message, "does not answer" in message) == (1, True, True)
 
 
 def test_a_resource_that_never_arrives_is_named_at_the_deadline(drill):

@@ -1,10 +1,12 @@
 """Stages of the tests' own. Each tries many things within one start of the trainers."""
 
 import itertools
+import os
 import time
 from functools import partial
 
 import numpy as np
+import ray
 import torch
 
 from nighttrain.cluster.spec import StageContext
@@ -17,6 +19,7 @@ from nighttrain.ingest.loaders.passes import open_loader
 from nighttrain.ingest.parcel import rows_of
 from nighttrain.ingest.sources import DataSettings, scan
 from nighttrain.ingest.work import cycle
+from nighttrain.progress import Progress
 from nighttrain.record import StageResult
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.saver import Saver
@@ -78,4 +81,8 @@ def _save_each_way(root, ways, saves, trainer):
 
 
 def hang(context: StageContext):
+    os.write(1, b"before caf\xe9 after\n")
+    Progress(text="from the head").emit()
+    on_a_trainer = ray.remote(num_cpus=0, label_selector=context.layout.train_group.selector)
+    ray.get(on_a_trainer(lambda: Progress(text="from a worker").emit()).remote())
     time.sleep(3600)

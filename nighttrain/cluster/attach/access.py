@@ -28,6 +28,8 @@ def _token() -> str | None:
     if token := os.environ.get("RAY_AUTH_TOKEN"):
         return token.strip()
     named = os.environ.get("RAY_AUTH_TOKEN_PATH")
+    if not named and os.environ.get("RAY_AUTH_MODE", "").lower() != "token":
+        return None  # the default file belongs to whichever cluster last needed it, and not to this address
     try:
         return Path(named or "~/.ray/auth_token").expanduser().read_text().strip()
     except OSError as error:

@@ -24,7 +24,8 @@ def survey(address: str, file: ClusterFile | None) -> Survey:
         states = JobsApi(address, headers()).live_nodes()
     except AccessDenied as error:
         raise InputError(
-            f"cluster.address: {error}. Give the cluster's token in RAY_AUTH_TOKEN, or headers in RAY_JOB_HEADERS."
+            f"cluster.address: {error}. Give the cluster's token in RAY_AUTH_TOKEN, or headers in RAY_JOB_HEADERS. "
+            "~/.ray/auth_token is sent only with RAY_AUTH_MODE=token."
         ) from None
     except InfrastructureError as error:
         raise Unreachable(f"cluster.address: {error}. It is the dashboard's URL, usually on port 8265.") from None

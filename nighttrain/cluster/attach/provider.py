@@ -1,11 +1,10 @@
-import time
 from datetime import UTC, datetime
 
 from nighttrain.cluster.attach.access import headers
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.order import Order
-from nighttrain.cluster.readiness import missing_nodes
+from nighttrain.cluster.readiness import answers, wait_for_nodes
 from nighttrain.errors import InfrastructureError
 
 STOP_TIMEOUT_S = 20
@@ -14,19 +13,13 @@ RECONNECT_S = 60
 
 class AttachProvider:
     def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
-        api, deadline = _api(lease), time.monotonic() + timeout_s
-        while missing := missing_nodes(api, order.layout):
-            if time.monotonic() > deadline:
-                raise InfrastructureError(f"the cluster was not ready within {timeout_s:g} s: {missing}")
-            time.sleep(2)
+        wait_for_nodes(api := _api(lease), order.layout, timeout_s)
         return api
 
-    def status(self, lease: Lease) -> JobsApi | None:
+    def status(self, lease: Lease, timeout_s: float) -> JobsApi | None:
         """A head that does not answer is not ours to replace, but a tunnel to it may come back."""
-        deadline = time.monotonic() + RECONNECT_S
-        while not self.list(lease) and time.monotonic() < deadline:
-            time.sleep(2)
-        return _api(lease)
+        answers(api := _api(lease), min(timeout_s, RECONNECT_S))
+        return api
 
     def terminate(self, lease: Lease) -> None:
         if datetime.now(UTC) > lease.expires_at and not self.list(lease):

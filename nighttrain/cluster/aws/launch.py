@@ -1,6 +1,7 @@
 """A launch, step by step: Ray's launcher starts the head, and the head's autoscaler starts the workers."""
 
 import json
+import re
 import secrets
 import sys
 import time
@@ -20,6 +21,8 @@ from nighttrain.cluster.order import Order
 from nighttrain.cluster.readiness import missing_nodes
 from nighttrain.errors import InfrastructureError, NighttrainError
 from nighttrain.home import home
+from nighttrain.redaction import keep_secret
+from nighttrain.redaction import redact as without_secrets
 
 POLL_S = 1.0
 DIAGNOSIS_S = 15.0
@@ -43,6 +46,9 @@ class Launch:
     def _prepare(self) -> Path:
         aws, layout, state = self._order.aws, self._order.layout, self._state
         state.create()
+        for word in re.findall(r"[\w+-]{12,}", " ".join(aws.setup_commands)):
+            if re.search(r"\d", word):  # perhaps a token, which a command that fails would print
+                keep_secret(word)
         nodes = launchable_node_types(self._ec2, aws, self._file, layout)
         state.write(state.token_file.name, secrets.token_hex(32))
         titles = {node.name: node.title for node in nodes}
@@ -131,5 +137,5 @@ class Launch:
         """Teardown removes the cluster's folder and the head, so the log is kept with the run's."""
         kept = home() / "logs" / self._lease.run_id / f"launch-{self._lease.cluster_id}.log"
         kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(log := redact(log, self._file), encoding="utf-8")
+        kept.write_text(log := without_secrets(redact(log, self._file)), encoding="utf-8")
         return InfrastructureError(f"{what}. The log is in {kept}, and ends:\n{ray_logs.last_words(log)}")

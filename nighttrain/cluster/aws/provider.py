@@ -1,7 +1,5 @@
 """Launches, finds and ends clusters on EC2."""
 
-import time
-
 from nighttrain.cluster.aws import head, ray_logs
 from nighttrain.cluster.aws.ec2 import client, instances, running_head
 from nighttrain.cluster.aws.launch import Launch
@@ -10,17 +8,18 @@ from nighttrain.cluster.aws.teardown import terminate_all
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.order import Order
+from nighttrain.cluster.readiness import answers
 from nighttrain.errors import InfrastructureError
 
 RECONNECT_S = 60.0
-POLL_S = 0.5
+LIVE_TUNNEL_S = 5.0
 
 
 class AwsProvider:
     def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
         return Launch(lease, order, timeout_s).run()
 
-    def status(self, lease: Lease) -> JobsApi | None:
+    def status(self, lease: Lease, timeout_s: float = RECONNECT_S) -> JobsApi | None:
         """None has the cluster replaced, so a lost tunnel is reopened first, and an EC2 that is silent is an error."""
         state = ClusterState(lease.cluster_id)
         try:
@@ -29,16 +28,12 @@ class AwsProvider:
         except FileNotFoundError:
             return None
         # Without our tunnel, whoever has its port now would be sent the token.
-        if state.is_running("tunnel") and _answers(api := head.jobs_api(state)):
+        if state.is_running("tunnel") and answers(api := head.jobs_api(state), min(timeout_s, LIVE_TUNNEL_S)):
             return api
         if (instance := running_head(client("ec2", lease.place["region"]), lease)) is None:
             return None
-        api, deadline = head.open_tunnel(state, instance), time.monotonic() + RECONNECT_S
-        while not _answers(api):
-            if time.monotonic() > deadline:
-                return None
-            time.sleep(POLL_S)
-        return api
+        api = head.open_tunnel(state, instance)
+        return api if answers(api, min(timeout_s, RECONNECT_S)) else None
 
     def terminate(self, lease: Lease) -> None:
         state = ClusterState(lease.cluster_id)
@@ -62,10 +57,3 @@ class AwsProvider:
             f"The autoscaler {refusal.error(f'launch {state.access().titles.get(name, name)}')}"
             for name, refusal in refusals.items()
         )
-
-
-def _answers(api: JobsApi) -> bool:
-    try:
-        return bool(api.live_nodes())
-    except InfrastructureError:
-        return False

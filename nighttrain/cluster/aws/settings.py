@@ -1,10 +1,13 @@
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, PlainSerializer, field_validator
 
+from nighttrain.redaction import MASK
 from nighttrain.settings import Settings
 
 RESERVED_TAGS = ("nighttrain:", "ray-", "aws:")
+# A token can stand anywhere in a shell command, and look like anything. So none of one is ever shown or stored.
+ShellCommand = Annotated[str, PlainSerializer(lambda _: MASK, when_used="json")]
 
 
 class AwsSettings(Settings):
@@ -34,9 +37,9 @@ class AwsSettings(Settings):
     """Which of the head's addresses this machine opens its SSH tunnel to."""
     ssh_user: str = Field(default="ubuntu", pattern=r"^[a-z_][a-z0-9_.-]*$")
     """The image's user."""
-    ssh_proxy_command: str | None = None
+    ssh_proxy_command: ShellCommand | None = None
     """For a head behind a bastion, such as `ssh -W %h:%p bastion`."""
-    setup_commands: list[str] = []
+    setup_commands: list[ShellCommand] = []
     """Run on each node, in the shell that then installs Python and the packages."""
     tags: dict[str, str] = {}
     """Added to every instance and disk."""

@@ -5,7 +5,6 @@ import secrets
 import shutil
 import sys
 import threading
-import time
 
 import yaml
 
@@ -16,7 +15,7 @@ from nighttrain.cluster.local import fork_client
 from nighttrain.cluster.local.autoscaling import autoscaling_config
 from nighttrain.cluster.local.state import HEAD, Blueprint, LocalCluster
 from nighttrain.cluster.order import Order
-from nighttrain.cluster.readiness import missing_nodes
+from nighttrain.cluster.readiness import wait_for_nodes
 from nighttrain.errors import InfrastructureError
 from nighttrain.home import home
 from nighttrain.processes import MARKER, marked_processes
@@ -72,20 +71,19 @@ class LocalProvider:
         head = cluster.start_node(HEAD, HEAD, _environment(cluster, *metric_ports))
         threading.Thread(target=head.wait, name="head reaper", daemon=True).start()
 
-        api, deadline = _api(cluster), time.monotonic() + timeout_s
-        while missing := missing_nodes(api, layout):
+        def raise_if_ended() -> None:
             if head.returncode is not None:
                 output = cluster.log_file(HEAD).read_text(errors="replace").strip()[-1500:]
                 raise InfrastructureError(f"the Ray head ended as it started:\n{output}")
-            if time.monotonic() > deadline:
-                raise InfrastructureError(f"the cluster was not up within {timeout_s:g} s: {missing}")
-            time.sleep(0.3)
+
+        wait_for_nodes(api := _api(cluster), layout, timeout_s, raise_if_ended)
         return api
 
-    def status(self, lease: Lease) -> JobsApi | None:
+    def status(self, lease: Lease, timeout_s: float) -> JobsApi | None:
         try:
             api = _api(LocalCluster(lease.cluster_id))
-            return api if api.live_nodes() else None
+            with api.within(timeout_s):
+                return api if api.live_nodes() else None
         except (InfrastructureError, FileNotFoundError):
             return None
 
@@ -103,7 +101,8 @@ class LocalProvider:
 def _api(cluster: LocalCluster) -> JobsApi:
     headers = {"Authorization": f"Bearer {cluster.token_file.read_text()}"}
     blueprint = cluster.blueprint()
-    address, launcher = f"http://{LOOPBACK}:{blueprint.dashboard_port}", [fork_client.__file__] * blueprint.forks
+    address = f"http://{LOOPBACK}:{blueprint.dashboard_port}"
+    launcher = [fork_client.__file__] if blueprint.forks else []
     return JobsApi(address, headers, python=sys.executable, has_our_code=True, launcher=launcher)
 
 

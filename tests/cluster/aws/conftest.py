@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from nighttrain.cluster import lifecycle
-from nighttrain.cluster.aws import launch, provider, teardown
+from nighttrain.cluster.aws import launch, teardown
 from nighttrain.cluster.aws.ec2 import running_head
 from nighttrain.cluster.aws.state import ClusterState
 from nighttrain.cluster.lease import Lease
@@ -49,7 +49,7 @@ def nodes(cloud, tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    for module in (launch, provider, teardown):
+    for module in (launch, teardown):
         monkeypatch.setattr(module, "POLL_S", 0.05)
     monkeypatch.setattr(launch, "DIAGNOSIS_S", 0.2)
     monkeypatch.setattr(teardown, "SETTLE_S", 0.1)
@@ -58,7 +58,7 @@ def _short_waits(monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_guard(monkeypatch):
     """A guard would clear away what these tests mean to find."""
-    monkeypatch.setattr(lifecycle, "post_guard", lambda lease: None)
+    monkeypatch.setattr(lifecycle, "start_guard", lambda lease: None)
 
 
 @pytest.fixture

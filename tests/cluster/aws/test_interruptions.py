@@ -41,7 +41,7 @@ from tests.cluster.aws.orders import order_of
 teardown.POLL_S = teardown.SETTLE_S = 0.1
 order = order_of(pathlib.Path(sys.argv[1]), json.loads(sys.argv[2]))
 if sys.argv[4] == "unguarded":  # as if the guard had died with its owner
-    lifecycle.post_guard = lambda lease: None
+    lifecycle.start_guard = lambda lease: None
 lifecycle.ensure_cluster("run-1", order, Location(uri=sys.argv[3]), timeout_s=600, lifetime_s=3600)
 """
 

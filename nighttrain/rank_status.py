@@ -1,6 +1,5 @@
 """Each rank says where it is whenever it has had no batch for a while, so that a stall can be explained."""
 
-import os
 import sys
 import threading
 import time
@@ -9,26 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pydantic import BaseModel, ValidationError
-
-from nighttrain.progress import Progress
+from nighttrain.progress import Progress, RankStatus
 from nighttrain.user_code import frame_text
 
-MARK = "@nighttrain-rank "
 FIRST_REPORT_S = 4  # and then at twice that, and so on
 FRAMES = 5
 
 _last_batch = 0.0
-
-
-class Whereabouts(BaseModel):
-    rank: int
-    node: str
-    frames: list[str] = []
-    """Outermost first. None in the report with which a rank starts."""
-
-    def emit(self) -> None:
-        os.write(1, f"\n{MARK}{self.model_dump_json()}\n".encode())
 
 
 def note_batch() -> None:
@@ -49,32 +35,27 @@ def reporting(rank: int, node: str) -> Iterator[None]:
             if time.monotonic() - since > due and (frame := sys._current_frames().get(watched)):
                 due *= 2
                 stack = traceback.extract_stack(frame, limit=FRAMES)
-                Whereabouts(rank=rank, node=node, frames=[*map(frame_text, stack)]).emit()
+                RankStatus(rank=rank, node=node, frames=tuple(map(frame_text, stack))).emit()
 
     note_batch()
-    Whereabouts(rank=rank, node=node).emit()
+    RankStatus(rank=rank, node=node).emit()
     Progress().emit()
-    threading.Thread(target=watch, name="whereabouts", daemon=True).start()
+    threading.Thread(target=watch, name="rank status", daemon=True).start()
     try:
         yield
     finally:
         done.set()
 
 
-class Roster:
-    """What the ranks of one job have said, as read from its log."""
+class RankTable:
+    """The latest status of each rank of one job."""
 
     def __init__(self) -> None:
         self.nodes: dict[int, str] = {}
         self._stacks: dict[int, tuple[str, ...]] = {}
 
-    def read(self, line: str) -> None:
-        if MARK in line:
-            try:
-                said = Whereabouts.model_validate_json(line.partition(MARK)[2])
-            except ValidationError:
-                return
-            self.nodes[said.rank], self._stacks[said.rank] = said.node, tuple(said.frames)
+    def update(self, status: RankStatus) -> None:
+        self.nodes[status.rank], self._stacks[status.rank] = status.node, status.frames
 
     def forget_stacks(self) -> None:
         self._stacks.clear()
