@@ -10,12 +10,13 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
 
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from nighttrain.errors import NighttrainError
 from nighttrain.home import home
 from nighttrain.processes import ProcessId
-from nighttrain.storage import Location
+from nighttrain.storage import Location, make_folder
 
 LEASE_VERSION = 1
 HEARTBEAT_S = 30
@@ -118,13 +119,8 @@ def _read(file: Location) -> Lease | None:
 def installation_id() -> str:
     file = home() / "installation"
     if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_name(f".{uuid.uuid4().hex}")
-        draft.write_text(uuid.uuid4().hex[:12])
-        try:
-            file.hardlink_to(draft)  # fails, and so agrees with the winner, if another run got there first
-        except FileExistsError:
-            pass
-        finally:
-            draft.unlink()
+        make_folder(file.parent)
+        with FileLock(file.with_suffix(".lock")):
+            if not file.exists():  # or another run got there first
+                Location(uri=str(file)).write_bytes(uuid.uuid4().hex[:12].encode())
     return file.read_text().strip()

@@ -2,18 +2,16 @@
 
 import os
 import pkgutil
-import subprocess
-import sys
-import threading
 import time
 from typing import NamedTuple, Protocol
 
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease, our_leases
 from nighttrain.cluster.order import Order
+from nighttrain.cluster.state import start_detached
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError
 from nighttrain.home import home
-from nighttrain.storage import Location
+from nighttrain.storage import Location, make_folder
 
 PROVIDERS = {
     "local": "nighttrain.cluster.local.provider:LocalProvider",
@@ -36,7 +34,7 @@ class Provider(Protocol):
         """The nodes that exist."""
 
 
-class Reaping(NamedTuple):
+class ReapResult(NamedTuple):
     removed: list[Lease]
     failures: list[str]
 
@@ -72,19 +70,8 @@ def ensure_cluster(run_id: str, order: Order, storage: Location, *, timeout_s: f
 
 
 def start_guard(lease: Lease) -> None:
-    log_file = home() / "logs" / "guard.log"
-    log_file.parent.mkdir(parents=True, exist_ok=True)
-    with log_file.open("ab") as log:
-        guard = subprocess.Popen(
-            [sys.executable, "-m", "nighttrain.cluster.guard", lease.cluster_id],
-            cwd=home(),
-            env=os.environ | {"NIGHTTRAIN_HOME": str(home())},  # the user's may be relative
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    threading.Thread(target=guard.wait, name="guard reaper", daemon=True).start()
+    make_folder(home() / "logs")
+    start_detached(["nighttrain.cluster.guard", lease.cluster_id], os.environ, home() / "logs" / "guard.log")
 
 
 def refuse_if_running(run_id: str, storage: Location | None) -> None:
@@ -105,17 +92,17 @@ def tear_down(run_id: str, storage: Location) -> None:
             end(lease)
 
 
-def reap(storage: Location | None = None) -> Reaping:
+def reap(storage: Location | None = None) -> ReapResult:
     """Ends the clusters whose owner has died or whose lease has expired. One that will not go spares no other."""
-    reaping = Reaping([], [])
+    result = ReapResult([], [])
     for lease in our_leases(storage):
         if lease.is_orphaned():
             try:
                 end(lease)
-                reaping.removed.append(lease)
+                result.removed.append(lease)
             except NighttrainError as error:
-                reaping.failures.append(str(error))
-    return reaping
+                result.failures.append(str(error))
+    return result
 
 
 def end(lease: Lease) -> None:

@@ -42,6 +42,15 @@ class NodeGroup(BaseModel):
         """What may be shown and stored. A file's other keys can hold values from the environment."""
         return self.model_dump(include=NodeGroup.model_fields.keys() - {"labels", "selector"})
 
+    def node_type(self, other_resources: dict[str, int]) -> dict[str, Any]:
+        """As Ray's autoscaler takes it."""
+        resources = other_resources | {"CPU": self.cpus_per_node or 0, "GPU": self.gpus_per_node or 0}
+        labels = dict(self.labels)
+        if self.gpus_per_node and self.accelerator:
+            resources[f"accelerator_type:{self.accelerator}"] = 1
+            labels["ray.io/accelerator-type"] = self.accelerator
+        return {"resources": resources, "labels": labels, "min_workers": self.min_nodes, "max_workers": self.max_nodes}
+
     def describe(self) -> str:
         nodes = f"{self.min_nodes}–{self.max_nodes}" if self.autoscales else str(self.max_nodes)
         if self.cpus_per_node is None:

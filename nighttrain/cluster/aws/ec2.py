@@ -37,7 +37,7 @@ def client(service: str, region: str) -> Client:
     session = botocore.session.get_session()  # a new one, since credentials change under a process that serves for days
     session.register_component("data_loader", _service_models())
     config = Config(connect_timeout=5, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 3})
-    with asking("connect to AWS"):
+    with aws_errors("connect to AWS"):
         return session.create_client(service, region_name=region, config=config)
 
 
@@ -49,7 +49,7 @@ def _service_models() -> Any:
 
 
 @contextlib.contextmanager
-def asking(action: str, *, harmless: tuple[str, ...] = ()) -> Iterator[None]:
+def aws_errors(action: str, *, harmless: tuple[str, ...] = ()) -> Iterator[None]:
     """Turns boto's errors into ours, which say: could not `action`, why, and what to do."""
     from botocore import exceptions
 
@@ -65,7 +65,7 @@ def asking(action: str, *, harmless: tuple[str, ...] = ()) -> Iterator[None]:
 
 
 def account_id(region: str) -> str:
-    with asking("identify the AWS account"):
+    with aws_errors("identify the AWS account"):
         return str(client("sts", region).get_caller_identity()["Account"])
 
 
@@ -85,7 +85,7 @@ def instances(ec2: Client, lease: Lease) -> list[Instance]:
     """The cluster's instances, the head first."""
     filters = [{"Name": f"tag:{key}", "Values": [value]} for key, value in identity_of(lease).items()]
     filters.append({"Name": "instance-state-name", "Values": EXISTING_STATES})
-    with asking("list the cluster's instances"):
+    with aws_errors("list the cluster's instances"):
         pages = ec2.get_paginator("describe_instances").paginate(Filters=filters)
         found = [_instance(described) for described in pages.search("Reservations[].Instances[]")]
     return sorted(found, key=lambda instance: (not instance.is_head, instance.id))

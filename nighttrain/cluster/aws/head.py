@@ -4,7 +4,7 @@ import subprocess
 
 from nighttrain.cluster.aws.ec2 import Instance
 from nighttrain.cluster.aws.node_setup import DASHBOARD_PORT, PYTHON
-from nighttrain.cluster.aws.state import Access, ClusterState
+from nighttrain.cluster.aws.state import Access, AwsCluster
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.errors import InfrastructureError
 from nighttrain.quiet import LOOPBACK, free_ports
@@ -25,7 +25,7 @@ _SSH_OPTIONS = {
 }
 
 
-def open_tunnel(state: ClusterState, head: Instance) -> JobsApi:
+def open_tunnel(state: AwsCluster, head: Instance) -> JobsApi:
     """Replaces any earlier tunnel. One that drops comes back on the same port, so that a stage outlives the gap."""
     state.stop("tunnel")
     access = state.access()
@@ -34,16 +34,15 @@ def open_tunnel(state: ClusterState, head: Instance) -> JobsApi:
         raise InfrastructureError(f"the head {head.id} has no {access.connect} address; see aws.connect")
     state.save(access)
     forward = f"{LOOPBACK}:{access.tunnel_port}:{LOOPBACK}:{DASHBOARD_PORT}"
-    state.start("tunnel", _ssh(state, access, "-N", "-L", forward), "again")
+    state.supervise("tunnel", _ssh(state, access, "-N", "-L", forward), "restart")
     return jobs_api(state)
 
 
-def jobs_api(state: ClusterState) -> JobsApi:
-    headers = {"Authorization": f"Bearer {state.token_file.read_text()}"}
-    return JobsApi(f"http://{LOOPBACK}:{state.access().tunnel_port}", headers, python=PYTHON)
+def jobs_api(state: AwsCluster) -> JobsApi:
+    return state.api_at(state.access().tunnel_port, PYTHON)
 
 
-def output_of(state: ClusterState, command: str) -> str:
+def output_of(state: AwsCluster, command: str) -> str:
     """Empty if the head does not answer."""
     try:
         return subprocess.run(
@@ -59,7 +58,7 @@ def output_of(state: ClusterState, command: str) -> str:
         return ""
 
 
-def _ssh(state: ClusterState, access: Access, *arguments: str) -> list[str]:
+def _ssh(state: AwsCluster, access: Access, *arguments: str) -> list[str]:
     options = _SSH_OPTIONS | ({"ProxyCommand": access.ssh_proxy_command} if access.ssh_proxy_command else {})
     flags = [word for name, value in options.items() for word in ("-o", f"{name}={value}")]
     return ["ssh", "-i", str(state.key_file), *flags, *arguments, f"{access.ssh_user}@{access.address}"]

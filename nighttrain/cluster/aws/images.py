@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from nighttrain.cluster.aws.ec2 import Client, asking
+from nighttrain.cluster.aws.ec2 import Client, aws_errors
 from nighttrain.cluster.aws.node_types import NodeType
 from nighttrain.errors import InputError
 
 ROOM_ON_DISK_GB = 50
 
 
-def settle_images(ec2: Client, nodes: list[NodeType], disk_gb: int | None) -> None:
+def resolve_images(ec2: Client, nodes: list[NodeType], disk_gb: int | None) -> None:
     """Leaves each node type with a list of all its disks, those that its image brings included."""
-    with asking("find the images and instance types"):
+    with aws_errors("find the images and instance types"):
         filters = [{"Name": "image-id", "Values": sorted({node.config["ImageId"] for node in nodes})}]
         reply = ec2.describe_images(Filters=filters, IncludeDeprecated=True)
         images = {image["ImageId"]: image for image in reply["Images"]}

@@ -2,19 +2,18 @@
 
 import json
 import re
-import secrets
 import sys
 import time
 from pathlib import Path
 
 from nighttrain.cluster.aws import head, ray_logs
 from nighttrain.cluster.aws.diagnosis import Diagnosis
-from nighttrain.cluster.aws.ec2 import CLUSTER_TAG, Instance, asking, client, instances, running_head
+from nighttrain.cluster.aws.ec2 import CLUSTER_TAG, Instance, aws_errors, client, instances, running_head
 from nighttrain.cluster.aws.launcher_config import launcher_config
 from nighttrain.cluster.aws.node_setup import node_files
 from nighttrain.cluster.aws.planning import launchable_node_types
 from nighttrain.cluster.aws.refusals import redact, redacting
-from nighttrain.cluster.aws.state import Access, ClusterState
+from nighttrain.cluster.aws.state import Access, AwsCluster
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.order import Order
@@ -33,7 +32,7 @@ class Launch:
         assert order.file, "only an attached cluster has no file"
         self._lease, self._order, self._file = lease, order, order.file
         self._timeout_s, self._deadline = timeout_s, time.monotonic() + timeout_s
-        self._state = ClusterState(lease.cluster_id)
+        self._state = AwsCluster(lease.cluster_id)
         self._ec2 = client("ec2", lease.place["region"])
         self._diagnosis = Diagnosis(order.layout, order.aws.capacity_wait_s)
 
@@ -50,7 +49,6 @@ class Launch:
             if re.search(r"\d", word):  # perhaps a token, which a command that fails would print
                 keep_secret(word)
         nodes = launchable_node_types(self._ec2, aws, self._file, layout)
-        state.write(state.token_file.name, secrets.token_hex(32))
         titles = {node.name: node.title for node in nodes}
         state.save(Access(**aws.model_dump(include={"connect", "ssh_user", "ssh_proxy_command"}), titles=titles))
         files = [state.write(*named) for named in node_files(aws.setup_commands, self._order.packages).items()]
@@ -68,7 +66,7 @@ class Launch:
 
     def _start_head(self, config: Path) -> Instance:
         command = [sys.executable, "-m", "nighttrain.cluster.aws.ray_up", str(config)]
-        launcher, is_permitted = self._state.start("launcher", command, "once"), False
+        launcher, is_permitted = self._state.supervise("launcher", command, "once"), False
         while True:
             status, log = launcher.returncode, self._state.log_of("launcher")
             if ray_logs.has_head(log) and not is_permitted:
@@ -90,9 +88,9 @@ class Launch:
         try:
             for instance in instances(self._ec2, self._lease)[:1]:
                 # It is better to strand a head than a whole cluster.
-                with asking("terminate the head in a dry run, so no workers are launched", harmless=harmless):
+                with aws_errors("terminate the head in a dry run, so no workers are launched", harmless=harmless):
                     self._ec2.terminate_instances(InstanceIds=[instance.id], DryRun=True)
-                with asking("tag the head", harmless=harmless):  # refused this, Ray's launcher deadlocks
+                with aws_errors("tag the head", harmless=harmless):  # refused this, Ray's launcher deadlocks
                     tag = {"Key": CLUSTER_TAG, "Value": self._lease.cluster_id}
                     self._ec2.create_tags(Resources=[instance.id], Tags=[tag], DryRun=True)
                 return True
@@ -138,4 +136,4 @@ class Launch:
         kept = home() / "logs" / self._lease.run_id / f"launch-{self._lease.cluster_id}.log"
         kept.parent.mkdir(parents=True, exist_ok=True)
         kept.write_text(log := without_secrets(redact(log, self._file)), encoding="utf-8")
-        return InfrastructureError(f"{what}. The log is in {kept}, and ends:\n{ray_logs.last_words(log)}")
+        return InfrastructureError(f"{what}. The log is in {kept}, and ends:\n{ray_logs.log_tail(log)}")

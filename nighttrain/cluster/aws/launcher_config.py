@@ -12,7 +12,7 @@ from nighttrain.cluster.aws.settings import RESERVED_TAGS, AwsSettings
 from nighttrain.cluster.aws.user_data import MAX_BYTES, user_data
 from nighttrain.cluster.files import ClusterFile
 from nighttrain.cluster.lease import Lease
-from nighttrain.cluster.model import Layout, NodeGroup
+from nighttrain.cluster.model import Layout
 from nighttrain.errors import InputError
 
 
@@ -27,10 +27,13 @@ def launcher_config(
     public_key: str,
     files: list[Path],
 ) -> dict[str, Any]:
-    custom_resources = {group.name: group.custom_resources for group in file.groups}
+    custom_resources = {  # Ray's schema wants integers
+        group.name: {name: math.ceil(amount) for name, amount in group.custom_resources.items()}
+        for group in file.groups
+    }
     shapes = [
         {"resources": {"CPU": 0, "GPU": 0}, "min_workers": 0, "max_workers": 0},
-        *(_shape(group, custom_resources[group.name]) for group in layout.groups),
+        *(group.node_type(custom_resources[group.name]) for group in layout.groups),
     ]
     most = sum(group.max_nodes for group in layout.groups)
     proxy = {"ssh_proxy_command": aws.ssh_proxy_command} if aws.ssh_proxy_command else {}
@@ -48,7 +51,7 @@ def launcher_config(
         "auth_mode": "token",
         "head_node_type": HEAD,
         "available_node_types": {
-            node.name: {**shape, "node_config": leakproof_config(node, lease, aws, public_key)}
+            node.name: {**shape, "node_config": launch_request(node, lease, aws, public_key)}
             for node, shape in zip(nodes, shapes, strict=True)
         },
         "file_mounts": {f"{node_setup.NODE_FOLDER}/{path.name}": str(path) for path in files},
@@ -56,17 +59,7 @@ def launcher_config(
     }
 
 
-def _shape(group: NodeGroup, custom_resources: dict[str, float]) -> dict[str, Any]:
-    resources = {name: math.ceil(amount) for name, amount in custom_resources.items()}  # Ray's schema wants integers
-    resources |= {"CPU": group.cpus_per_node or 0, "GPU": group.gpus_per_node or 0}
-    labels = dict(group.labels)
-    if group.gpus_per_node and group.accelerator:
-        resources[f"accelerator_type:{group.accelerator}"] = 1
-        labels["ray.io/accelerator-type"] = group.accelerator
-    return {"resources": resources, "labels": labels, "min_workers": group.min_nodes, "max_workers": group.max_nodes}
-
-
-def leakproof_config(node: NodeType, lease: Lease, aws: AwsSettings, public_key: str) -> dict[str, Any]:
+def launch_request(node: NodeType, lease: Lease, aws: AwsSettings, public_key: str) -> dict[str, Any]:
     """Whatever the file says: born with our tags, ends by itself, can be terminated, and leaves nothing behind."""
     config = copy.deepcopy(node.config)
     config["TagSpecifications"] = _tag_specifications(config.get("TagSpecifications", []), aws.tags | tags_of(lease))

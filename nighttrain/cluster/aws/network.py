@@ -3,7 +3,7 @@
 import ipaddress
 from typing import Any
 
-from nighttrain.cluster.aws.ec2 import Client, asking
+from nighttrain.cluster.aws.ec2 import Client, aws_errors
 from nighttrain.cluster.aws.node_types import NodeType
 from nighttrain.cluster.aws.settings import AwsSettings
 from nighttrain.cluster.files import ClusterFile
@@ -14,9 +14,9 @@ SHORTEST_PRIVATE_PREFIX = 7  # fc00::/7. Anything wider, such as 0.0.0.0/1, is t
 Described = dict[str, dict[str, Any]]
 
 
-def settle_network(ec2: Client, aws: AwsSettings, file: ClusterFile, nodes: list[NodeType]) -> None:
+def resolve_network(ec2: Client, aws: AwsSettings, file: ClusterFile, nodes: list[NodeType]) -> None:
     """Leaves each node type with the subnets in which it can be launched."""
-    with asking("find the subnets and security groups"):
+    with aws_errors("find the subnets and security groups"):
         reply = ec2.describe_subnets(SubnetIds=sorted({one for node in nodes for one in node.subnets}))
         subnets = {subnet["SubnetId"]: subnet for subnet in reply["Subnets"]}
         reply = ec2.describe_security_groups(GroupIds=sorted({one for node in nodes for one in node.security_groups}))
@@ -79,7 +79,7 @@ def _refuse_private(subnets: Described) -> None:
 
 def _offerings(ec2: Client, nodes: list[NodeType]) -> set[tuple[str, str]]:
     filters = [{"Name": "instance-type", "Values": sorted({node.config["InstanceType"] for node in nodes})}]
-    with asking("ask which zones have the instance types"):
+    with aws_errors("ask which zones have the instance types"):
         paginator = ec2.get_paginator("describe_instance_type_offerings")
         pages = paginator.paginate(LocationType="availability-zone", Filters=filters)
         return {(offer["InstanceType"], offer["Location"]) for offer in pages.search("InstanceTypeOfferings[]")}

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from nighttrain.cluster.aws.ec2 import Client, asking
+from nighttrain.cluster.aws.ec2 import Client, aws_errors
 from nighttrain.cluster.aws.settings import AwsSettings
 from nighttrain.cluster.files import ClusterFile, FileGroup, FileHead
 from nighttrain.cluster.files.instance_types import cloud_of
@@ -102,7 +102,7 @@ def _with_launch_template(ec2: Client, title: str, config: dict[str, Any]) -> di
     """The template is copied in, so that what it sets is checked and overridden like the rest."""
     if (template := config.pop("LaunchTemplate", None)) is None:
         return config
-    with asking(f"read the launch template of {title}"):
+    with aws_errors(f"read the launch template of {title}"):
         reply = ec2.describe_launch_template_versions(Versions=[template.pop("Version")], **template)
     inherited: dict[str, Any] = reply["LaunchTemplateVersions"][0]["LaunchTemplateData"]
     if "UserData" in inherited:

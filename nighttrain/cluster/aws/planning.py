@@ -4,10 +4,10 @@ import os
 import shutil
 from datetime import UTC, datetime
 
-from nighttrain.cluster.aws.ec2 import Client, account_id, asking, client
-from nighttrain.cluster.aws.images import settle_images
-from nighttrain.cluster.aws.launcher_config import leakproof_config
-from nighttrain.cluster.aws.network import settle_network
+from nighttrain.cluster.aws.ec2 import Client, account_id, aws_errors, client
+from nighttrain.cluster.aws.images import resolve_images
+from nighttrain.cluster.aws.launcher_config import launch_request
+from nighttrain.cluster.aws.network import resolve_network
 from nighttrain.cluster.aws.node_types import NodeType, node_types
 from nighttrain.cluster.aws.refusals import redacting
 from nighttrain.cluster.aws.settings import AwsSettings
@@ -27,7 +27,7 @@ def ask_instance_types(names: list[str], aws: AwsSettings, file: ClusterFile) ->
         return {}
     _refuse_unlaunchable(file)
     region = _region(aws, file)
-    with asking(f"ask EC2 in {region} about {', '.join(names)}"):
+    with aws_errors(f"ask EC2 in {region} about {', '.join(names)}"):
         paginator = client("ec2", region).get_paginator("describe_instance_types")
         described = list(paginator.paginate(InstanceTypes=sorted(set(names))).search("InstanceTypes[]"))
     found = {}
@@ -50,7 +50,7 @@ def check_launch(aws: AwsSettings, file: ClusterFile, layout: Layout) -> dict[st
         nodes = launchable_node_types(ec2, aws, file, layout)
         for node in nodes:
             _dry_run(ec2, aws, node)
-        with asking("list instances, as teardown must"):
+        with aws_errors("list instances, as teardown must"):
             ec2.describe_instances(MaxResults=5)
     if missing := [program for program in PROGRAMS if not shutil.which(program)]:
         raise InputError(f"Ray's launcher needs {' and '.join(missing)} on this machine. Install OpenSSH and rsync.")
@@ -59,8 +59,8 @@ def check_launch(aws: AwsSettings, file: ClusterFile, layout: Layout) -> dict[st
 
 def launchable_node_types(ec2: Client, aws: AwsSettings, file: ClusterFile, layout: Layout) -> list[NodeType]:
     nodes = node_types(ec2, aws, file, layout)
-    settle_images(ec2, nodes, aws.disk_gb)
-    settle_network(ec2, aws, file, nodes)
+    resolve_images(ec2, nodes, aws.disk_gb)
+    resolve_network(ec2, aws, file, nodes)
     return nodes
 
 
@@ -96,8 +96,8 @@ def _dry_run(ec2: Client, aws: AwsSettings, node: NodeType) -> None:
         expires_at=datetime.now(UTC),
         storage=Location(uri=str(home())),
     )
-    request = leakproof_config(node, unwritten, aws, public_key="x" * 100)
+    request = launch_request(node, unwritten, aws, public_key="x" * 100)
     if subnets := request.pop("SubnetIds", None):
         request["SubnetId"] = subnets[0]
-    with asking(f"launch {node.title} in a dry run", harmless=("DryRunOperation",)):
+    with aws_errors(f"launch {node.title} in a dry run", harmless=("DryRunOperation",)):
         ec2.run_instances(**request | {"MinCount": 1, "MaxCount": 1, "DryRun": True})

@@ -1,15 +1,17 @@
 """Launches, finds and ends clusters on EC2."""
 
+from contextlib import ExitStack
+
 from nighttrain.cluster.aws import head, ray_logs
 from nighttrain.cluster.aws.ec2 import client, instances, running_head
 from nighttrain.cluster.aws.launch import Launch
-from nighttrain.cluster.aws.state import ClusterState
+from nighttrain.cluster.aws.state import AwsCluster
 from nighttrain.cluster.aws.teardown import terminate_all
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.order import Order
 from nighttrain.cluster.readiness import answers
-from nighttrain.errors import InfrastructureError
+from nighttrain.processes import marked_processes
 
 RECONNECT_S = 60.0
 LIVE_TUNNEL_S = 5.0
@@ -21,14 +23,16 @@ class AwsProvider:
 
     def status(self, lease: Lease, timeout_s: float = RECONNECT_S) -> JobsApi | None:
         """None has the cluster replaced, so a lost tunnel is reopened first, and an EC2 that is silent is an error."""
-        state = ClusterState(lease.cluster_id)
+        state = AwsCluster(lease.cluster_id)
         try:
             if state.access().tunnel_port is None:  # the launch got only half way
                 return None
         except FileNotFoundError:
             return None
         # Without our tunnel, whoever has its port now would be sent the token.
-        if state.is_running("tunnel") and answers(api := head.jobs_api(state), min(timeout_s, LIVE_TUNNEL_S)):
+        if marked_processes(state.marker("tunnel")) and answers(
+            api := head.jobs_api(state), min(timeout_s, LIVE_TUNNEL_S)
+        ):
             return api
         if (instance := running_head(client("ec2", lease.place["region"]), lease)) is None:
             return None
@@ -36,14 +40,11 @@ class AwsProvider:
         return api if answers(api, min(timeout_s, RECONNECT_S)) else None
 
     def terminate(self, lease: Lease) -> None:
-        state = ClusterState(lease.cluster_id)
-        survivors = state.stop()  # first, or the launcher could create a head behind our back
-        try:
-            terminate_all(lease)
-        finally:
-            state.remove()
-        if survivors:
-            raise InfrastructureError(f"processes {' '.join(map(str, survivors))} outlived it")
+        state = AwsCluster(lease.cluster_id)
+        with ExitStack() as afterwards:  # each step is taken, whichever fails
+            afterwards.callback(state.remove)
+            afterwards.callback(terminate_all, lease)
+            state.stop()  # first, or the launcher could create a head behind our back
 
     def list(self, lease: Lease) -> list[str]:
         found = instances(client("ec2", lease.place["region"]), lease)
@@ -51,7 +52,7 @@ class AwsProvider:
 
     def explain(self, lease: Lease) -> str:
         """What EC2 has refused the autoscaler, for a stage that waited in vain for a group to grow. May be empty."""
-        state = ClusterState(lease.cluster_id)
+        state = AwsCluster(lease.cluster_id)
         refusals = ray_logs.worker_refusals(head.output_of(state, ray_logs.SHOW_FAILURES))
         return " ".join(
             f"The autoscaler {refusal.error(f'launch {state.access().titles.get(name, name)}')}"

@@ -57,7 +57,7 @@ def abandoned_instances(autoscaler_log: str) -> list[str]:
     return [instance for instance, count in failures.items() if count >= SETUP_ATTEMPTS]
 
 
-def last_words(log: str, count: int = 12) -> str:
+def log_tail(log: str, count: int = 12) -> str:
     """What a node's own commands printed comes before the launcher's report of their failure."""
     before_report = re.split(r"New status: \S*update-failed", _COLOUR.sub("", log))[0]
     lines = [_LOG_PREFIX.sub("", line).strip()[:300] for line in before_report.splitlines()]

@@ -2,7 +2,7 @@
 
 import time
 
-from nighttrain.cluster.aws.ec2 import Client, Instance, account_id, asking, client, identity_of, instances
+from nighttrain.cluster.aws.ec2 import Client, Instance, account_id, aws_errors, client, identity_of, instances
 from nighttrain.cluster.lease import Lease
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError
 
@@ -65,7 +65,9 @@ def _terminate(ec2: Client, billed: list[Instance]) -> dict[str, NighttrainError
 
 def _request(ec2: Client, ids: list[str]) -> NighttrainError | None:
     try:
-        with asking("terminate instances", harmless=("InvalidInstanceID.NotFound",)):  # too new: the next round has it
+        with aws_errors(
+            "terminate instances", harmless=("InvalidInstanceID.NotFound",)
+        ):  # too new: the next round has it
             ec2.terminate_instances(InstanceIds=ids)
     except NighttrainError as error:
         return error

@@ -20,21 +20,9 @@ def node_types(layout: Layout) -> dict[str, dict[str, Any]]:
 
 
 def _node_type(group: NodeGroup) -> dict[str, Any]:
-    cpus, gpus = group.cpus_per_node or 0, group.gpus_per_node or 0
-    resources = {"CPU": cpus, "memory": NODE_MEMORY, "object_store_memory": (1 + cpus + gpus) * OBJECT_STORE_PER_SLOT}
-    labels = dict(group.labels)
-    if gpus:
-        resources["GPU"] = gpus
-    if gpus and group.accelerator:
-        resources[f"accelerator_type:{group.accelerator}"] = 1
-        labels["ray.io/accelerator-type"] = group.accelerator
-    return {
-        "node_config": {},
-        "resources": resources,
-        "labels": labels,
-        "min_workers": group.min_nodes,
-        "max_workers": group.max_nodes,
-    }
+    slots = 1 + (group.cpus_per_node or 0) + (group.gpus_per_node or 0)
+    memory = {"memory": NODE_MEMORY, "object_store_memory": slots * OBJECT_STORE_PER_SLOT}
+    return {"node_config": {}, **group.node_type(memory)}
 
 
 def autoscaling_config(cluster_id: str, layout: Layout) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ray._private.utils import write_ray_address
 
 from nighttrain.cluster.local import fork_client, fork_server
 from nighttrain.cluster.local.autoscaling import node_types
-from nighttrain.cluster.local.state import HEAD, Blueprint, LocalCluster
+from nighttrain.cluster.local.state import HEAD, LocalCluster, LocalConfig
 from nighttrain.processes import kill_marked
 from nighttrain.quiet import LOOPBACK
 
@@ -41,8 +41,8 @@ class _Head(Node):
             super().start_api_server(**options)
 
 
-def start(cluster: LocalCluster, blueprint: Blueprint, name: str, node_type: str) -> Node:
-    description = node_types(blueprint.layout)[node_type]
+def start(cluster: LocalCluster, config: LocalConfig, name: str, node_type: str) -> Node:
+    description = node_types(config.layout)[node_type]
     resources = dict(description["resources"])
     parameters = RayParams(
         node_ip_address=LOOPBACK,
@@ -53,32 +53,32 @@ def start(cluster: LocalCluster, blueprint: Blueprint, name: str, node_type: str
         object_store_memory=resources.pop("object_store_memory"),
         resources=resources,
         labels=description["labels"],
-        temp_dir=str(blueprint.ray_folder),
+        temp_dir=str(config.ray_folder),
         # Nodes that start together would pick the same default names.
-        raylet_socket_name=str(blueprint.ray_folder / f"{name}.raylet"),
-        plasma_store_socket_name=str(blueprint.ray_folder / f"{name}.plasma"),
+        raylet_socket_name=str(config.ray_folder / f"{name}.raylet"),
+        plasma_store_socket_name=str(config.ray_folder / f"{name}.plasma"),
         runtime_env_dir_name=f"runtime-{name}",  # a node replaces the working directory that it finds there
         min_worker_port=0,
         max_worker_port=0,
         dashboard_agent_listen_port=0,
     )
     parameters.update(include_log_monitor=name == HEAD)  # all nodes log to one folder
-    if blueprint.forks:
+    if config.forks:
         parameters.update(setup_worker_path=fork_client.__file__)
     if name != HEAD:
-        parameters.update(gcs_address=f"{LOOPBACK}:{blueprint.gcs_port}")
+        parameters.update(gcs_address=f"{LOOPBACK}:{config.gcs_port}")
         return Node(parameters, head=False)
     parameters.update(
-        gcs_server_port=blueprint.gcs_port,
+        gcs_server_port=config.gcs_port,
         include_dashboard=True,
         dashboard_host=LOOPBACK,
-        dashboard_port=blueprint.dashboard_port,
+        dashboard_port=config.dashboard_port,
         autoscaling_config=str(cluster.autoscaling_file),
         _system_config=HEALTH_CHECKS,
     )
     node = _Head(parameters, head=True)
     # Without this file a job joins whichever Ray it finds on the machine, which may be the user's own.
-    write_ray_address(node.address, str(blueprint.ray_folder))
+    write_ray_address(node.address, str(config.ray_folder))
     return node
 
 
@@ -90,11 +90,11 @@ def _dead_process(node: Node, forks: subprocess.Popen[bytes] | None) -> str | No
 
 def main(cluster_id: str, name: str, node_type: str) -> None:
     cluster = LocalCluster(cluster_id)
-    blueprint = cluster.blueprint()
-    forks = fork_server.start(blueprint.fork_server_address) if blueprint.forks and name == HEAD else None
-    node = start(cluster, blueprint, name, node_type)
+    config = cluster.config()
+    forks = fork_server.start(config.fork_server_address) if config.forks and name == HEAD else None
+    node = start(cluster, config, name, node_type)
     while not (dead := _dead_process(node, forks)):
-        if not blueprint.owner.is_alive() or datetime.now(UTC) > blueprint.expires_at:
+        if not config.owner.is_alive() or datetime.now(UTC) > config.expires_at:
             # Every node watches, so that the cluster ends even if its head has gone.
             time.sleep(0 if name == HEAD else 5)
             cluster.destroy()

@@ -26,7 +26,7 @@ class ProcessNodeProvider(NodeProvider):
     def __init__(self, provider_config: dict[str, Any], cluster_name: str) -> None:
         super().__init__(provider_config, cluster_name)
         self._cluster = LocalCluster(cluster_name)
-        self._gpu_ids = self._cluster.blueprint().gpu_ids
+        self._gpu_ids = self._cluster.config().gpu_ids
         self._workers: dict[str, _Worker] = {}
         self._serial = itertools.count(1)
         self._lock = threading.Lock()

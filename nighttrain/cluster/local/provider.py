@@ -1,10 +1,8 @@
 """Launches, finds and ends local clusters."""
 
 import os
-import secrets
 import shutil
 import sys
-import threading
 
 import yaml
 
@@ -13,13 +11,12 @@ from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.local import fork_client
 from nighttrain.cluster.local.autoscaling import autoscaling_config
-from nighttrain.cluster.local.state import HEAD, Blueprint, LocalCluster
+from nighttrain.cluster.local.state import HEAD, LocalCluster, LocalConfig
 from nighttrain.cluster.order import Order
 from nighttrain.cluster.readiness import wait_for_nodes
 from nighttrain.errors import InfrastructureError
-from nighttrain.home import home
 from nighttrain.processes import MARKER, marked_processes
-from nighttrain.quiet import LOOPBACK, free_ports, loopback_interface, proxy_exemption
+from nighttrain.quiet import free_ports, loopback_interface, proxy_exemption
 
 # The user's values for these would point our nodes at their cluster, or their Prefect server.
 NOT_INHERITED = ("RAY_ADDRESS", "RAY_API_SERVER", "RAY_AUTH", "RAY_REDIS", "RAY_JOB", "PREFECT_", "CUDA_VISIBLE")
@@ -53,7 +50,7 @@ class LocalProvider:
     def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
         cluster, layout = LocalCluster(lease.cluster_id), order.layout
         gcs_port, dashboard_port, *metric_ports = free_ports(4)
-        blueprint = Blueprint(
+        config = LocalConfig(
             layout=layout,
             owner=lease.owner,
             expires_at=lease.expires_at,
@@ -64,16 +61,15 @@ class LocalProvider:
             # Neither macOS's libraries nor CUDA survive a fork.
             forks=sys.platform == "linux" and not shutil.which("nvidia-smi"),
         )
-        cluster.create(blueprint)
-        cluster.token_file.touch(mode=0o600)
-        cluster.token_file.write_text(secrets.token_hex(32))
+        cluster.create()
+        cluster.write("config.json", config.model_dump_json())
+        config.ray_folder.mkdir(mode=0o700)
         cluster.autoscaling_file.write_text(yaml.safe_dump(autoscaling_config(cluster.id, layout)))
         head = cluster.start_node(HEAD, HEAD, _environment(cluster, *metric_ports))
-        threading.Thread(target=head.wait, name="head reaper", daemon=True).start()
 
         def raise_if_ended() -> None:
             if head.returncode is not None:
-                output = cluster.log_file(HEAD).read_text(errors="replace").strip()[-1500:]
+                output = cluster.log_of(HEAD).strip()[-1500:]
                 raise InfrastructureError(f"the Ray head ended as it started:\n{output}")
 
         wait_for_nodes(api := _api(cluster), layout, timeout_s, raise_if_ended)
@@ -88,9 +84,7 @@ class LocalProvider:
             return None
 
     def terminate(self, lease: Lease) -> None:
-        if survivors := LocalCluster(lease.cluster_id).destroy():
-            pids = " ".join(map(str, survivors))
-            raise InfrastructureError(f"processes {pids} outlived it")
+        LocalCluster(lease.cluster_id).destroy()
 
     def list(self, lease: Lease) -> list[str]:
         processes = marked_processes(LocalCluster(lease.cluster_id).marker())
@@ -99,11 +93,10 @@ class LocalProvider:
 
 
 def _api(cluster: LocalCluster) -> JobsApi:
-    headers = {"Authorization": f"Bearer {cluster.token_file.read_text()}"}
-    blueprint = cluster.blueprint()
-    address = f"http://{LOOPBACK}:{blueprint.dashboard_port}"
-    launcher = [fork_client.__file__] if blueprint.forks else []
-    return JobsApi(address, headers, python=sys.executable, has_our_code=True, launcher=launcher)
+    config = cluster.config()
+    api = cluster.api_at(config.dashboard_port, sys.executable)
+    api.has_our_code, api.launcher = True, [fork_client.__file__] if config.forks else []
+    return api
 
 
 def _environment(cluster: LocalCluster, autoscaler_port: int, dashboard_port: int) -> dict[str, str]:
@@ -112,9 +105,8 @@ def _environment(cluster: LocalCluster, autoscaler_port: int, dashboard_port: in
         **TUNING,
         **inherited,
         **proxy_exemption(),
-        "NIGHTTRAIN_HOME": str(home()),
-        "TMPDIR": str(cluster.blueprint().ray_folder),  # so that what a killed process leaves goes with the cluster
-        fork_client.SOCKET_VARIABLE: str(cluster.blueprint().fork_server_address),
+        "TMPDIR": str(cluster.config().ray_folder),  # so that what a killed process leaves goes with the cluster
+        fork_client.SOCKET_VARIABLE: str(cluster.config().fork_server_address),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(cluster.token_file),
         "RAY_USAGE_STATS_ENABLED": "0",

@@ -8,7 +8,7 @@ import pytest
 from nighttrain.cluster import lifecycle
 from nighttrain.cluster.aws import launch, teardown
 from nighttrain.cluster.aws.ec2 import running_head
-from nighttrain.cluster.aws.state import ClusterState
+from nighttrain.cluster.aws.state import AwsCluster
 from nighttrain.cluster.lease import Lease
 from nighttrain.home import home
 from nighttrain.storage import Location
@@ -43,7 +43,7 @@ def nodes(cloud, tmp_path, monkeypatch):
     assert all(shutil.which(program) == str(nodes.folder / "bin" / program) for program in ("ssh", "rsync"))
     yield nodes
     for folder in home().glob("clusters/*"):
-        ClusterState(folder.name).stop()
+        AwsCluster(folder.name).stop()
     assert all(call["address"].startswith("127.") for call in nodes.calls())
 
 

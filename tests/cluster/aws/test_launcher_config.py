@@ -14,7 +14,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 import nighttrain
 from nighttrain.cluster.aws.launch import Launch
 from nighttrain.cluster.aws.node_setup import node_files, requirements
-from nighttrain.cluster.aws.state import ClusterState
+from nighttrain.cluster.aws.state import AwsCluster
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from tests.cluster.aws.orders import SMALL, check
 
@@ -56,7 +56,7 @@ UNSET = {"region": None, "subnets": [], "security_groups": [], "image": None, "i
 def generate(lease):
     def generate(order):
         """With Ray's defaults filled in, and valid by Ray's own schema."""
-        ClusterState(lease.cluster_id).remove()
+        AwsCluster(lease.cluster_id).remove()
         config = prepare_config(json.loads(Launch(lease, order, 60)._prepare().read_text()))
         validate_config(config)
         return config

@@ -10,7 +10,7 @@ import pytest
 from nighttrain.cluster import lifecycle
 from nighttrain.cluster.aws import diagnosis, launch, provider
 from nighttrain.cluster.aws.provider import AwsProvider
-from nighttrain.cluster.aws.state import ClusterState
+from nighttrain.cluster.aws.state import AwsCluster
 from nighttrain.cluster.lease import our_leases
 from nighttrain.cluster.readiness import missing_nodes
 from nighttrain.errors import InfrastructureError, InputError
@@ -45,7 +45,7 @@ def test_the_tunnel_is_reused_comes_back_by_itself_and_is_reopened(cloud, nodes,
     wait_for(lambda: len(nodes.calls(" -L ")) == 2 and not missing_nodes(api, one.layout))
 
     (lease,) = our_leases()
-    ClusterState(lease.cluster_id).stop("tunnel")
+    AwsCluster(lease.cluster_id).stop("tunnel")
     cloud.refuse("DescribeInstances", OUTAGE)
     with pytest.raises(InfrastructureError, match="an outage"):  # which is no reason to replace the cluster
         ensure(one)
@@ -60,7 +60,7 @@ def test_a_cluster_whose_head_is_lost_is_replaced(cloud, nodes, order, ensure, m
     monkeypatch.setattr(provider, "RECONNECT_S", 0.2)
     ensure(order())
     (lost,), head = cloud.clusters(), head_of(cloud)
-    ClusterState(lost).stop("tunnel")
+    AwsCluster(lost).stop("tunnel")
     if loss == "terminated":
         cloud.ec2.terminate_instances(InstanceIds=[head["InstanceId"]])
     else:

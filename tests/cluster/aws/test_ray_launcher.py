@@ -12,7 +12,7 @@ import pytest
 from nighttrain.cluster import lifecycle
 from nighttrain.cluster.aws import ray_logs
 from nighttrain.cluster.aws.launch import Launch
-from nighttrain.cluster.aws.state import ClusterState
+from nighttrain.cluster.aws.state import AwsCluster
 from nighttrain.cluster.lease import our_leases
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.home import home
@@ -31,7 +31,7 @@ def test_a_launch_from_check_to_teardown(cloud, nodes, order, ensure, storage, m
     check(one)
     api = ensure(one)
     (lease,) = our_leases()
-    state, alive = ClusterState(lease.cluster_id), cloud.alive().values()
+    state, alive = AwsCluster(lease.cluster_id), cloud.alive().values()
     (head,) = [instance for instance in alive if instance["Tags"]["ray-node-type"] == "head"]
 
     assert (api.python, api.has_our_code, len(api.live_nodes())) == ("/opt/nighttrain/venv/bin/python", False, 3)

@@ -1,5 +1,6 @@
-"""Runs a command for as long as its owner lives: `python -m nighttrain.cluster.aws.tether PID once|again COMMAND…`.
+"""Runs a command for as long as its owner lives: `python -m nighttrain.cluster.aws.supervisor PID MODE COMMAND…`.
 
+MODE is `once`, or `restart` to run it again whenever it ends.
 It must lead a process group of its own, which it kills when the owner has gone.
 """
 
