@@ -4,7 +4,7 @@ import importlib.metadata
 
 from packaging.requirements import Requirement
 
-ONLY_FOR_THE_FLOW = {"prefect", "uvicorn", "typer", "jinja2", "matplotlib", "scipy", "rich"}
+ONLY_FOR_THE_FLOW = {"prefect", "pathspec", "uvicorn", "typer", "jinja2", "matplotlib", "scipy", "rich"}
 
 
 def node_requirements() -> list[Requirement]:

@@ -65,9 +65,8 @@ def _terminate(ec2: Client, billed: list[Instance]) -> dict[str, NighttrainError
 
 def _request(ec2: Client, ids: list[str]) -> NighttrainError | None:
     try:
-        with aws_errors(
-            "terminate instances", harmless=("InvalidInstanceID.NotFound",)
-        ):  # too new: the next round has it
+        # One that is not found is too new: the next round has it.
+        with aws_errors("terminate instances", harmless=("InvalidInstanceID.NotFound",)):
             ec2.terminate_instances(InstanceIds=ids)
     except NighttrainError as error:
         return error
