@@ -22,7 +22,7 @@ from nighttrain.home import home, make_home_private
 from nighttrain.ingest.sizing.model import refuse_nothing_to_size
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.p2p.availability import refuse_missing
-from nighttrain.p2p.seats import choose_seats
+from nighttrain.p2p.placement import place_ranks
 from nighttrain.project import Project, check_project, code_digests, require_extra, require_packages
 from nighttrain.quiet import LOOPBACK
 from nighttrain.record import RunRecord
@@ -145,13 +145,13 @@ def _not_for_the_nodes(request: Request, settings: RunSettings) -> dict[Path, st
 
 
 def _check_links(settings: RunSettings, order: Order) -> None:
-    seats = choose_seats(order.layout, settings.p2p.pairs)
-    if len(seats) < 2:
+    slots = place_ranks(order.layout, settings.p2p.pairs)
+    if len(slots) < 2:
         raise InputError("The p2p benchmarks need two ranks, and this cluster has room for one. Set train.workers=2.")
     refuse_missing(
         settings.p2p,
-        gpus=0 if order.layout.emulated else len(seats),
-        shared_host=order.is_on_this_machine or len({seat.name for seat in seats}) < len(seats),
+        gpus=0 if order.layout.emulated else len(slots),
+        shared_host=order.is_on_this_machine or len({slot.name for slot in slots}) < len(slots),
         on_this_machine=order.is_on_this_machine,
     )
 

@@ -1,4 +1,4 @@
-"""Cuts parcels into the batches that a model takes: normalised, and on its device."""
+"""Cuts blocks into the batches that a model takes: normalised, and on its device."""
 
 import itertools
 import warnings
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from nighttrain.ingest.block import Block, Rows
 from nighttrain.ingest.decode.tensors import Normalizer
-from nighttrain.ingest.parcel import Parcel, Rows
 from nighttrain.rank_status import note_batch
 
 # Blocks in Ray's object store are read-only, and we only read them.
@@ -27,12 +27,12 @@ class Batch:
     received_at: float
 
 
-def batches(parcels: Iterable[Parcel], device: torch.device, size: int | None = None) -> Iterator[Batch]:
+def batches(blocks: Iterable[Block], device: torch.device, size: int | None = None) -> Iterator[Batch]:
     """Batches of at most `size` rows; without a size, one for each training step, even if none of it is readable.
 
     The next batch is prepared while the caller works on this one.
     """
-    prepared = _prepare(parcels, device, size)
+    prepared = _prepare(blocks, device, size)
     pool = ThreadPoolExecutor(1, thread_name_prefix="batches")
     try:
         coming = pool.submit(next, prepared, None)
@@ -44,7 +44,7 @@ def batches(parcels: Iterable[Parcel], device: torch.device, size: int | None = 
         pool.shutdown(wait=False)
 
 
-def _prepare(parcels: Iterable[Parcel], device: torch.device, size: int | None) -> Iterator[Batch]:
+def _prepare(blocks: Iterable[Block], device: torch.device, size: int | None) -> Iterator[Batch]:
     normalizers = itertools.cycle([Normalizer(device), Normalizer(device)])  # one in use, one being filled
 
     def to_tensor(images: Any) -> torch.Tensor:
@@ -52,12 +52,12 @@ def _prepare(parcels: Iterable[Parcel], device: torch.device, size: int | None) 
             return next(normalizers)(images)
         return torch.as_tensor(images).to(device)
 
-    for parcel in parcels:
+    for block in blocks:
         if size:
-            cuts = [*range(0, len(parcel.rows), size), len(parcel.rows)]
+            cuts = [*range(0, len(block.rows), size), len(block.rows)]
         else:
-            cuts = [*np.searchsorted(parcel.rows["step"], parcel.steps).tolist(), len(parcel.rows)]
+            cuts = [*np.searchsorted(block.rows["step"], block.steps).tolist(), len(block.rows)]
         for start, stop in itertools.pairwise(cuts):
-            rows = parcel.rows[start:stop]
-            images, labels = to_tensor(parcel.images[start:stop]), torch.from_numpy(rows["label"].copy()).to(device)
-            yield Batch(images, labels, rows, parcel.received_at)
+            rows = block.rows[start:stop]
+            images, labels = to_tensor(block.images[start:stop]), torch.from_numpy(rows["label"].copy()).to(device)
+            yield Batch(images, labels, rows, block.received_at)

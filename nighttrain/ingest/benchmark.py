@@ -9,24 +9,24 @@ from nighttrain.cluster.spec import StageContext
 from nighttrain.cluster.trainers import Trainer
 from nighttrain.ingest import steps
 from nighttrain.ingest.batches import Batch
+from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.decode import Transform
 from nighttrain.ingest.ledger import Ledger, check_every_row_once, worst
 from nighttrain.ingest.loaders.feed import Feed
 from nighttrain.ingest.loaders.passes import Pass, dataloader_workers, open_loader
 from nighttrain.ingest.loaders.ray_data import parquet_reads
-from nighttrain.ingest.parcel import rows_of
 from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.ingest.sources.throttled import ThrottledSource
 from nighttrain.ingest.trace import Trace, trace_pass
-from nighttrain.ingest.work import PARCEL_ROWS, Work, cycle
+from nighttrain.ingest.work import BLOCK_ROWS, Work, cycle
 from nighttrain.progress import Ticker
 from nighttrain.record import Check
 from nighttrain.train.job import make_recipe
 from nighttrain.train.settings import TrainSettings
 
 # Ray's costs are per block, so larger is cheaper, until glibc maps each one afresh from 32 MiB on.
-PARCEL_BYTES = 30 << 20
+BLOCK_BYTES = 30 << 20
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ def measure(
     layout, catalog = context.layout, Catalog.load(context.data_folder)
     index, rows = catalog.splits["train"], settings.rows_for(layout)
     feed = feed_of(catalog, settings, data, layout)
-    parcel_rows = _parcel_rows(settings, rows, layout)
-    work = cycle(index, rows, parcel_rows, data.seed)
+    block_rows = _block_rows(settings, rows, layout)
+    work = cycle(index, rows, block_rows, data.seed)
     stepper = _stepper(settings, train, catalog, layout, trainer)
 
-    def run(parcels: Pass, of: Work, number: int) -> list[Trace]:
+    def run(blocks: Pass, of: Work, number: int) -> list[Trace]:
         text = f"repeat {number} of {settings.repeats}" if number else "warming up"
         tick, seen = Ticker(), 0
 
@@ -67,17 +67,17 @@ def measure(
 
         dist.barrier()
         with stepper() as step:
-            trace = trace_pass(parcels(), trainer.device, settings.batch_size, step_and_report)
+            trace = trace_pass(blocks(), trainer.device, settings.batch_size, step_and_report)
         return trainer.gather(trace)
 
-    # The warm-up gives every task slot a parcel or two, so that no repeat pays for a worker's imports.
+    # The warm-up gives every task slot a block or two, so that no repeat pays for a worker's imports.
     # A DataLoader's workers serve one set of rows, so it warms up on them all.
     timed = open_loader(settings.loader, work, feed, trainer)
-    few = 2 * parcel_rows * max(layout.loading_cpus, layout.trainers)
+    few = 2 * block_rows * max(layout.loading_cpus, layout.trainers)
     if rows <= few or settings.loader == "torch":
         warm_up = run(timed, work, 0)
     else:
-        start = cycle(index, few, parcel_rows, data.seed)
+        start = cycle(index, few, block_rows, data.seed)
         warm_up = run(open_loader(settings.loader, start, feed, trainer), start, 0)
     repeats = [run(timed, work, number + 1) for number in range(settings.repeats)]
 
@@ -101,12 +101,12 @@ def feed_of(catalog: Catalog, settings: IngestSettings, data: DataSettings, layo
     return Feed(source, transform, data.seed, layout.data_selector, layout.loading_cpus)
 
 
-def _parcel_rows(settings: IngestSettings, rows: int, layout: Layout) -> int:
-    """Whole batches: about PARCEL_BYTES of them, but few enough that the last parcels leave nobody idle for long."""
+def _block_rows(settings: IngestSettings, rows: int, layout: Layout) -> int:
+    """Whole batches: about BLOCK_BYTES of them, but few enough that the last blocks leave nobody idle for long."""
     size = settings.batch_size
-    fitting = PARCEL_BYTES // (3 * settings.image_size**2)
-    wanted = {"torch": size, "reference": min(fitting, PARCEL_ROWS)}.get(settings.loader, fitting)
-    wanted = min(wanted, max(PARCEL_ROWS, rows // (16 * layout.loading_cpus)))
+    fitting = BLOCK_BYTES // (3 * settings.image_size**2)
+    wanted = {"torch": size, "reference": min(fitting, BLOCK_ROWS)}.get(settings.loader, fitting)
+    wanted = min(wanted, max(BLOCK_ROWS, rows // (16 * layout.loading_cpus)))
     return max(1, min(max(1, wanted // size) * size, rows // layout.trainers))
 
 

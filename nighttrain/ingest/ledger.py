@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nighttrain.ingest.parcel import Parcel, Rows, Skipped
+from nighttrain.ingest.block import Block, Rows, Skipped
 from nighttrain.record import Check
 
 EVERY_ROW_ONCE = "every row once"
@@ -24,11 +24,11 @@ class Ledger:
     read_s: float = 0.0
     decode_s: float = 0.0
 
-    def watch(self, parcels: Iterable[Parcel]) -> Iterator[Parcel]:
-        for parcel in parcels:
-            decoders = {parcel.decoder} - {""}
-            self.add(Ledger([], parcel.skipped, set(parcel.nodes), decoders, parcel.read_s, parcel.decode_s))
-            yield parcel
+    def watch(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        for block in blocks:
+            decoders = {block.decoder} - {""}
+            self.add(Ledger([], block.skipped, set(block.nodes), decoders, block.read_s, block.decode_s))
+            yield block
 
     def add(self, other: "Ledger") -> None:
         self.used += other.used

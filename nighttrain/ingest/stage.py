@@ -37,22 +37,22 @@ def ingest(
         )
 
     ledger = Ledger.total(trace.ledger for ranks in measured.repeats for trace in ranks)
-    moments = scaling.timeline(samples, measured.warm_up, measured.repeats)
+    intervals = scaling.timeline(samples, measured.warm_up, measured.repeats)
     uses_ray_data = settings.loader in ("tuned", "reference")
-    slots = scaling.mean_task_slots(moments, layout) if uses_ray_data else measured.dataloader_workers
+    slots = scaling.mean_task_slots(intervals, layout) if uses_ray_data else measured.dataloader_workers
     if is_one_host():  # a rehearsal has more slots than cores, and a spare slot is no sign of a slow transfer
         slots = min(slots, cores())
     repeats = [*map(in_lockstep, measured.repeats)] if settings.step == "model" else measured.repeats
     bottleneck = find_bottleneck(repeats, slots, measured.readers)
     starved = uses_ray_data and bottleneck.cause in ("reading", "decoding")
-    nodes = scaling.judge_nodes(moments, samples[0].data_nodes, layout, starved)
+    nodes = scaling.judge_nodes(intervals, samples[0].data_nodes, layout, starved)
     placement = nodes_by_group(layout, ledger.nodes)
 
     checks = [measured.every_row_once, ledger.check_readable(measured.files, data.max_unreadable)]
     if uses_ray_data:
         checks.append(check_placement("data tasks on their nodes", placement, layout.loading_groups))
     checks += nodes.checks
-    if max(count_data_nodes(layout), moments[-1].data_nodes) > sum(g.min_nodes for g in layout.with_role("data")):
+    if max(count_data_nodes(layout), intervals[-1].data_nodes) > sum(g.min_nodes for g in layout.with_role("data")):
         checks.append(scaling.wait_for_shrinking(layout))
 
     by_rank = figures.waits_by_rank(measured.repeats)
@@ -73,7 +73,7 @@ def ingest(
             "data_task_nodes": placement,
             "unreadable": dict(list(ledger.unreadable.items())[:UNREADABLE_IN_RECORD]),
             "wait_by_rank": by_rank,
-            "timeline": scaling.timeline_points(moments),
+            "timeline": scaling.timeline_points(intervals),
         },
     )
     rate = result.metric("ingest.rows_per_s")

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from nighttrain.ingest.batches import Batch, batches
+from nighttrain.ingest.block import Block
 from nighttrain.ingest.ledger import Ledger
-from nighttrain.ingest.parcel import Parcel
 
 STEP = np.dtype([(name, "f8") for name in ("rows", "ended_s", "wait_s", "starved_s", "step_s")])
 """`starved_s` is the part of `wait_s` before the batch had reached the trainer; the rest went on normalising it."""
@@ -25,13 +25,11 @@ class Trace:
     ledger: Ledger
 
 
-def trace_pass(
-    parcels: Iterable[Parcel], device: torch.device, batch_size: int, step: Callable[[Batch], None]
-) -> Trace:
+def trace_pass(blocks: Iterable[Block], device: torch.device, batch_size: int, step: Callable[[Batch], None]) -> Trace:
     ledger, steps = Ledger(), []
     started_at = time.time()
     began = asked = time.perf_counter()
-    for batch in batches(ledger.watch(parcels), device, batch_size):
+    for batch in batches(ledger.watch(blocks), device, batch_size):
         given = time.perf_counter()
         step(batch)
         ended = time.perf_counter()

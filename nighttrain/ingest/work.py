@@ -1,4 +1,4 @@
-"""Which rows are loaded in which order, cut into parcels. All of it follows from the index and a seed."""
+"""Which rows are loaded in which order, cut into blocks. All of it follows from the index and a seed."""
 
 import itertools
 import math
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from nighttrain.ingest.shuffle import Order, Positions, is_embedded, streaming_order, training_order
 
-PARCEL_ROWS = 128
+BLOCK_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -18,37 +18,37 @@ class Work:
     rows: pa.Table
     """The index's columns, and each row's `id`, `epoch`, `step` (0 outside training) and `shard`."""
     cuts: Positions
-    """Parcel i is the rows from cuts[i] up to cuts[i + 1]."""
+    """Block i is the rows from cuts[i] up to cuts[i + 1]."""
 
     def reads(self, at_least: int = 1, slots: int | None = None) -> list["Work"]:
-        """Runs of whole parcels, one for each read task. Splitting a shard would read it twice.
+        """Runs of whole blocks, one for each read task. Splitting a shard would read it twice.
 
         Given the number of task `slots`, the runs start long and get shorter, so that all slots finish together.
         """
         shards = self.rows["shard"].to_numpy()[self.cuts[:-1]]
         starts = [0]
-        for parcel in np.flatnonzero(np.diff(shards)) + 1:
+        for block in np.flatnonzero(np.diff(shards)) + 1:
             first = self.cuts[starts[-1]]
             wanted = min(at_least, (self.cuts[-1] - first) / (2 * slots)) if slots else at_least
-            if self.cuts[parcel] - first >= wanted:
-                starts.append(int(parcel))
+            if self.cuts[block] - first >= wanted:
+                starts.append(int(block))
         bounds = [self.cuts[first : last + 1] for first, last in itertools.pairwise([*starts, len(shards)])]
         # `take` copies; a slice would drag the whole table along wherever it is pickled.
         return [Work(self.rows.take(np.arange(cuts[0], cuts[-1])), cuts - cuts[0]) for cuts in bounds]
 
-    def parcels(self) -> Iterator[pa.Table]:
+    def blocks(self) -> Iterator[pa.Table]:
         for start, stop in itertools.pairwise(self.cuts):
             yield self.rows.slice(start, stop - start)
 
 
-def cycle(index: pa.Table, rows: int, parcel_rows: int, seed: int = 0) -> Work:
+def cycle(index: pa.Table, rows: int, block_rows: int, seed: int = 0) -> Work:
     """`rows` rows that nothing learns from: whole epochs while they fit, then the start of one more."""
     epochs = range(math.ceil(rows / len(index)))
     orders = [streaming_order(index, np.random.default_rng([seed, epoch])) for epoch in epochs]
     tables = [_rows(index, order, epoch, steps=np.zeros_like(order.ids)) for epoch, order in enumerate(orders)]
     table = pa.concat_tables(tables).slice(0, rows).combine_chunks()
     edges = _edges(table["shard"].to_numpy()) if is_embedded(index) else np.array([0, rows])
-    starts = [np.arange(start, stop, parcel_rows) for start, stop in itertools.pairwise(edges)]
+    starts = [np.arange(start, stop, block_rows) for start, stop in itertools.pairwise(edges)]
     return Work(table, np.concatenate([*starts, [rows]]))
 
 
@@ -56,7 +56,7 @@ def cycle(index: pa.Table, rows: int, parcel_rows: int, seed: int = 0) -> Work:
 class Schedule:
     """Training's rows. Every rank takes the same number of steps, and every row is used once per epoch.
 
-    Parcels come in rounds of one per rank, in rank order, and the parcels of a round cover the same steps.
+    Blocks come in rounds of one per rank, in rank order, and the blocks of a round cover the same steps.
     """
 
     index: pa.Table
@@ -75,21 +75,21 @@ class Schedule:
         epochs = range(done // self.steps_per_epoch, math.ceil(until / self.steps_per_epoch))
         parts = [self._epoch(epoch) for epoch in epochs]
         rows = pa.concat_tables([table for table, _ in parts])
-        parcels = np.concatenate([numbers for _, numbers in parts])
+        blocks = np.concatenate([numbers for _, numbers in parts])
         steps = rows["step"].to_numpy()
         wanted = (steps > done) & (steps <= until)
-        return Work(rows.filter(wanted).combine_chunks(), _edges(parcels[wanted]))
+        return Work(rows.filter(wanted).combine_chunks(), _edges(blocks[wanted]))
 
     def _epoch(self, epoch: int) -> tuple[pa.Table, Positions]:
-        """The epoch's rows with their steps, and the number of each row's parcel."""
-        steps, steps_per_parcel = self.steps_per_epoch, max(1, PARCEL_ROWS // self.batch_size)
+        """The epoch's rows with their steps, and the number of each row's block."""
+        steps, steps_per_block = self.steps_per_epoch, max(1, BLOCK_ROWS // self.batch_size)
         step, rank = np.divmod(np.arange(steps * self.trainers), self.trainers)
-        parcel = (epoch * steps + step // steps_per_parcel) * self.trainers + rank
-        batches = np.lexsort((step, parcel))
+        block = (epoch * steps + step // steps_per_block) * self.trainers + rank
+        batches = np.lexsort((step, block))
         batch_of_row = batches[np.arange(len(self.index)) * len(batches) // len(self.index)]
-        parcels = parcel[batch_of_row]
-        order = training_order(self.index, np.random.default_rng([self.seed, epoch]), parcels)
-        return _rows(self.index, order, epoch, steps=epoch * steps + step[batch_of_row] + 1), parcels
+        blocks = block[batch_of_row]
+        order = training_order(self.index, np.random.default_rng([self.seed, epoch]), blocks)
+        return _rows(self.index, order, epoch, steps=epoch * steps + step[batch_of_row] + 1), blocks
 
 
 def _rows(index: pa.Table, order: Order, epoch: int, steps: Positions) -> pa.Table:

@@ -10,7 +10,7 @@ from torch.distributed import PrefixStore, Store
 
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError, UserCodeError
 from nighttrain.p2p.availability import shm_obstacle
-from nighttrain.p2p.meeting import Meeting
+from nighttrain.p2p.coordinator import Coordinator
 from nighttrain.p2p.plan import Plan, make_plan
 from nighttrain.p2p.ranks import Link, Rank, describe_self, number_within_nodes
 from nighttrain.p2p.sendrecv import measure as sendrecv_measure
@@ -58,28 +58,28 @@ def run_rank(
         raise InputError(f"{benchmark} needs at least two ranks, and has {world_size}")
     started = time.monotonic()
     with _named_failures("joining the other ranks"):
-        meeting = Meeting(store, benchmark, rank, settings.timeout_s)
+        coordinator = Coordinator(store, benchmark, rank, settings.timeout_s)
     try:
         with _named_failures(f"rank {rank} on {node}"), _one_thread():
-            plan = _agree_on_plan(meeting, settings, rank, world_size, node, device)
+            plan = _agree_on_plan(coordinator, settings, rank, world_size, node, device)
             points = len(_POINTS[benchmark](settings)) * sum(map(len, plan.transports.values()))
             for number, links in enumerate(plan.rounds):
                 if rank == 0:
                     names = ", ".join(link.name for link in links) if len(links) < 3 else f"{len(links)} pairs"
                     text = f"round {number + 1} of {len(plan.rounds)}: {names}"
-                    meeting.on_tick = _progress_reporter(meeting, points, text, progress)
-                    meeting.on_tick()
+                    coordinator.on_tick = _progress_reporter(coordinator, points, text, progress)
+                    coordinator.on_tick()
                 for link in links:
                     if rank in (link.first.rank, link.second.rank):
-                        _measure_link(benchmark, settings, meeting, link, plan.transports[link], rank, device)
-                meeting.post(f"round {number + 1}")
+                        _measure_link(benchmark, settings, coordinator, link, plan.transports[link], rank, device)
+                coordinator.post(f"round {number + 1}")
                 if rank == 0 or links is not plan.rounds[-1]:
-                    meeting.wait_for(f"round {number + 1}", range(world_size))
+                    coordinator.wait_for(f"round {number + 1}", range(world_size))
             if rank != 0:
                 return None
-            measurements = list(_collect(meeting, plan))
+            measurements = list(_collect(coordinator, plan))
     except NighttrainError as error:
-        first = meeting.fail(error)
+        first = coordinator.fail(error)
         if first is error:
             raise
         raise first from error
@@ -91,23 +91,23 @@ def run_rank(
 
 
 def _agree_on_plan(
-    meeting: Meeting, settings: P2PSettings, rank: int, world_size: int, node: str, device: torch.device
+    coordinator: Coordinator, settings: P2PSettings, rank: int, world_size: int, node: str, device: torch.device
 ) -> Plan:
     for name in settings.transports or []:
         find_factory(name)  # a misspelt one fails now, and not after the others were measured
     if device.type == "cuda":
         torch.cuda.set_device(device)
     obstacle = shm_obstacle() if "shm" in (settings.transports or BUILT_IN_TRANSPORTS) else ""
-    meeting.post("start", describe_self(rank, node, device, obstacle).model_dump_json())
-    meeting.wait_for("start", range(world_size))
-    ranks = [Rank.model_validate_json(text) for text in meeting.read("start", range(world_size))]
+    coordinator.post("start", describe_self(rank, node, device, obstacle).model_dump_json())
+    coordinator.wait_for("start", range(world_size))
+    ranks = [Rank.model_validate_json(text) for text in coordinator.read("start", range(world_size))]
     return make_plan(number_within_nodes(ranks), settings)
 
 
 def _measure_link(
     benchmark: Benchmark,
     settings: P2PSettings,
-    meeting: Meeting,
+    coordinator: Coordinator,
     link: Link,
     transports: list[str],
     rank: int,
@@ -117,23 +117,24 @@ def _measure_link(
     peer = link.ends[1 - side].rank
     for name in transports:
         topic = f"{name} on {link.name}"
-        meeting.post(f"{topic} to open")
-        meeting.wait_for(f"{topic} to open", [peer])
-        endpoint = Endpoint(PrefixStore(f"{topic}/store", meeting.store), side, rank, peer, device, settings)
+        coordinator.post(f"{topic} to open")
+        coordinator.wait_for(f"{topic} to open", [peer])
+        endpoint = Endpoint(PrefixStore(f"{topic}/store", coordinator.store), side, rank, peer, device, settings)
         with _named_failures(topic, users_code=name not in BUILT_IN_TRANSPORTS):
             transport = find_factory(name)(endpoint)
-            with closing(transport), _reported_before_closing(meeting, topic, name):
+            with closing(transport), _reported_before_closing(coordinator, topic, name):
                 timings = []
-                for timing in _SWEEPS[benchmark](transport, side, settings, meeting.beat):
+                for timing in _SWEEPS[benchmark](transport, side, settings, coordinator.heartbeat):
                     timings.append(timing)
                     if side == 0:
-                        meeting.store.add("points done", 1)
-                meeting.post(topic, _Sweep(on_gpu=transport.device.type == "cuda", timings=timings).model_dump_json())
-                meeting.wait_for(topic, [peer])  # closing earlier could cut off the peer's last receive
+                        coordinator.store.add("points done", 1)
+                sweep = _Sweep(on_gpu=transport.device.type == "cuda", timings=timings)
+                coordinator.post(topic, sweep.model_dump_json())
+                coordinator.wait_for(topic, [peer])  # closing earlier could cut off the peer's last receive
 
 
 def _progress_reporter(
-    meeting: Meeting, points: int, text: str, progress: Callable[[float, str], None]
+    coordinator: Coordinator, points: int, text: str, progress: Callable[[float, str], None]
 ) -> Callable[[], None]:
     """Reports seldom, because whatever shows the report may need a core that is being timed."""
     due = 0.0
@@ -142,28 +143,28 @@ def _progress_reporter(
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + PROGRESS_EVERY_S
-            progress(meeting.store.add("points done", 0) / points, text)
+            progress(coordinator.store.add("points done", 0) / points, text)
 
     return report
 
 
-def _collect(meeting: Meeting, plan: Plan) -> Iterator[Measurement]:
+def _collect(coordinator: Coordinator, plan: Plan) -> Iterator[Measurement]:
     for link, transports in plan.transports.items():
         for name in transports:
-            texts = meeting.read(f"{name} on {link.name}", [end.rank for end in link.ends])
+            texts = coordinator.read(f"{name} on {link.name}", [end.rank for end in link.ends])
             first, second = (_Sweep.model_validate_json(text) for text in texts)
             for timings in zip(first.timings, second.timings, strict=True):
                 yield Measurement(link, name, first.on_gpu, timings)
 
 
 @contextmanager
-def _reported_before_closing(meeting: Meeting, topic: str, transport: str) -> Iterator[None]:
+def _reported_before_closing(coordinator: Coordinator, topic: str, transport: str) -> Iterator[None]:
     """Closing makes the peer fail too, and its "connection closed" must not be taken for the cause."""
     try:
         with _named_failures(topic, users_code=transport not in BUILT_IN_TRANSPORTS):
             yield
     except NighttrainError as error:
-        meeting.fail(error)
+        coordinator.fail(error)
         raise
 
 

@@ -12,7 +12,7 @@ from nighttrain.cluster.blame import Failed, failure_of
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.nodes import holding_nodes
 from nighttrain.cluster.spec import StageContext
-from nighttrain.p2p.seats import Seat, choose_seats
+from nighttrain.p2p.placement import RankSlot, place_ranks
 from nighttrain.p2p.settings import Benchmark, P2PSettings
 from nighttrain.progress import Progress
 from nighttrain.record import StageResult
@@ -50,8 +50,8 @@ class _Rank:
                 job.settings,
                 store=join_rendezvous(store_at, job.settings.timeout_s),
                 rank=rank,
-                world_size=len(job.seats),
-                node=job.seats[rank].name,
+                world_size=len(job.slots),
+                node=job.slots[rank].name,
                 device=device,
                 progress=lambda fraction, text: Progress(fraction=fraction, text=text).emit(),
             )
@@ -63,7 +63,7 @@ class _Rank:
 class _Job:
     benchmark: Benchmark
     settings: P2PSettings
-    seats: list[Seat]
+    slots: list[RankSlot]
     on_gpus: bool
 
 
@@ -76,33 +76,33 @@ def signal(context: StageContext, settings: P2PSettings) -> StageResult:
 
 
 def _run(benchmark: Benchmark, settings: P2PSettings, layout: Layout) -> StageResult:
-    seats = choose_seats(layout, settings.pairs)
-    job = _Job(benchmark, settings, seats, on_gpus=not layout.emulated)
-    Progress(text=f"starting {len(seats)} ranks").emit()
-    last_seats = {seat.group.name: seat for seat in seats}
+    slots = place_ranks(layout, settings.pairs)
+    job = _Job(benchmark, settings, slots, on_gpus=not layout.emulated)
+    Progress(text=f"starting {len(slots)} ranks").emit()
+    last_slots = {slot.group.name: slot for slot in slots}
     with contextlib.ExitStack() as held:
         nodes = {
-            name: held.enter_context(holding_nodes(layout, seat.group, seat.node + 1))
-            for name, seat in last_seats.items()
+            name: held.enter_context(holding_nodes(layout, slot.group, slot.node + 1))
+            for name, slot in last_slots.items()
         }
         return _run_ranks(job, nodes)
 
 
 def _run_ranks(job: _Job, nodes: dict[str, list[str]]) -> StageResult:
-    seats, settings = job.seats, job.settings
+    slots, settings = job.slots, job.settings
     ranks: list[Any] = [
         _Rank.options(  # type: ignore[attr-defined]
             num_gpus=int(job.on_gpus),
-            scheduling_strategy=NodeAffinitySchedulingStrategy(nodes[seat.group.name][seat.node], soft=False),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(nodes[slot.group.name][slot.node], soft=False),
         ).remote()
-        for seat in seats
+        for slot in slots
     ]
     store_at = ranks[0].host.remote(settings.timeout_s)
     gpus = ray.get([rank.gpus.remote() for rank in ranks])
 
-    def gpus_beside(seat: Seat) -> list[str]:
-        return sorted(gpu for other, its in zip(seats, gpus, strict=True) if other.name == seat.name for gpu in its)
+    def gpus_beside(slot: RankSlot) -> list[str]:
+        return sorted(gpu for other, its in zip(slots, gpus, strict=True) if other.name == slot.name for gpu in its)
 
-    running = [rank.run.remote(job, n, store_at, gpus_beside(seats[n])) for n, rank in enumerate(ranks)]
+    running = [rank.run.remote(job, n, store_at, gpus_beside(slots[n])) for n, rank in enumerate(ranks)]
     result: StageResult = ray.get(running)[0]
     return result

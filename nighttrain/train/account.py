@@ -4,8 +4,8 @@ import numpy as np
 
 from nighttrain.cluster.trainers import Trainer
 from nighttrain.errors import CheckError
+from nighttrain.ingest.block import ROW, Rows, Skipped, rows_of
 from nighttrain.ingest.ledger import EVERY_ROW_ONCE, Ledger, check_every_row_once
-from nighttrain.ingest.parcel import ROW, Rows, Skipped, rows_of
 from nighttrain.ingest.sources import Catalog
 from nighttrain.ingest.work import Work
 from nighttrain.record import Check

@@ -117,8 +117,8 @@ class _Training:
             until = min(self.report.steps, (self.step // span + 1) * span)
             work = self.schedule.work(self.step, until)
             self.account.expect(work)
-            parcels = open_tuned(work, feed, trainer, in_order=True)()
-            for batch in batches(self.account.ledger.watch(parcels), trainer.device):
+            blocks = open_tuned(work, feed, trainer, in_order=True)()
+            for batch in batches(self.account.ledger.watch(blocks), trainer.device):
                 if (batch.rows["step"] != self.step + 1).any():
                     raise CheckError(f"Ray Data delivered step {batch.rows['step'][0]}'s rows at step {self.step + 1}")
                 self.account.ledger.used.append(batch.rows)

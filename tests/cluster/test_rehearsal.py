@@ -4,7 +4,7 @@ from nighttrain.cluster import machine
 from nighttrain.cluster.model import SUBCLUSTER_LABEL
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from nighttrain.errors import InputError
-from nighttrain.p2p.seats import choose_seats
+from nighttrain.p2p.placement import place_ranks
 from tests.support.data import layout_of
 
 
@@ -15,7 +15,7 @@ def test_every_shipped_file_fits_and_leaves_ray_data_a_cpu(file, cores):
     assert (layout.trainers, layout.train_group.max_gpus, layout.emulated) == (2, 2, True)
     assert 1 <= layout.loading_cpus <= cores + 2
     assert all(layout.group_of(group.labels) is group for group in layout.groups)
-    assert len(choose_seats(layout, "sample")) >= 2
+    assert len(place_ranks(layout, "sample")) >= 2
 
 
 def test_an_autoscaling_group_still_starts_from_zero():
@@ -71,4 +71,4 @@ def test_a_containers_quota_counts_as_its_cores(tmp_path, monkeypatch):
 def test_all_pairs_cover_every_node_that_an_autoscaling_group_trains_on():
     layout = layout_of("fixed").model_copy(update={"trainers": 16})
     layout.train_group.min_nodes, layout.train_group.max_nodes, layout.train_group.gpus_per_node = 0, 8, 4
-    assert len({seat.name for seat in choose_seats(layout, "all")}) == 4
+    assert len({slot.name for slot in place_ranks(layout, "all")}) == 4

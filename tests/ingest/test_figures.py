@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from nighttrain.ingest import figures
+from nighttrain.ingest.block import ROW
 from nighttrain.ingest.bottleneck import find_bottleneck
 from nighttrain.ingest.ledger import Ledger
-from nighttrain.ingest.parcel import ROW
-from nighttrain.ingest.scaling import Moment, judge_nodes
+from nighttrain.ingest.scaling import Interval, judge_nodes
 from nighttrain.ingest.trace import STEP, Trace, in_lockstep
 from tests.support.data import layout_of
 
@@ -47,14 +47,14 @@ def test_waiting_in_the_all_reduce_for_a_starved_rank_is_not_compute():
     assert (figures.utilization(felt), find_bottleneck([felt], slots=2).cause) == (pytest.approx(0.5), "decoding")
 
 
-def moments(*spans):
+def intervals(*spans):
     seconds = [span for span in spans for _ in range(20)]
-    return [Moment(at + 1, 1, nodes, rows, True) for at, (nodes, rows) in enumerate(seconds)]
+    return [Interval(at + 1, 1, nodes, rows, True) for at, (nodes, rows) in enumerate(seconds)]
 
 
 @pytest.mark.parametrize(("rows", "verdict"), [(1050, "bought nothing"), (1150, "helped")])
 def test_added_nodes_are_costed_and_judged(rows, verdict):
-    spans = moments((0, 1000), (1, 1000), (2, 1000), (2, rows))  # Ray Data takes 20 s to use a new node
+    spans = intervals((0, 1000), (1, 1000), (2, 1000), (2, rows))  # Ray Data takes 20 s to use a new node
     found = judge_nodes(spans, 0, layout_of("autoscaling"), starved=True)
     metrics = {metric.name.removeprefix("cluster."): metric.value for metric in found.metrics}
     assert (metrics["first_data_node_s"], metrics["last_data_node_s"]) == (21, 41)
@@ -64,5 +64,5 @@ def test_added_nodes_are_costed_and_judged(rows, verdict):
 
 @pytest.mark.parametrize("starved", [True, False])
 def test_no_node_coming_is_a_failure_only_if_one_was_needed(starved):
-    found = judge_nodes(moments(*[(0, 100)] * 3), 0, layout_of("autoscaling"), starved)
+    found = judge_nodes(intervals(*[(0, 100)] * 3), 0, layout_of("autoscaling"), starved)
     assert [check.passed for check in found.checks] == [False] * starved

@@ -13,9 +13,9 @@ from tests.support.data import index_of
 
 
 def dealt(work, trainers):
-    """What each rank trains on, when parcels are dealt in rotation."""
+    """What each rank trains on, when blocks are dealt in rotation."""
     batches = {}
-    for number, rows in enumerate(work.parcels()):
+    for number, rows in enumerate(work.blocks()):
         for row in rows.to_pylist():
             batches.setdefault((row["step"], number % trainers), []).append((row["epoch"], row["id"]))
     return batches
@@ -41,11 +41,11 @@ def test_all_ranks_take_every_step_and_a_resumed_run_gets_the_same_batches(seed)
 
 @pytest.mark.parametrize("group_rows", [None, 7, 1000])
 def test_a_smaller_set_is_cycled_and_read_tasks_cover_it_once(group_rows):
-    work = cycle(index_of(100, group_rows), rows=250, parcel_rows=16)
+    work = cycle(index_of(100, group_rows), rows=250, block_rows=16)
     assert Counter(work.rows["epoch"].to_pylist()) == {0: 100, 1: 100, 2: 50}
-    parcels = [rows for read in work.reads(64, slots=2) for rows in read.parcels()]
-    assert max(map(len, parcels)) == 16
-    assert [row for rows in parcels for row in rows["id"].to_pylist()] == work.rows["id"].to_pylist()
+    blocks = [rows for read in work.reads(64, slots=2) for rows in read.blocks()]
+    assert max(map(len, blocks)) == 16
+    assert [row for rows in blocks for row in rows["id"].to_pylist()] == work.rows["id"].to_pylist()
 
 
 def test_each_epoch_has_its_own_order():
@@ -54,7 +54,7 @@ def test_each_epoch_has_its_own_order():
 
 
 def test_one_huge_row_group_is_one_read_that_only_moves_forward():
-    work = cycle(index_of(10_000, group_rows=10_000), rows=10_000, parcel_rows=128)
+    work = cycle(index_of(10_000, group_rows=10_000), rows=10_000, block_rows=128)
     assert len(work.reads()) == 1
     assert 0 < np.abs(work.rows["id"].to_numpy() - np.arange(10_000)).max() < SHUFFLE_WINDOW
 

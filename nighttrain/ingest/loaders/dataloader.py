@@ -7,19 +7,19 @@ from collections.abc import Iterator
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from nighttrain.ingest.block import Block, decode_block
 from nighttrain.ingest.loaders.feed import Feed
 from nighttrain.ingest.loaders.torchvision_recipes import pillow_first
-from nighttrain.ingest.parcel import Parcel, decode_parcel
 from nighttrain.ingest.work import Work
 
 STALL_TIMEOUT_S = 600
 
 
-class _Images(IterableDataset[Parcel]):
+class _Images(IterableDataset[Block]):
     def __init__(self, reads: list[Work], feed: Feed) -> None:
         self._reads, self._feed = reads, feed
 
-    def __iter__(self) -> Iterator[Parcel]:
+    def __iter__(self) -> Iterator[Block]:
         worker, feed = get_worker_info(), self._feed
         assert worker is not None
         recipe, size = pillow_first(feed.transform), feed.transform.size
@@ -29,16 +29,16 @@ class _Images(IterableDataset[Parcel]):
 
         for work in self._reads[worker.id :: worker.num_workers]:
             encoded = feed.source.read(work.rows)
-            for rows in work.parcels():
+            for rows in work.blocks():
                 images = torch.empty(rows.num_rows, 3, size, size).share_memory_()
-                yield decode_parcel(rows, encoded, images, into, feed.source, feed.seed)
+                yield decode_block(rows, encoded, images, into, feed.source, feed.seed)
 
 
-def _unchanged(parcel: Parcel) -> Parcel:
-    return parcel
+def _unchanged(block: Block) -> Block:
+    return block
 
 
-def data_loader(reads: list[Work], feed: Feed, workers: int) -> DataLoader[Parcel]:
+def data_loader(reads: list[Work], feed: Feed, workers: int) -> DataLoader[Block]:
     torch.multiprocessing.set_forkserver_preload([__name__])
     return DataLoader(
         _Images(reads, feed),
@@ -51,6 +51,6 @@ def data_loader(reads: list[Work], feed: Feed, workers: int) -> DataLoader[Parce
     )
 
 
-def parcels(loader: DataLoader[Parcel], node: str) -> Iterator[Parcel]:
-    for parcel in loader:
-        yield dataclasses.replace(parcel, nodes=(node,), received_at=time.time())
+def blocks(loader: DataLoader[Block], node: str) -> Iterator[Block]:
+    for block in loader:
+        yield dataclasses.replace(block, nodes=(node,), received_at=time.time())

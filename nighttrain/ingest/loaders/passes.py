@@ -11,14 +11,14 @@ import torch
 from nighttrain.cluster.machine import cores
 from nighttrain.cluster.nodes import this_node
 from nighttrain.cluster.trainers import Trainer
+from nighttrain.ingest.block import Block, rows_of
 from nighttrain.ingest.loaders import tuned
 from nighttrain.ingest.loaders.feed import Feed
 from nighttrain.ingest.loaders.ray_data import place_data_tasks
-from nighttrain.ingest.parcel import Parcel, rows_of
 from nighttrain.ingest.settings import LoaderName
 from nighttrain.ingest.work import Work
 
-Pass = Callable[[], Iterator[Parcel]]
+Pass = Callable[[], Iterator[Block]]
 """Each call goes through the rank's share again, loading it afresh."""
 
 
@@ -30,13 +30,13 @@ def open_loader(name: LoaderName, work: Work, feed: Feed, trainer: Trainer) -> P
         case "reference":
             from nighttrain.ingest.loaders import reference
 
-            return partial(reference.parcels, _share(lambda: reference.dataset(work, feed), feed, trainer))
+            return partial(reference.blocks, _share(lambda: reference.dataset(work, feed), feed, trainer))
         case "torch":
             from nighttrain.ingest.loaders import dataloader
 
             mine = work.reads()[trainer.rank :: trainer.world_size]
             loader = dataloader.data_loader(mine, feed, dataloader_workers())
-            return partial(dataloader.parcels, loader, this_node())
+            return partial(dataloader.blocks, loader, this_node())
         case "mock":
             return _open_mock(work, feed, trainer)
 
@@ -46,7 +46,7 @@ def dataloader_workers() -> int:
 
 
 def open_tuned(work: Work, feed: Feed, trainer: Trainer, in_order: bool = False) -> Pass:
-    return partial(tuned.parcels, _share(lambda: tuned.dataset(work, feed, in_order), feed, trainer))
+    return partial(tuned.blocks, _share(lambda: tuned.dataset(work, feed, in_order), feed, trainer))
 
 
 def _share(dataset: Callable[[], ray.data.Dataset], feed: Feed, trainer: Trainer) -> ray.data.DataIterator:
@@ -56,7 +56,7 @@ def _share(dataset: Callable[[], ray.data.Dataset], feed: Feed, trainer: Trainer
 
 
 def _open_mock(work: Work, feed: Feed, trainer: Trainer) -> Pass:
-    mine = [rows_of(rows) for rows in work.parcels()][trainer.rank :: trainer.world_size]
+    mine = [rows_of(rows) for rows in work.blocks()][trainer.rank :: trainer.world_size]
     size = feed.transform.size
     images = torch.randn(max(map(len, mine), default=0), 3, size, size, device=trainer.device)
-    return lambda: (Parcel(rows, images[: len(rows)], received_at=time.time()) for rows in mine)
+    return lambda: (Block(rows, images[: len(rows)], received_at=time.time()) for rows in mine)

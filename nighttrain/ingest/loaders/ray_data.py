@@ -48,7 +48,7 @@ def parquet_reads(work: Work) -> list[Work]:
 
 
 def read_work(work: Work, feed: Feed, read: Callable[[Work], Iterable[pa.Table]], streaming: bool) -> ray.data.Dataset:
-    """`streaming` tasks deliver many parcels each, and so hold their CPUs while the consumer pauses."""
+    """`streaming` tasks deliver many blocks each, and so hold their CPUs while the consumer pauses."""
     options: dict[str, Any] = {}
     if feed.source.embedded:
         # A Parquet reader streams for a long time. If it held a CPU, it could starve the decoders that it waits for.
@@ -59,7 +59,7 @@ def read_work(work: Work, feed: Feed, read: Callable[[Work], Iterable[pa.Table]]
         }
         reads = parquet_reads(work)
     else:
-        # Ray Data hands out tasks only ten times a second, and a parcel takes about that long.
+        # Ray Data hands out tasks only ten times a second, and a block takes about that long.
         reads = work.reads(ROWS_PER_TASK, feed.cpus) if streaming else work.reads()
     dataset: ray.data.Dataset = ray.data.read_datasource(_Reads(reads, read), override_num_blocks=len(reads), **options)
     return dataset

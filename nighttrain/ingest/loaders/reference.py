@@ -11,11 +11,11 @@ import pyarrow as pa
 import ray.data
 
 from nighttrain.cluster.nodes import this_node
+from nighttrain.ingest.block import ROW, Block, Skipped
 from nighttrain.ingest.decode import UnreadableImage
 from nighttrain.ingest.loaders.feed import Feed
 from nighttrain.ingest.loaders.ray_data import read_work
 from nighttrain.ingest.loaders.torchvision_recipes import float_first
-from nighttrain.ingest.parcel import ROW, Parcel, Skipped
 from nighttrain.ingest.sources import Unreadable
 from nighttrain.ingest.work import Work
 
@@ -27,26 +27,26 @@ def dataset(work: Work, feed: Feed) -> ray.data.Dataset:
     return encoded.map(partial(_decode_row, feed, float_first(feed.transform)))
 
 
-def parcels(shard: ray.data.DataIterator) -> Iterator[Parcel]:
+def blocks(shard: ray.data.DataIterator) -> Iterator[Block]:
     # The iterator runs one block ahead: four batches of 32, as upstream prefetches.
-    for block in shard.iter_batches(batch_size=None, prefetch_batches=0):  # type: ignore[arg-type]
-        rows = np.rec.fromarrays([block[name] for name in ROW.names or ()], dtype=ROW).view(np.ndarray)
-        unreadable = block["reason"] != ""
+    for batch in shard.iter_batches(batch_size=None, prefetch_batches=0):  # type: ignore[arg-type]
+        rows = np.rec.fromarrays([batch[name] for name in ROW.names or ()], dtype=ROW).view(np.ndarray)
+        unreadable = batch["reason"] != ""
         keep = ~unreadable if unreadable.any() else slice(None)
-        yield Parcel(
+        yield Block(
             rows[keep],
-            block["image"][keep],
-            [Skipped(*rows[at].tolist()[:3], block["name"][at], block["reason"][at]) for at in unreadable.nonzero()[0]],  # type: ignore[call-arg]
-            nodes=(*set(block["read_on"]), *set(block["decoded_on"])),
-            read_s=float(block["read_s"].sum()),
-            decode_s=float(block["decode_s"].sum()),
+            batch["image"][keep],
+            [Skipped(*rows[at].tolist()[:3], batch["name"][at], batch["reason"][at]) for at in unreadable.nonzero()[0]],  # type: ignore[call-arg]
+            nodes=(*set(batch["read_on"]), *set(batch["decoded_on"])),
+            read_s=float(batch["read_s"].sum()),
+            decode_s=float(batch["decode_s"].sum()),
             received_at=time.time(),
         )
 
 
 def _read(feed: Feed, work: Work) -> Iterator[pa.Table]:
     encoded = feed.source.read(work.rows)
-    for rows in work.parcels():
+    for rows in work.blocks():
         began = time.perf_counter()
         items = list(itertools.islice(encoded, rows.num_rows))
         added = {

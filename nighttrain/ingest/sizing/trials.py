@@ -18,9 +18,9 @@ from nighttrain.cluster.trainers import Trainer
 from nighttrain.ingest import figures, steps
 from nighttrain.ingest.batches import Batch
 from nighttrain.ingest.benchmark import feed_of
+from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.ledger import Ledger, check_every_row_once
 from nighttrain.ingest.loaders.passes import Pass, open_tuned
-from nighttrain.ingest.parcel import rows_of
 from nighttrain.ingest.scaling import NOTICE_NODES_S
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sizing.model import MEASURED_SIZES, Supply
@@ -93,8 +93,8 @@ class _Bench:
             warm_up()
         ranks = warm_up()
         rounds = max(3, math.ceil(figures.rows_per_s(ranks) * self.settings.seconds / STEADY_SHARE / few))
-        work, parcels = self._open(nodes, rounds * few)
-        ranks = self._run(parcels, stepper, f"measuring {count} data nodes")
+        work, blocks = self._open(nodes, rounds * few)
+        ranks = self._run(blocks, stepper, f"measuring {count} data nodes")
         ledger = Ledger.total(trace.ledger for trace in ranks)
         used = ledger.nodes
         checks = [
@@ -118,7 +118,7 @@ class _Bench:
         work = cycle(self.index, rows, self.ingest.batch_size, feed.seed)
         return work, open_tuned(work, feed, self.trainer)
 
-    def _run(self, parcels: Pass, stepper: steps.Stepper, text: str) -> list[Trace]:
+    def _run(self, blocks: Pass, stepper: steps.Stepper, text: str) -> list[Trace]:
         tick, trainer = Ticker(), self.trainer
 
         def step_and_report(batch: Batch) -> None:
@@ -128,7 +128,7 @@ class _Bench:
 
         dist.barrier()
         with stepper() as step:
-            return trainer.gather(trace_pass(parcels(), trainer.device, self.ingest.batch_size, step_and_report))
+            return trainer.gather(trace_pass(blocks(), trainer.device, self.ingest.batch_size, step_and_report))
 
 
 def _steady_rows_per_s(ranks: list[Trace], slots: int) -> float:

@@ -28,11 +28,11 @@ def points(settings: P2PSettings) -> list[tuple[Direction, int]]:
     return [(direction, size) for direction in settings.directions for size in settings.sizes]
 
 
-def sweep(transport: Transport, side: int, settings: P2PSettings, beat: Callable[[], None]) -> Iterator[Timing]:
+def sweep(transport: Transport, side: int, settings: P2PSettings, heartbeat: Callable[[], None]) -> Iterator[Timing]:
     # Only the class that defines a compiled loop gets it: one that wraps or extends it has calls of its own to time.
     loop = partial(vars(type(transport)).get("transfer_loop", python_loop), transport)
     for direction, size in points(settings):
-        yield measure(loop, transport.device, side, direction, size, settings, beat)
+        yield measure(loop, transport.device, side, direction, size, settings, heartbeat)
 
 
 def measure(
@@ -42,7 +42,7 @@ def measure(
     direction: Direction,
     size: int,
     settings: P2PSettings,
-    beat: Callable[[], None] = lambda: None,
+    heartbeat: Callable[[], None] = lambda: None,
 ) -> Timing:
     """Buffers, warm-up and counts depend on the size alone, so it measures the same alone as in a sweep."""
     warmup, timed = iteration_counts(size, settings)
@@ -60,7 +60,7 @@ def measure(
         ]
         found = payloads.find_fault(incoming[:count], 1 - side, first)
         fault = fault or found
-        beat()
+        heartbeat()
     if direction == "two-way":
         microseconds = [each / 1000 for each in nanoseconds[warmup:]]
     else:

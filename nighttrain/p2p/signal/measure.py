@@ -28,13 +28,13 @@ def points(settings: P2PSettings) -> list[tuple[Pattern, int]]:
     return [(pattern, channels) for pattern in settings.patterns for channels in settings.channels]
 
 
-def sweep(transport: Transport, side: int, settings: P2PSettings, beat: Callable[[], None]) -> Iterator[Timing]:
+def sweep(transport: Transport, side: int, settings: P2PSettings, heartbeat: Callable[[], None]) -> Iterator[Timing]:
     # Only the class that defines a compiled loop gets it: one that wraps or extends it has calls of its own to time.
     loop = partial(vars(type(transport)).get("signal_loop", python_loop), transport)
     for number, (pattern, channels) in enumerate(points(settings), start=1):
         base = number * POINT_STRIDE
         _start_counters_at(transport, channels, base)
-        yield _measure(loop, side, pattern, channels, base, settings, beat)
+        yield _measure(loop, side, pattern, channels, base, settings, heartbeat)
 
 
 def _start_counters_at(transport: Transport, channels: int, base: int) -> None:
@@ -52,7 +52,7 @@ def _measure(
     channels: int,
     base: int,
     settings: P2PSettings,
-    beat: Callable[[], None],
+    heartbeat: Callable[[], None],
 ) -> Timing:
     warmup = -(-settings.warmup // channels)
     steps = warmup + max(FEWEST_STEPS, settings.signal_count // channels)
@@ -65,7 +65,7 @@ def _measure(
         nanoseconds += [end - start for start, end in pairwise(stamps)]
         found = _find_fault(seen, pattern, channels, first)
         fault = fault or found
-        beat()
+        heartbeat()
     if pattern == "exchange":
         microseconds = [each / 1000 for each in nanoseconds[warmup:]]
     else:

@@ -42,7 +42,7 @@ typedef struct {
 typedef struct {
     Word signals[CHANNELS];
     Word consumed; /* how many of the peer's slots this side has emptied */
-    Word meetings;
+    Word coordinators;
     Word core; /* where this side last ran, plus 1 */
     SlotHeader headers[];
 } Outbox;
@@ -51,7 +51,7 @@ typedef struct {
     Outbox *mine, *theirs;
     uint8_t *my_slots, *their_slots;
     uint64_t slot_size, depth, chunk_size, timeout_ns;
-    uint64_t sent, known_consumed, received, meetings;
+    uint64_t sent, known_consumed, received, coordinators;
     uint64_t staging_cost[2]; /* recent ns per MiB: through the cache, and around it */
     int around_cache, fd, side;
 } Ring;
@@ -170,11 +170,11 @@ static int await(Ring *ring, Word *word, int compare, uint64_t value, uint64_t *
 
 static int meet(Ring *ring) {
     uint64_t seen;
-    release(&ring->mine->meetings.value, ++ring->meetings);
-    return await(ring, &ring->theirs->meetings, GE, ring->meetings, &seen);
+    release(&ring->mine->coordinators.value, ++ring->coordinators);
+    return await(ring, &ring->theirs->coordinators, GE, ring->coordinators, &seen);
 }
 
-/* The first meeting wakes a peer that fell asleep; the second starts both together. */
+/* The first coordinator wakes a peer that fell asleep; the second starts both together. */
 static int line_up(Ring *ring) {
     shares_core(ring);
     int status = meet(ring);

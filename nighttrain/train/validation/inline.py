@@ -9,8 +9,8 @@ from torch import nn
 from nighttrain.cluster.blame import failure_of
 from nighttrain.cluster.trainers import Trainer
 from nighttrain.errors import CheckError
+from nighttrain.ingest.block import Block
 from nighttrain.ingest.loaders.passes import open_tuned
-from nighttrain.ingest.parcel import Parcel
 from nighttrain.ingest.sources import Catalog
 from nighttrain.progress import Ticker
 from nighttrain.record import Failure
@@ -24,7 +24,7 @@ class InlineValidation:
     def __init__(self, job: Job, catalog: Catalog, trainer: Trainer) -> None:
         self._job, self._trainer = job, trainer
         self._work, feed = validation_rows(job, catalog, trainer.world_size)
-        self._parcels = open_tuned(self._work, feed, trainer)
+        self._blocks = open_tuned(self._work, feed, trainer)
 
     def run(self, model: nn.Module) -> Validation:
         """Every rank calls this together. A failure is returned, not raised: training goes on."""
@@ -47,10 +47,10 @@ class InlineValidation:
         validation.seconds = time.perf_counter() - began
         return validation
 
-    def _in_time(self, began: float) -> Iterator[Parcel]:
+    def _in_time(self, began: float) -> Iterator[Block]:
         tick, limit_s = Ticker(), self._job.validation.timeout_s
-        for parcel in self._parcels():
+        for block in self._blocks():
             if time.perf_counter() - began > limit_s:
                 raise CheckError(f"inline timed out: it did not finish within {limit_s:g} s (validation.timeout_s)")
             tick(None, "")
-            yield parcel
+            yield block

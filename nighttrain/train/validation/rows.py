@@ -13,12 +13,12 @@ import pyarrow as pa
 from nighttrain.cluster.blame import Failed
 from nighttrain.cluster.nodes import nodes_by_group
 from nighttrain.errors import CheckError, InputError
+from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.decode import Transform
 from nighttrain.ingest.ledger import Ledger, check_every_row_once
 from nighttrain.ingest.loaders.feed import Feed
-from nighttrain.ingest.parcel import rows_of
 from nighttrain.ingest.sources import Catalog
-from nighttrain.ingest.work import PARCEL_ROWS, Work, cycle
+from nighttrain.ingest.work import BLOCK_ROWS, Work, cycle
 from nighttrain.record import Check, Failure
 from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.job import Job
@@ -58,7 +58,7 @@ def validation_rows(job: Job, catalog: Catalog, workers: int) -> tuple[Work, Fee
     if job.validation.fn != "inline":
         cpus = sum(group.max_cpus for group in layout.with_role("validate"))
         feed = dataclasses.replace(feed, selector=layout.validation_selector, cpus=cpus)
-    return cycle(index, len(index), min(PARCEL_ROWS, math.ceil(len(index) / workers))), feed
+    return cycle(index, len(index), min(BLOCK_ROWS, math.ceil(len(index) / workers))), feed
 
 
 def begin_validation(job: Job) -> Validation:

@@ -12,8 +12,8 @@ from torch.nn.functional import cross_entropy
 from nighttrain.cluster.blame import failure_of
 from nighttrain.cluster.nodes import this_node
 from nighttrain.ingest.batches import batches
+from nighttrain.ingest.block import Block
 from nighttrain.ingest.loaders.tuned import unpack
-from nighttrain.ingest.parcel import Parcel
 from nighttrain.record import Failure
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.job import Job
@@ -36,10 +36,10 @@ def device_of(job: Job) -> torch.device:
 
 
 @torch.no_grad()
-def score(job: Job, model: nn.Module, parcels: Iterable[Parcel], device: torch.device) -> Tally:
+def score(job: Job, model: nn.Module, blocks: Iterable[Block], device: torch.device) -> Tally:
     tally = Tally()
     tally.ledger.nodes.add(this_node())
-    for batch in batches(tally.ledger.watch(parcels), device, job.validation.batch_size):
+    for batch in batches(tally.ledger.watch(blocks), device, job.validation.batch_size):
         with blaming_model(job.recipe.model):
             logits = logits_of(model, batch.images, job.recipe.model)
             tally.loss += cross_entropy(logits.double(), batch.labels, reduction="sum").item()
@@ -49,7 +49,7 @@ def score(job: Job, model: nn.Module, parcels: Iterable[Parcel], device: torch.d
 
 
 class Scorer:
-    """A `map_batches` actor: it loads the checkpoint once, and turns each parcel into a tally."""
+    """A `map_batches` actor: it loads the checkpoint once, and turns each block into a tally."""
 
     def __init__(self, job: Job, checkpoint: StoredCheckpoint) -> None:
         self._job, self._checkpoint, self._device = job, checkpoint, device_of(job)

@@ -55,7 +55,7 @@ def _by_map_batches(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Fe
     outcomes = tuned.dataset(work, feed).map_batches(
         Scorer,
         fn_constructor_args=(job, checkpoint),
-        batch_size=1,  # one parcel
+        batch_size=1,  # one block
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=layout.validators),
         num_cpus=0,  # the CPUs are for decoding
@@ -77,8 +77,8 @@ def _by_trainer(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed) 
 
 
 def _score_share(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed, trainer: Trainer) -> Tally:
-    parcels = open_tuned(work, feed, trainer)
-    return Tally.total(trainer.gather(score(job, load_model(checkpoint, trainer.device), parcels(), trainer.device)))
+    blocks = open_tuned(work, feed, trainer)
+    return Tally.total(trainer.gather(score(job, load_model(checkpoint, trainer.device), blocks(), trainer.device)))
 
 
 _BUILT_IN = {"map_batches": _by_map_batches, "trainer": _by_trainer}
@@ -88,9 +88,9 @@ def _by_user(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed, val
     name, device, ledger = job.validation.fn, device_of(job), Ledger(nodes={this_node()})
 
     def validation_batches() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        parcels = ledger.watch(tuned.parcels(tuned.dataset(work, feed).iterator()))
+        blocks = ledger.watch(tuned.blocks(tuned.dataset(work, feed).iterator()))
         try:
-            for batch in batches(parcels, device, job.validation.batch_size):
+            for batch in batches(blocks, device, job.validation.batch_size):
                 yield batch.images.clone(memory_format=torch.contiguous_format), batch.labels
         except RayError as error:  # ours, although it passes through their function
             raise InfrastructureError(f"loading the validation rows: {failure_of(error).message}") from error

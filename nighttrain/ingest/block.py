@@ -1,4 +1,4 @@
-"""The unit that every loader delivers: some decoded images, and the story of how they were made."""
+"""The unit that every loader delivers: some decoded images, and where and how fast they were made."""
 
 import itertools
 import time
@@ -34,7 +34,7 @@ class Skipped(NamedTuple):
 
 
 @dataclass
-class Parcel:
+class Block:
     rows: Rows
     """One for each image."""
     images: Any
@@ -64,12 +64,12 @@ def augmentation_seed(seed: int, epoch: int, row_id: int) -> int:
     return ((seed << 52) ^ (epoch << 36) ^ row_id) % 2**64
 
 
-def decode_parcel(
+def decode_block(
     table: pa.Table, encoded: Iterable[bytes | Unreadable], images: Any, into: DecodeInto, source: Source, seed: int
-) -> Parcel:
+) -> Block:
     """Takes one item of `encoded` per row of `table`. `images` has room for them all; the readable ones fill it."""
     rows = rows_of(table)
-    parcel, keys = Parcel(rows, images), rows.tolist()
+    block, keys = Block(rows, images), rows.tolist()
     faults: dict[int, str] = {}
     start, began = 0, time.perf_counter()
     for files in batched(itertools.islice(encoded, len(rows)), ROWS_AT_ONCE):
@@ -89,21 +89,21 @@ def decode_parcel(
                 finish()
             except UnreadableImage as error:
                 faults[position] = str(error)
-        parcel.read_s += read - began
+        block.read_s += read - began
         start, began = start + len(files), time.perf_counter()
-        parcel.decode_s += began - read
+        block.decode_s += began - read
     if start != len(rows):  # the rest of `images` would be whatever the memory held
         raise CheckError(f"{len(rows)} rows were asked for, and {start} were read")
-    parcel.images = images[: len(rows)]
-    return _without(faults, parcel, table, source) if faults else parcel
+    block.images = images[: len(rows)]
+    return _without(faults, block, table, source) if faults else block
 
 
-def _without(faults: dict[int, str], parcel: Parcel, table: pa.Table, source: Source) -> Parcel:
+def _without(faults: dict[int, str], block: Block, table: pa.Table, source: Source) -> Block:
     for position, reason in sorted(faults.items()):
-        row_id, epoch, step, _ = parcel.rows[position].tolist()
+        row_id, epoch, step, _ = block.rows[position].tolist()
         name = source.name(table.slice(position, 1).to_pylist()[0])
-        parcel.skipped.append(Skipped(row_id, epoch, step, name, reason))
-    readable = [position for position in range(len(parcel.rows)) if position not in faults]
-    parcel.images[: len(readable)] = parcel.images[readable]
-    parcel.rows, parcel.images = parcel.rows[readable], parcel.images[: len(readable)]
-    return parcel
+        block.skipped.append(Skipped(row_id, epoch, step, name, reason))
+    readable = [position for position in range(len(block.rows)) if position not in faults]
+    block.images[: len(readable)] = block.images[readable]
+    block.rows, block.images = block.rows[readable], block.images[: len(readable)]
+    return block

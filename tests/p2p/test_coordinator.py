@@ -4,23 +4,23 @@ import pytest
 from torch.distributed import HashStore
 
 from nighttrain.errors import InfrastructureError
-from nighttrain.p2p.meeting import Meeting
+from nighttrain.p2p.coordinator import Coordinator
 
 
 def test_a_rank_that_never_comes_is_named_by_the_deadline():
-    meeting = Meeting(HashStore(), "test", 0, timeout_s=0.01)
-    meeting.post("start")
+    coordinator = Coordinator(HashStore(), "test", 0, timeout_s=0.01)
+    coordinator.post("start")
     with pytest.raises(InfrastructureError, match="no word from rank 1, 2 "):
-        meeting.wait_for("start", range(3))
+        coordinator.wait_for("start", range(3))
 
 
 def test_the_deadline_moves_on_while_another_rank_works():
     store = HashStore()
-    waiting, working = (Meeting(store, "test", rank, timeout_s=0.05) for rank in (0, 1))
+    waiting, working = (Coordinator(store, "test", rank, timeout_s=0.05) for rank in (0, 1))
     finish = time.monotonic() + 0.4
 
     def work():
-        working.store.add("beats", 1)
+        working.store.add("heartbeats", 1)
         if time.monotonic() > finish:
             working.post("round", "done")
 
@@ -31,5 +31,5 @@ def test_the_deadline_moves_on_while_another_rank_works():
 
 def test_a_store_can_be_used_again_after_a_failure():
     store = HashStore()
-    Meeting(store, "test", 0, timeout_s=1).fail(InfrastructureError("lost"))
-    assert Meeting(store, "test", 0, timeout_s=1).first_failure() is None
+    Coordinator(store, "test", 0, timeout_s=1).fail(InfrastructureError("lost"))
+    assert Coordinator(store, "test", 0, timeout_s=1).first_failure() is None

@@ -1,4 +1,4 @@
-"""Which nodes of a cluster the ranks sit on. Known before the cluster exists."""
+"""Which nodes of a cluster the ranks run on. Known before the cluster exists."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from nighttrain.cluster.model import Layout, NodeGroup
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankSlot:
     group: NodeGroup
     node: int
 
@@ -17,17 +17,17 @@ class Seat:
         return f"{self.group.name}-{self.node}"
 
 
-def choose_seats(layout: Layout, pairs: Literal["sample", "all"]) -> list[Seat]:
+def place_ranks(layout: Layout, pairs: Literal["sample", "all"]) -> list[RankSlot]:
     """One rank per trainer's GPU. Where those all share a node, other nodes add the ranks for links across nodes."""
     train = layout.train_group
     per_node = train.gpus_per_node or max(2, layout.trainers)
     nodes = min(train.max_nodes, max(train.min_nodes, 2, math.ceil(layout.trainers / per_node)))
-    seats = [Seat(train, node) for node in range(nodes) for _ in range(per_node)]
+    slots = [RankSlot(train, node) for node in range(nodes) for _ in range(per_node)]
     if nodes == 1:
         # Real GPU ranks need a GPU each; a rehearsal's ranks run on any node.
         others = [*layout.with_role("validate"), *(layout.with_role("data") if layout.emulated else [])]
-        seats += [Seat(group, node) for group in others for node in range(group.min_nodes)]
+        slots += [RankSlot(group, node) for group in others for node in range(group.min_nodes)]
     if pairs == "all":
-        return seats
-    within = [seat for seat in seats if seat == seats[0]][:2]
-    return within + [seat for seat in seats if seat != seats[0]][:1]
+        return slots
+    within = [slot for slot in slots if slot == slots[0]][:2]
+    return within + [slot for slot in slots if slot != slots[0]][:1]

@@ -14,14 +14,14 @@ HEARTBEAT_S = 0.25
 _ERRORS = {error.kind: error for error in (InputError, InfrastructureError, CheckError, UserCodeError)}
 
 
-class Meeting:
+class Coordinator:
     def __init__(self, store: Store, name: str, rank: int, timeout_s: float) -> None:
         # Counting its own calls gives each rank the same fresh prefix when a store is used again.
         call = store.add(f"p2p/{name}/calls/{rank}", 1)
         self.store = PrefixStore(f"p2p/{name}/{call}", store)
         self._rank = rank
         self._timeout_s = timeout_s
-        self._last_beat = 0.0
+        self._last_heartbeat = 0.0
         self.on_tick: Callable[[], None] = lambda: None
         """Called on each heartbeat and each waking, and so never while this rank is timing."""
 
@@ -33,26 +33,26 @@ class Meeting:
 
     def wait_for(self, topic: str, ranks: Sequence[int]) -> None:
         """Sleeps until those ranks have posted. The deadline moves on for as long as some rank is at work."""
-        # Twice the transports' own patience, so that the rank nearest to a fault is the one to name it.
-        patience_s = 2 * self._timeout_s
+        # Twice the transports' own timeout, so that the rank nearest to a fault is the one to name it.
+        timeout_s = 2 * self._timeout_s
         beats, deadline, sleep_s = -1, 0.0, 0.001
         while not self.store.check([f"{topic}/{rank}" for rank in ranks]):
             if failure := self.first_failure():
                 raise failure
-            if (now_beats := self.store.add("beats", 0)) != beats:
-                beats, deadline = now_beats, time.monotonic() + patience_s
+            if (now_beats := self.store.add("heartbeats", 0)) != beats:
+                beats, deadline = now_beats, time.monotonic() + timeout_s
             if time.monotonic() > deadline:
                 late = ", ".join(str(rank) for rank in ranks if not self.store.check([f"{topic}/{rank}"]))
-                raise InfrastructureError(f"no word from rank {late} in {patience_s:g} s, waiting for {topic}")
+                raise InfrastructureError(f"no word from rank {late} in {timeout_s:g} s, waiting for {topic}")
             self.on_tick()
             time.sleep(sleep_s)
             sleep_s = min(sleep_s * 1.5, LONGEST_SLEEP_S)
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         """Tells sleeping ranks that work goes on. Cheap enough to call between any two timed regions."""
-        if time.monotonic() - self._last_beat > HEARTBEAT_S:
-            self.store.add("beats", 1)
-            self._last_beat = time.monotonic()
+        if time.monotonic() - self._last_heartbeat > HEARTBEAT_S:
+            self.store.add("heartbeats", 1)
+            self._last_heartbeat = time.monotonic()
             self.on_tick()
 
     def fail(self, error: NighttrainError) -> NighttrainError:
