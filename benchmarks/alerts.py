@@ -21,9 +21,9 @@ import numpy as np
 
 from nighttrain.record import Metric
 from nighttrain.results.alerts.judging import judge_stage
-from nighttrain.results.nights import NIGHTS_KEPT, Night, Nights
 from nighttrain.results.series import Series
 from nighttrain.results.settings import AlertSettings
+from nighttrain.results.stage_history import NIGHTS_KEPT, StageHistory, StageRun
 from nighttrain.verdict import Alert
 
 NOISES = ("normal", "heavy-tailed", "one-off dips", "correlated")
@@ -100,9 +100,9 @@ def simulate(
     for number in range(nights):
         first, again = (dict(zip(by_key, run.tolist(), strict=True)) for run in LEVEL * np.exp(logs[number]))
         at = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=number)
-        night = Night(str(number), at, by_key, first, {"torch": str(versions[number]), "git commit": str(number)})
+        night = StageRun(str(number), at, by_key, first, {"torch": str(versions[number]), "git commit": str(number)})
         rerun = cache(lambda again=again: again if stage in CAN_RERUN else None)
-        verdict = judge_stage(Nights(stage, stage, earlier[-NIGHTS_KEPT:], night), AlertSettings(), set(), rerun)
+        verdict = judge_stage(StageHistory(stage, stage, earlier[-NIGHTS_KEPT:], night), AlertSettings(), set(), rerun)
         night.alerts = verdict.alerts
         earlier.append(night)
         sent = [alert for alert in verdict.news if alert.state != "recovered"]

@@ -28,13 +28,14 @@ from nighttrain.p2p.sendrecv import measure as sendrecv
 from nighttrain.p2p.sendrecv.report import gigabytes_per_second
 from nighttrain.p2p.settings import Direction, P2PSettings
 from nighttrain.p2p.signal import measure as signal
-from nighttrain.p2p.sizes import KIB, MIB, format_size
+from nighttrain.p2p.sizes import KIB, MIB
 from nighttrain.p2p.timing import Timing, slower_side
 from nighttrain.p2p.transports import Endpoint
 from nighttrain.p2p.transports.gloo import GlooTransport
 from nighttrain.p2p.transports.shm import ShmTransport
 from nighttrain.record import Table
 from nighttrain.rendezvous import host_store, join_store
+from nighttrain.wording import format_size
 
 CPU = torch.device("cpu")
 WORLD = MPI.COMM_WORLD

@@ -79,7 +79,3 @@ def matrix(
 
 def at_point(measurements: list[Measurement], transport: str, mode: str, amount: int) -> list[Measurement]:
     return [m for m in measurements if (m.transport, m.mode, m.amount) == (transport, mode, amount)]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -7,8 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from nighttrain.p2p.sizes import KIB, MIB, doubling, format_size, parse_size
+from nighttrain.p2p.sizes import KIB, MIB, doubling, parse_size
 from nighttrain.settings import FUNCTION_NAME, Settings
+from nighttrain.wording import format_size
 
 Benchmark = Literal["sendrecv", "signal"]
 Direction = Literal["one-way", "two-way"]

@@ -30,10 +30,3 @@ def doubling(low: int, high: int) -> list[int]:
     while steps[-1] < high:
         steps.append(min(steps[-1] * 2, high))
     return steps
-
-
-def format_size(size: int) -> str:
-    for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
-        if size % unit == 0:
-            return f"{size // unit} {name}"
-    return f"{size} B"

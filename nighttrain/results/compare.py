@@ -10,9 +10,10 @@ from scipy.special import stdtrit
 from nighttrain.record import Better, Metric, RunRecord, Table
 from nighttrain.results.facts import differences, facts
 from nighttrain.results.series import Series, bounded, conditions, is_comparable, key_of, observed
-from nighttrain.results.wording import count, figure, relative_change
+from nighttrain.results.wording import figure, relative_change
 from nighttrain.run_ids import short_id
 from nighttrain.verdict import Difference
+from nighttrain.wording import count
 
 CONFIDENCE = 0.95
 

@@ -28,8 +28,13 @@ WORKLOAD = {
     "train": _TRAINING,
     "validate": (*_TRAINING, "validation.workers", "validation.checkpoint"),
 }
-WHEN_SET = {"data.seed": 0, "data.layout": "auto"}
-"""Settings of the data, with their defaults. Each counts only when it is set, so the ids of other series stay."""
+WHEN_SET = (
+    *("data.seed", "data.layout", "data.train", "data.val", "data.split_values", "data.image_folder"),
+    *("data.label_columns", "data.label_pattern", "data.label_suffix"),
+)
+"""Each counts only when it is set, so that the series of those who do not set it keep their ids."""
+SPLITS = ("data.train", "data.val")
+"""Each may hold settings of its own."""
 OBSERVED = {"image_size": (64, 224), "augmentation": ("imagenet",), "weights_revision": ()}
 """Of a training's recipe, with the usual choices. Which of the two sizes it is follows from the model."""
 SHAPE = ("role", "min_nodes", "max_nodes", "cpus_per_node", "gpus_per_node", "accelerator")
@@ -114,7 +119,7 @@ def conditions(record: RunRecord, stage: str) -> dict[str, Any]:
     if stage in WORKLOAD:
         found |= {"data": record.data.get("path"), "placement": cluster.get("placement")}
         found |= {key: setting(record, key) for key in WORKLOAD[stage]}
-        found |= {key: value for key, usual in WHEN_SET.items() if (value := setting(record, key)) and value != usual}
+        found |= _only_set({key: setting(record, key) for key in WHEN_SET})
         if found.get("ingest.step") == "model":
             found["train.model"] = setting(record, "train.model")
     return found
@@ -122,6 +127,13 @@ def conditions(record: RunRecord, stage: str) -> dict[str, Any]:
 
 def conditions_id(record: RunRecord, stage: str) -> str:
     return short_digest(json.dumps([stage, conditions(record, stage)], sort_keys=True))
+
+
+def _only_set(settings: dict[str, Any]) -> dict[str, Any]:
+    found = {key: value for key, value in settings.items() if value and value != "auto"}
+    return {
+        key: _only_set(value) if key in SPLITS and isinstance(value, dict) else value for key, value in found.items()
+    }
 
 
 def observed(record: RunRecord, stage: str) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class _Settings(BaseModel):
     train: _Section = _Section()
     checkpoint: _Section = _Section()
     validation: _Section = _Section()
+    cluster: _Section = _Section()
     code: _Section = _Section()
     p2p: _Section = _Section()
     alerts: _Section = _Section()

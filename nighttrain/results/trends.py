@@ -7,9 +7,9 @@ from datetime import datetime
 from nighttrain.record import RunRecord
 from nighttrain.results.alerts.watch import Watch, new_levels
 from nighttrain.results.history import History
-from nighttrain.results.nights import Nights, nights_up_to
 from nighttrain.results.series import Series, is_comparable
 from nighttrain.results.settings import AlertSettings
+from nighttrain.results.stage_history import StageHistory, stage_histories
 
 NIGHTS_OF_A_LEVEL = 10
 
@@ -43,11 +43,11 @@ class Trend:
 
 def trends_in(history: History, record: RunRecord) -> list[Trend]:
     min_change = record.settings.get("alerts", {}).get("min_change", AlertSettings().min_change)
-    stages = [nights for nights in nights_up_to(record, history) if is_comparable(record.stage(nights.stage))]
+    stages = [nights for nights in stage_histories(record, history) if is_comparable(record.stage(nights.stage))]
     return [trend for nights in stages for trend in _trends(nights, min_change)]
 
 
-def _trends(nights: Nights, min_change: float) -> list[Trend]:
+def _trends(nights: StageHistory, min_change: float) -> list[Trend]:
     measured, alerts = list(nights.tonight.series.values()), nights.tonight.alerts or []
     sizes = Watch(nights, measured, alerts, min_change).detector.detectable()
     levels = new_levels(nights, alerts, unless=("suspect", "accepted"))  # accepting a level changes no figure

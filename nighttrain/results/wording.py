@@ -31,7 +31,3 @@ def movement(name: str, before: float, after: float, unit: str) -> str:
     size = relative_change(before, after)
     by = "" if size is None else f" {percent(abs(size))},"
     return f"{name} {'rose' if after > before else 'fell'}{by} from {figure(before)} to {figure(after, unit)}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 or noun.endswith('s') else 's'}"

@@ -11,7 +11,7 @@ from nighttrain.results import cache as caching
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.cache import digests
 from nighttrain.results.history import History
-from nighttrain.results.series import WHEN_SET, WORKLOAD, conditions_id
+from nighttrain.results.series import WORKLOAD, conditions_id
 from nighttrain.storage import Location
 from tests.support.records import a_history, a_record, store
 
@@ -52,6 +52,9 @@ def changed(path, value):
         (["settings", "data"], {"seed": 0, "layout": "auto", "max_pixels": 9}, True),
         (["settings", "data"], {"seed": 1}, False),
         (["settings", "data"], {"layout": "table"}, False),
+        (["settings", "data"], {"train": None, "label_columns": []}, True),
+        (["settings", "data"], {"val": {"path": "dev", "layout": "auto"}}, False),
+        (["settings", "data"], {"split_values": {"train": 1, "val": 0}}, False),
         (["emulated"], False, False),
         (["name"], "ingest/fixed", False),
         (["data", "path"], "/data/cars", False),
@@ -69,8 +72,6 @@ def test_every_workload_key_is_a_setting():
     settings = RunSettings().model_dump()
     for section, name in (key.split(".") for keys in WORKLOAD.values() for key in keys):
         assert name in settings[section]
-    for key, default in WHEN_SET.items():
-        assert (settings["data"][key.removeprefix("data.")] or None) == (default or None)
 
 
 def test_records_are_the_truth_whatever_the_index_and_the_cache_say(place):

@@ -6,7 +6,7 @@ import pytest
 
 from nighttrain.configs.model import RunSettings
 from nighttrain.record import RunRecord
-from nighttrain.results.series import conditions_id, key_of, short_digest
+from nighttrain.results.series import conditions_id, key_of, series_id, short_digest
 
 (RELEASED,) = (Path(__file__).parents[1] / "formats/v1/runs").glob("*/attempts/1/record.json")
 STAGES = ("ingest", "sizing", "train", "validate", "sendrecv", "signal", "where")
@@ -47,6 +47,14 @@ def test_conditions_keep_their_released_ids(change, ids):
         if isinstance(defaults, dict):
             record.settings[section] = defaults | record.settings.get(section, {})
     assert [conditions_id(record, stage) for stage in STAGES] == ids.split()
+
+
+def test_an_export_names_the_usual_training_as_released_and_tells_others_from_it():
+    record, ids = released(), []
+    for size, augmentation in [(224, "imagenet"), (224, "light"), (32, "light")]:
+        record.stage("train").details["recipe"] |= {"image_size": size, "augmentation": augmentation}
+        ids.append(series_id(record, "validate"))
+    assert (ids[0], len(set(ids))) == (conditions_id(record, "validate"), 3)
 
 
 def test_metrics_keep_their_released_keys():

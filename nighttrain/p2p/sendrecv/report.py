@@ -7,9 +7,9 @@ from nighttrain.p2p.outliers import far_from_peers
 from nighttrain.p2p.plan import Plan
 from nighttrain.p2p.report import figure
 from nighttrain.p2p.settings import P2PSettings
-from nighttrain.p2p.sizes import format_size
 from nighttrain.p2p.timing import Measurement
 from nighttrain.record import Metric, StageResult, Table
+from nighttrain.wording import count, format_size
 
 
 def stage_result(measurements: list[Measurement], plan: Plan, settings: P2PSettings) -> StageResult:
@@ -31,7 +31,7 @@ def stage_result(measurements: list[Measurement], plan: Plan, settings: P2PSetti
                 report.matrix(f"{title}: µs at {format_size(smallest)}", plan.ranks, small, lambda m: m.p50),
                 report.matrix(f"{title}: GB/s at {format_size(largest)}", plan.ranks, large, _gb_s),
             ]
-    where = f"{format_size(smallest)} and {format_size(largest)}, {report.count(len(plan.transports), 'link')}"
+    where = f"{format_size(smallest)} and {format_size(largest)}, {count(len(plan.transports), 'link')}"
     return StageResult(
         name="sendrecv",
         summary=f"{'; '.join(headlines)} ({where})",

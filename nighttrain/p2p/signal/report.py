@@ -9,6 +9,7 @@ from nighttrain.p2p.report import figure
 from nighttrain.p2p.settings import P2PSettings
 from nighttrain.p2p.timing import Measurement
 from nighttrain.record import Metric, StageResult, Table
+from nighttrain.wording import count
 
 OPERATIONS = {"exchange": "add, wait for at least", "ping-pong": "set, wait for equal"}
 
@@ -27,7 +28,7 @@ def stage_result(measurements: list[Measurement], plan: Plan, settings: P2PSetti
         if len(measured) > 1:
             title = f"Link matrix, {transport}, {pattern}: µs on {_channels(fewest)}"
             tables.append(report.matrix(title, plan.ranks, measured, lambda m: m.p50))
-    where = f"{pattern} on {_channels(fewest)}, {report.count(len(plan.transports), 'link')}"
+    where = f"{pattern} on {_channels(fewest)}, {count(len(plan.transports), 'link')}"
     return StageResult(
         name="signal",
         summary=f"{'; '.join(headlines)} ({where})",
@@ -39,7 +40,7 @@ def stage_result(measurements: list[Measurement], plan: Plan, settings: P2PSetti
 
 
 def _channels(number: int) -> str:
-    return report.count(number, "channel")
+    return count(number, "channel")
 
 
 def _metrics(m: Measurement) -> list[Metric]:

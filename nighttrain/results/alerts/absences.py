@@ -14,11 +14,11 @@ from nighttrain.results.alerts.detector import MIN_HISTORY
 from nighttrain.results.alerts.watch import is_ignored
 from nighttrain.results.history import utc
 from nighttrain.results.metric_names import OCCASIONAL
-from nighttrain.results.nights import Night, Nights
 from nighttrain.results.series import Series, setting, short_digest
 from nighttrain.results.settings import AlertSettings
-from nighttrain.results.wording import count
+from nighttrain.results.stage_history import StageHistory, StageRun
 from nighttrain.verdict import Alert, Member
+from nighttrain.wording import count
 
 USUAL_NIGHTS = 20
 SELECTING = ("p2p.transports", "p2p.pairs", "p2p.sizes", "p2p.directions", "p2p.channels", "p2p.patterns")
@@ -26,7 +26,7 @@ SELECTING = ("p2p.transports", "p2p.pairs", "p2p.sizes", "p2p.directions", "p2p.
 MOST_MISSED = 1000
 
 
-def vanished(nights: Nights, settings: AlertSettings) -> list[Alert]:
+def vanished(nights: StageHistory, settings: AlertSettings) -> list[Alert]:
     """Series that every recent night had, up to the last that was judged."""
     alike = [night for night in nights.earlier if _selection(night) == _selection(nights.tonight)]
     judged = [place for place, night in enumerate(alike) if night.alerts is not None]
@@ -42,26 +42,30 @@ def vanished(nights: Nights, settings: AlertSettings) -> list[Alert]:
     return [_vanished(nights, [*alike, nights.tonight], gone) for gone in groups.values()]
 
 
-def follow_vanished(alert: Alert, nights: Nights) -> None:
+def follow_vanished(alert: Alert, nights: StageHistory) -> None:
     if alert.state == "open" and all(member.series in nights.tonight.values for member in alert.members):
         alert.state, alert.new = "recovered", True
-        alert.title = alert.title.replace("no longer measured", "measured again")
+        alert.title = f"{_subject([nights.tonight.series[one.series] for one in alert.members])} measured again"
 
 
-def _selection(night: Night) -> list[str | None]:
+def _subject(series: list[Series]) -> str:
+    lead, *others = series
+    return f"{lead.title()} and {count(len(others), 'more series')} are" if others else f"{lead.title()} is"
+
+
+def _selection(night: StageRun) -> list[str | None]:
     return [night.facts.get(key) for key in SELECTING]
 
 
-def _vanished(nights: Nights, alike: list[Night], gone: list[Series]) -> Alert:
+def _vanished(nights: StageHistory, alike: list[StageRun], gone: list[Series]) -> Alert:
     lead = gone[0]
     onset = 1 + max(place for place, night in enumerate(alike) if lead.key in night.values)
-    what = f"{lead.title()} and {count(len(gone) - 1, 'more series')} are" if gone[1:] else f"{lead.title()} is"
     return Alert(
         id=short_digest(f"{nights.conditions} {lead.group} vanished {alike[onset].run_id}"),
         kind="vanished",
         stage=nights.stage,
         group=lead.group,
-        title=f"{what} no longer measured",
+        title=f"{_subject(gone)} no longer measured",
         series=lead.key,
         members=[Member(series=series.key, before=nights.values(series.key)[-1]) for series in gone],
         first_bad_at=alike[onset].at,

@@ -8,8 +8,8 @@ from nighttrain.results.alerts.absences import due_between, never_ran, scheduled
 from nighttrain.results.cache import digests
 from nighttrain.results.digest import Digest
 from nighttrain.results.history import History, Listed
-from nighttrain.results.nights import RUNS_SEARCHED
 from nighttrain.results.series import short_digest
+from nighttrain.results.stage_history import RUNS_SEARCHED
 from nighttrain.run_ids import short_id
 from nighttrain.storage import Location
 from nighttrain.verdict import Alert

@@ -4,8 +4,8 @@ import statistics
 from itertools import pairwise
 
 from nighttrain.results.facts import differences
-from nighttrain.results.nights import Night, Nights
 from nighttrain.results.series import PARTS, RESTATEMENTS, Series
+from nighttrain.results.stage_history import StageHistory, StageRun
 from nighttrain.results.wording import movement, relative_change
 from nighttrain.verdict import Difference
 
@@ -14,12 +14,12 @@ NEARBY_NIGHTS = 3
 MOVED_DEVIATIONS = 2.5
 
 
-def has_likely_cause(nights: list[Night], onset: int) -> bool:
+def has_likely_cause(nights: list[StageRun], onset: int) -> bool:
     """Whether something changed on this night that had stayed the same before. A daily commit is no such thing."""
     return bool(_rare_differences(nights, onset))
 
 
-def what_differs(nights: list[Night], onset: int, sharp: bool = True) -> list[Difference]:
+def what_differs(nights: list[StageRun], onset: int, sharp: bool = True) -> list[Difference]:
     found = differences(nights[onset - 1].facts, nights[onset].facts)
     if not sharp:
         for near in range(max(1, onset - NEARBY_NIGHTS), min(len(nights), onset + NEARBY_NIGHTS + 1)):
@@ -28,7 +28,7 @@ def what_differs(nights: list[Night], onset: int, sharp: bool = True) -> list[Di
     return found
 
 
-def _rare_differences(nights: list[Night], onset: int) -> list[Difference]:
+def _rare_differences(nights: list[StageRun], onset: int) -> list[Difference]:
     steady = [night.facts for night in nights[max(0, onset - STEADY_NIGHTS) : onset]]
     return [
         difference
@@ -37,7 +37,7 @@ def _rare_differences(nights: list[Night], onset: int) -> list[Difference]:
     ]
 
 
-def finer_metric(nights: Nights, lead: Series, first: Night, worse: bool, min_change: float) -> str:
+def finer_metric(nights: StageHistory, lead: Series, first: StageRun, worse: bool, min_change: float) -> str:
     """A part of the work says more than a tail does; among equals, the one that moved most clearly."""
     moved = []
     for series in nights.tonight.series.values():

@@ -7,12 +7,13 @@ from itertools import takewhile
 from nighttrain.results.alerts import suspects
 from nighttrain.results.alerts.causes import finer_metric, what_differs
 from nighttrain.results.alerts.detector import LOOK_BACK
-from nighttrain.results.alerts.suspects import Moved, convincing
+from nighttrain.results.alerts.suspects import Candidate, convincing
 from nighttrain.results.alerts.watch import Watch
-from nighttrain.results.nights import Nights
 from nighttrain.results.series import Series, short_digest
-from nighttrain.results.wording import count, figure, movement, relative_change
+from nighttrain.results.stage_history import StageHistory
+from nighttrain.results.wording import figure, movement, relative_change
 from nighttrain.verdict import Alert, Member
+from nighttrain.wording import count
 
 SECOND_STEP = 0.05
 """A series whose alert is open raises another only if it drops by this much more, from one night to the next."""
@@ -21,7 +22,7 @@ Rerun = Callable[[], dict[str, float] | None]
 """The stage's values when run again; None if it cannot be."""
 
 
-def improvements(nights: Nights, watch: Watch, standing: list[Alert], min_change: float) -> list[Alert]:
+def improvements(nights: StageHistory, watch: Watch, standing: list[Alert], min_change: float) -> list[Alert]:
     """Nights that were never judged are gone through too: a speed-up among them would hide a slowdown after it."""
     unjudged = len(list(takewhile(lambda night: night.alerts is None, reversed(nights.earlier))))
     alerts: list[Alert] = []
@@ -37,7 +38,9 @@ def improvements(nights: Nights, watch: Watch, standing: list[Alert], min_change
     return alerts
 
 
-def regressions(nights: Nights, watch: Watch, standing: list[Alert], rerun: Rerun, min_change: float) -> list[Alert]:
+def regressions(
+    nights: StageHistory, watch: Watch, standing: list[Alert], rerun: Rerun, min_change: float
+) -> list[Alert]:
     alerts = []
     for group, moved in watch.moved(worse=True).items():
         size = watch.group_sizes[group]
@@ -65,7 +68,7 @@ def title(series: Series, before: float, after: float, others: int) -> str:
     return movement(series.title(), before, after, series.unit) + more
 
 
-def _alert(nights: Nights, moved: list[Moved], min_change: float) -> Alert:
+def _alert(nights: StageHistory, moved: list[Candidate], min_change: float) -> Alert:
     lead = max(moved, key=lambda one: (one.series.role == "headline", one.shift.deviations))
     series, shift, first = lead.series, lead.shift, lead.first
     return Alert(
@@ -86,12 +89,12 @@ def _alert(nights: Nights, moved: list[Moved], min_change: float) -> Alert:
     )
 
 
-def _member(one: Moved) -> Member:
+def _member(one: Candidate) -> Member:
     series, shift = one.series, one.shift
     return Member(series=series.key, before=shift.before, unit=series.unit, noise=shift.noise, since=one.first.run_id)
 
 
-def _joins(one: Moved, standing: list[Alert]) -> bool:
+def _joins(one: Candidate, standing: list[Alert]) -> bool:
     """Adds it to an open alert, if it is more of the same: a series that was slow to show, or a drift going on."""
     for alert in reversed(standing):
         if (alert.kind, alert.state, alert.group) != ("regression", "open", one.series.group):
@@ -111,13 +114,13 @@ def _joins(one: Moved, standing: list[Alert]) -> bool:
     return False
 
 
-def _is_second_step(one: Moved) -> bool:
+def _is_second_step(one: Candidate) -> bool:
     key, shift = one.series.key, one.shift
     overnight = abs(one.first.values[key] - one.nights[shift.onset - 1].values[key])
     return one.is_sudden and overnight >= max(SECOND_STEP * abs(shift.before), abs(shift.after - shift.before) / 2)
 
 
-def _follows_improvement(nights: Nights, tonight: list[Alert], alert: Alert, moved: list[Moved]) -> bool:
+def _follows_improvement(nights: StageHistory, tonight: list[Alert], alert: Alert, moved: list[Candidate]) -> bool:
     """The series of a group do not all show one improvement on the same night. It is announced once."""
     recent = [*(one for night in nights.earlier[-LOOK_BACK:] for one in night.alerts or []), *tonight]
     told = [one.raised_at for one in recent if one.kind == "improvement" and one.group == alert.group]

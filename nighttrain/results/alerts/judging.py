@@ -14,12 +14,13 @@ from nighttrain.results.alerts.detector import MIN_HISTORY
 from nighttrain.results.alerts.watch import Watch, is_ignored
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.history import History, utc
-from nighttrain.results.nights import Nights, nights_up_to, runs_before
 from nighttrain.results.series import is_comparable, key_of
 from nighttrain.results.settings import AlertSettings
-from nighttrain.results.wording import NOUNS, count, percent
+from nighttrain.results.stage_history import StageHistory, runs_before, stage_histories
+from nighttrain.results.wording import NOUNS, percent
 from nighttrain.storage import Location
 from nighttrain.verdict import Alert, Verdict
+from nighttrain.wording import count
 
 URGENCY = ("open", "suspect", "noted", "recovered", "accepted")
 MOST_DAMAGED_NAMED = 3
@@ -30,7 +31,7 @@ def judge(
 ) -> Verdict:
     """`rerun` runs a stage again, or returns None if it cannot. It is called at most once for each suspect stage."""
     history, accepted, verdict = History(storage), accepted_ids(storage), Verdict()
-    stages = nights_up_to(record, history)
+    stages = stage_histories(record, history)
     current = [nights for nights in stages if _is_current(record.stage(nights.stage), nights)]
     judged = [nights for nights in current if is_comparable(record.stage(nights.stage))]
     for nights in stages:
@@ -59,7 +60,7 @@ def judge(
     return verdict
 
 
-def judge_stage(nights: Nights, settings: AlertSettings, accepted: Set[str], rerun: changes.Rerun) -> Verdict:
+def judge_stage(nights: StageHistory, settings: AlertSettings, accepted: Set[str], rerun: changes.Rerun) -> Verdict:
     alerts = [alert for alert in standing.carried(nights, accepted) if alert.kind != "limit"]
     ignored = {key for key, series in nights.tonight.series.items() if is_ignored(series, settings)}
     watched = [series for key, series in nights.tonight.series.items() if series.role != "finer" and key not in ignored]
@@ -83,7 +84,7 @@ def judge_stage(nights: Nights, settings: AlertSettings, accepted: Set[str], rer
     )
 
 
-def _is_current(stage: StageResult, nights: Nights) -> bool:
+def _is_current(stage: StageResult, nights: StageHistory) -> bool:
     """A stage that a retry took over from an old night must not close the alerts of the nights since."""
     is_outdated = stage.started_at and nights.earlier and utc(stage.started_at) < nights.earlier[-1].at
     return stage.status == "completed" and not is_outdated
@@ -105,7 +106,7 @@ def _told_by_earlier_attempts(record: RunRecord, storage: Location) -> set[tuple
     return told
 
 
-def _summary(verdict: Verdict, judged: list[Nights], left_out: list[str]) -> str:
+def _summary(verdict: Verdict, judged: list[StageHistory], left_out: list[str]) -> str:
     parts = [count(number, noun) for noun, number in Counter(map(_noun, verdict.alerts)).items() if noun]
     parts = [", ".join(parts)] if parts else []
     if verdict.judged:
@@ -128,7 +129,7 @@ def _noun(alert: Alert) -> str:
     return NOUNS.get(alert.state, "")
 
 
-def _sensitivity(verdict: Verdict, judged: list[Nights]) -> list[str]:
+def _sensitivity(verdict: Verdict, judged: list[StageHistory]) -> list[str]:
     """On a noisy machine, "no change" says little. This says how little."""
     sizes = [
         f"{percent(verdict.detectable[key])} in {series.metric}"

@@ -6,11 +6,12 @@ from nighttrain.record import RunRecord
 from nighttrain.results.alerts.causes import finer_metric, what_differs
 from nighttrain.results.alerts.changes import Rerun
 from nighttrain.results.metric_names import OCCASIONAL, STAGE_OF, did_you_mean, likely_stage
-from nighttrain.results.nights import Nights
 from nighttrain.results.series import Series, setting, short_digest
 from nighttrain.results.settings import AlertSettings, Limit
-from nighttrain.results.wording import count, figure, relative_change
+from nighttrain.results.stage_history import StageHistory
+from nighttrain.results.wording import figure, relative_change
 from nighttrain.verdict import Alert, Member
+from nighttrain.wording import count
 
 NEED_REAL_GPUS = ("nccl", "cuda")
 """Transports that no rehearsal measures."""
@@ -20,7 +21,7 @@ def applies(limit: Limit, series: Series) -> bool:
     return series.metric == limit.metric and all(str(series.labels.get(k)) == str(v) for k, v in limit.labels.items())
 
 
-def broken_limits(nights: Nights, settings: AlertSettings, rerun: Rerun) -> list[Alert]:
+def broken_limits(nights: StageHistory, settings: AlertSettings, rerun: Rerun) -> list[Alert]:
     """One alert for each limit and group: broken tonight, or met again."""
     last = {alert.id: alert for alert in nights.last_alerts if alert.kind == "limit"}
     alerts = []
@@ -47,7 +48,7 @@ def broken_limits(nights: Nights, settings: AlertSettings, rerun: Rerun) -> list
     return alerts
 
 
-def unmatched_limits(record: RunRecord, stages: list[Nights], settings: AlertSettings) -> list[Alert]:
+def unmatched_limits(record: RunRecord, stages: list[StageHistory], settings: AlertSettings) -> list[Alert]:
     """A limit that matches no series of a stage that passed has verified nothing, so it counts as broken."""
     measured = [series for nights in stages for series in nights.tonight.series.values()]
     alerts = []
@@ -97,7 +98,7 @@ def _bound_passed(limit: Limit, value: float) -> float | None:
     return limit.max if limit.max is not None and value > limit.max else None
 
 
-def _confirm(alert: Alert, nights: Nights, limit: Limit, again: dict[str, float], twice: bool) -> None:
+def _confirm(alert: Alert, nights: StageHistory, limit: Limit, again: dict[str, float], twice: bool) -> None:
     if alert.series not in again:
         return
     alert.rerun = figure(again[alert.series], nights.tonight.series[alert.series].unit)
@@ -106,7 +107,7 @@ def _confirm(alert: Alert, nights: Nights, limit: Limit, again: dict[str, float]
     alert.state = "open" if repeated or twice else "suspect"
 
 
-def _alert(alert_id: str, nights: Nights, limit: Limit, broken: list[Series], min_change: float) -> Alert:
+def _alert(alert_id: str, nights: StageHistory, limit: Limit, broken: list[Series], min_change: float) -> Alert:
     values = nights.tonight.values
     bounds = {series.key: _bound_passed(limit, values[series.key]) or 0.0 for series in broken}
     lead = max(broken, key=lambda series: abs(values[series.key] - bounds[series.key]))

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Set
 
 from nighttrain.results.alerts.changes import title
-from nighttrain.results.nights import Night, Nights
+from nighttrain.results.stage_history import StageHistory, StageRun
 from nighttrain.results.wording import figure, relative_change
 from nighttrain.verdict import Alert, Member
 
@@ -15,7 +15,7 @@ STRAGGLERS = 0.2
 """Among many noisy series, some look bad on any night."""
 
 
-def carried(nights: Nights, accepted: Set[str]) -> list[Alert]:
+def carried(nights: StageHistory, accepted: Set[str]) -> list[Alert]:
     """The alerts that were open after the last judged night."""
     return [
         alert.model_copy(deep=True, update={"new": False, "state": "accepted" if alert.id in accepted else "open"})
@@ -24,7 +24,7 @@ def carried(nights: Nights, accepted: Set[str]) -> list[Alert]:
     ]
 
 
-def follow_regression(alert: Alert, nights: Nights, min_change: float) -> None:
+def follow_regression(alert: Alert, nights: StageHistory, min_change: float) -> None:
     """Brings it up to date with tonight."""
     series = nights.tonight.series
     members = [one for one in alert.members if one.series in series and one.unit in (None, series[one.series].unit)]
@@ -53,14 +53,14 @@ def follow_regression(alert: Alert, nights: Nights, min_change: float) -> None:
     alert.title = title(series[lead.series], lead.before, level, len(bad) - 1)
 
 
-def _at_present_level(member: Member, nights: Nights) -> list[Night]:
+def _at_present_level(member: Member, nights: StageHistory) -> list[StageRun]:
     since = nights.position(member.since)
     return [night for night in nights.having(member.series) if nights.position(night.run_id) >= since][
         -NIGHTS_OF_A_LEVEL:
     ]
 
 
-def _nights_back(member: Member, alert: Alert, nights: Nights, min_change: float) -> list[Night]:
+def _nights_back(member: Member, alert: Alert, nights: StageHistory, min_change: float) -> list[StageRun]:
     """The last nights, if they show the old level again. The smaller the change was, the more of them it takes."""
     sign = -1 if nights.tonight.series[member.series].better == "higher" else 1
     since = [night for night in nights.having(member.series) if night.at >= alert.first_bad_at]

@@ -8,8 +8,8 @@ import math
 from dataclasses import dataclass
 
 from nighttrain.results.alerts.detector import ALARM, SUDDEN, Shift
-from nighttrain.results.nights import Night
 from nighttrain.results.series import Series
+from nighttrain.results.stage_history import StageRun
 
 LEAST_EVIDENCE = 0.9
 """One clearly bad night."""
@@ -29,15 +29,15 @@ CACHE_LINE_US = 1.0
 
 
 @dataclass(frozen=True)
-class Moved:
+class Candidate:
     series: Series
     shift: Shift
-    nights: list[Night]
+    nights: list[StageRun]
     """Those that have the series."""
     has_cause: bool
 
     @property
-    def first(self) -> Night:
+    def first(self) -> StageRun:
         return self.nights[self.shift.onset]
 
     @property
@@ -46,7 +46,7 @@ class Moved:
 
     @property
     def may_be_core_placement(self) -> bool:
-        is_tiny = self.series.metric.endswith("_us") and min(self.shift.before, self.shift.after) < CACHE_LINE_US
+        is_tiny = self.series.unit in ("µs", "us") and min(self.shift.before, self.shift.after) < CACHE_LINE_US
         return is_tiny and not self.has_cause
 
     def is_repeated_by(self, value: float) -> bool:
@@ -56,10 +56,10 @@ class Moved:
         return value >= middle if after > before else value <= middle
 
 
-def convincing(moved: list[Moved], watched: int, extra: float = 0, sudden_for: float = 1) -> list[Moved]:
+def convincing(moved: list[Candidate], watched: int, extra: float = 0, sudden_for: float = 1) -> list[Candidate]:
     """Those that clear the bar, in a group of `watched` series; `sudden_for` is the nights that a step must last."""
 
-    def clears(one: Moved, rivals: float) -> bool:
+    def clears(one: Candidate, rivals: float) -> bool:
         sudden = (SUDDEN_WITH_CAUSE if one.has_cause else SUDDEN) * math.sqrt(rivals)
         if one.shift.deviations >= sudden and one.shift.nights >= sudden_for and not one.may_be_core_placement:
             return True

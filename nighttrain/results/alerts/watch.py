@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 
 from nighttrain.results.alerts.causes import has_likely_cause
 from nighttrain.results.alerts.detector import MIN_HISTORY, Detector
-from nighttrain.results.alerts.suspects import LEAST_EVIDENCE, Moved
-from nighttrain.results.nights import Nights
+from nighttrain.results.alerts.suspects import LEAST_EVIDENCE, Candidate
 from nighttrain.results.series import Series
 from nighttrain.results.settings import AlertSettings
+from nighttrain.results.stage_history import StageHistory
 from nighttrain.verdict import Alert
 
 
@@ -19,7 +19,7 @@ def is_ignored(series: Series, settings: AlertSettings) -> bool:
 
 
 def new_levels(
-    nights: Nights, alerts_tonight: Iterable[Alert] = (), unless: tuple[str, ...] = ("suspect",)
+    nights: StageHistory, alerts_tonight: Iterable[Alert] = (), unless: tuple[str, ...] = ("suspect",)
 ) -> dict[str, list[int]]:
     """For each series, the places in its values at which an alert has started a new level."""
     runs = defaultdict(set)
@@ -34,7 +34,9 @@ def new_levels(
 
 
 class Watch:
-    def __init__(self, nights: Nights, series: list[Series], alerts_tonight: list[Alert], min_change: float) -> None:
+    def __init__(
+        self, nights: StageHistory, series: list[Series], alerts_tonight: list[Alert], min_change: float
+    ) -> None:
         self._nights, self._series = nights, series
         rows = [nights.values(one.key) for one in series]
         self.judged = [one for one, row in zip(series, rows, strict=True) if len(row) > MIN_HISTORY]
@@ -45,12 +47,12 @@ class Watch:
             for place in levels.get(one.key, []):
                 self.detector.restart(row, place)
 
-    def moved(self, worse: bool, nights_ago: int = 0) -> dict[str, list[Moved]]:
+    def moved(self, worse: bool, nights_ago: int = 0) -> dict[str, list[Candidate]]:
         """By group, the series that show any sign of a change."""
         least = (LEAST_EVIDENCE, math.inf) if worse else (math.inf, LEAST_EVIDENCE)
         groups = defaultdict(list)
         for shift in self.detector.shifts(*least, nights_ago):
             series = self._series[shift.row]
             nights = self._nights.having(series.key)
-            groups[series.group].append(Moved(series, shift, nights, has_likely_cause(nights, shift.onset)))
+            groups[series.group].append(Candidate(series, shift, nights, has_likely_cause(nights, shift.onset)))
         return groups

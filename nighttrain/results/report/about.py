@@ -46,6 +46,6 @@ def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        more = [f"and {len(value) - MOST_ITEMS:,} more"] * (len(value) > MOST_ITEMS)
+        more = [f"and {len(value) - MOST_ITEMS:,} more"] if len(value) > MOST_ITEMS else []
         return ", ".join([*map(_text, value[:MOST_ITEMS]), *more])
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -79,7 +79,7 @@ def score_charts(training: Training) -> list[Chart]:
             return None
         svg = draw(f"{name} against step", lambda axes: _plot(axes, known, best))
         subtitle = "against step" + (f", in {training.variant}" if training.variant else "")
-        return Chart(name, subtitle, svg, [("best checkpoint", "good")] * (best in known))
+        return Chart(name, subtitle, svg, [("best checkpoint", "good")] if best in known else [])
 
     return list(filter(None, (chart(name.removeprefix("score ")) for name in _score_names(training)[:MOST_CHARTS])))
 

@@ -45,7 +45,7 @@ def _over_time(axes: "Axes", points: Points) -> None:
     right = axes.twinx()
     right.stairs(nodes, edges, baseline=None, color=INK["line-2"], linewidth=1.75)
     most = max(nodes)
-    fewest = [min(nodes)] * (0.1 * most < min(nodes) < 0.85 * most)  # if its label has room
+    fewest = [min(nodes)] if 0.1 * most < min(nodes) < 0.85 * most else []  # if its label has room
     right.set(ylim=(0, 1.05 * most or 1), yticks=[*fewest, most])
     right.tick_params(right=False, left=False, length=0, labelcolor=INK["line-2"])
     right.grid(False)

@@ -4,15 +4,16 @@ import re
 import statistics
 from dataclasses import dataclass
 
-from nighttrain.p2p.settings import P2PSettings
-from nighttrain.p2p.sizes import format_size
 from nighttrain.record import Metric, RunRecord
 from nighttrain.results.report.trainings import stage_named
-from nighttrain.results.series import HUGE
-from nighttrain.results.wording import count, figure
+from nighttrain.results.series import HUGE, setting
+from nighttrain.results.wording import figure
+from nighttrain.wording import count, format_size
 
 MOST_RANKS = 16
 NOTICEABLE = 1.25
+SLOW = 3.0
+"""For a record without p2p.slow_factor."""
 _LINK = re.compile(r"(.+/\d+):(.+/\d+)")
 
 
@@ -64,15 +65,13 @@ def link_matrices(record: RunRecord) -> list[Matrix]:
 
 
 def slow_factor(record: RunRecord) -> float:
-    return float(record.settings.get("p2p", {}).get("slow_factor", P2PSettings().slow_factor))
+    return float(setting(record, "p2p.slow_factor") or SLOW)
 
 
 def _matrix(title: str, subtitle: str, links: list[Metric], factor: float) -> Matrix:
     slowness = _slowness(links)
     cells = {
-        frozenset(_ends(link)): Cell(
-            figure(link.value), "slow" if times >= factor else "lagging" * (times >= NOTICEABLE)
-        )
+        frozenset(_ends(link)): Cell(figure(link.value), _shade(times, factor))
         for link, times in zip(links, slowness, strict=True)
     }
     ranks = list(dict.fromkeys(rank for link in links for rank in _ends(link)))
@@ -82,6 +81,12 @@ def _matrix(title: str, subtitle: str, links: list[Metric], factor: float) -> Ma
         ranks = list(dict.fromkeys(rank for _, ends in worst_first for rank in ends))[:MOST_RANKS]
     ranks.sort(key=lambda rank: re.sub(r"\d+", lambda number: number[0].zfill(9), rank))
     return Matrix(title, subtitle, {row: [cells.get(frozenset((row, column))) for column in ranks] for row in ranks})
+
+
+def _shade(times: float, factor: float) -> str:
+    if times >= factor:
+        return "slow"
+    return "lagging" if times >= NOTICEABLE else ""
 
 
 def _slowness(links: list[Metric]) -> list[float]:

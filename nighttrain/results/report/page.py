@@ -21,6 +21,7 @@ from nighttrain.results.report.trend_charts import alert_charts, headline_charts
 from nighttrain.results.trends import NIGHTS_OF_A_LEVEL, Trend, trends_in
 from nighttrain.run_ids import short_id
 from nighttrain.storage import Location
+from nighttrain.wording import count
 
 MOST_WARNINGS = 3
 CHARTED_STAGES = ("ingest", "validate", "sendrecv", "signal")
@@ -74,7 +75,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (summary.checks_passed, summary.duration, summary.next_step, wording.count, wording.figure)
+    helpers = (summary.checks_passed, summary.duration, summary.next_step, count, wording.figure)
     templates.globals |= {helper.__name__: helper for helper in (*helpers, wording.percent, tone_of, utc, short_id)}
     templates.globals |= {
         "NIGHTS_OF_A_LEVEL": NIGHTS_OF_A_LEVEL,

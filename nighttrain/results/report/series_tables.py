@@ -4,12 +4,12 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nighttrain.p2p.sizes import format_size
 from nighttrain.record import Metric, RunRecord, StageResult
 from nighttrain.results.series import Series, key_of
 from nighttrain.results.trends import NIGHTS_OF_A_LEVEL, Trend
 from nighttrain.results.wording import figure, percent, relative_change
 from nighttrain.verdict import Alert
+from nighttrain.wording import format_size
 
 MOST_ROWS = 1200
 """In all stages together. A large cluster has tens of thousands of series."""

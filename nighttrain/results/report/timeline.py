@@ -8,7 +8,8 @@ from nighttrain.record import RunRecord
 from nighttrain.results.history import utc
 from nighttrain.results.report.trainings import Training, trainings
 from nighttrain.results.summary import duration
-from nighttrain.results.wording import count, figure, percent
+from nighttrain.results.wording import figure, percent
+from nighttrain.wording import count
 
 TICK_STEPS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 43200, 86400)
 MOST_TICKS = 5
@@ -70,8 +71,10 @@ def _stages(record: RunRecord, began: float) -> Timeline:
         first, last = min(bar.start for _, bar in bars), max(bar.end for _, bar in bars)
         before = Bar(0, first, "overhead", f"checking and provisioning: {duration(first)}")
         after = Bar(last, record.seconds - last, "overhead", f"judging, teardown: {duration(record.seconds - last)}")
-        bars = [("set-up", before)] * (first >= SHORTEST_GAP_S) + bars
-        bars += [("wind-up", after)] * (after.seconds >= SHORTEST_GAP_S)
+        if first >= SHORTEST_GAP_S:
+            bars.insert(0, ("set-up", before))
+        if after.seconds >= SHORTEST_GAP_S:
+            bars.append(("wind-up", after))
     reused = ", ".join(stage.name for stage, start in starts if start < 0)
     caption = f"Taken over from an earlier attempt: {reused}." if reused else ""
     lanes = [Lane(name, [[bar]]) for name, bar in bars]

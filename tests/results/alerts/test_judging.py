@@ -147,7 +147,7 @@ def test_an_alert_outlives_failed_crashed_and_other_runs(storage):
 
 
 def test_a_regression_stays_open_for_longer_than_the_baseline_and_a_crowd_of_rehearsals(storage, monkeypatch):
-    monkeypatch.setattr("nighttrain.results.nights.NIGHTS_KEPT", 8)
+    monkeypatch.setattr("nighttrain.results.stage_history.NIGHTS_KEPT", 8)
     monkeypatch.setattr("nighttrain.results.alerts.accepting.RUNS_OF_A_KIND", 3)
 
     def real(night, rate):

@@ -17,7 +17,7 @@ RUNS_SEARCHED = 500
 
 
 @dataclass
-class Night:
+class StageRun:
     run_id: str
     at: datetime
     series: dict[str, Series]
@@ -44,13 +44,13 @@ class Night:
                 del self.series[key], self.values[key]
 
 
-class Nights:
-    def __init__(self, stage: str, conditions: str, earlier: list[Night], tonight: Night) -> None:
+class StageHistory:
+    def __init__(self, stage: str, conditions: str, earlier: list[StageRun], tonight: StageRun) -> None:
         """`earlier` is oldest first."""
         self.stage, self.conditions, self.earlier, self.tonight = stage, conditions, earlier, tonight
         self.all = [*earlier, tonight]
 
-    def having(self, key: str) -> list[Night]:
+    def having(self, key: str) -> list[StageRun]:
         """A night without the series is a gap, and is passed over."""
         return [night for night in self.all if key in night.values]
 
@@ -76,13 +76,13 @@ def runs_before(record: RunRecord, history: History) -> list[Listed]:
     return earlier[:RUNS_SEARCHED]
 
 
-def nights_up_to(record: RunRecord, history: History) -> list[Nights]:
+def stage_histories(record: RunRecord, history: History) -> list[StageHistory]:
     """For each of the run's stages."""
-    stages = {stage.name: Night.of(record, stage) for stage in record.stages}
+    stages = {stage.name: StageRun.of(record, stage) for stage in record.stages}
     wanted = {name: conditions_id(record, name) for name in stages}
     tonights = {name: observed(record, name) for name in stages}
     seen = dict(tonights)
-    found: dict[str, list[Night]] = {name: [] for name in stages}
+    found: dict[str, list[StageRun]] = {name: [] for name in stages}
     for earlier in history.records(runs_before(record, history)):
         for stage in earlier.stages:
             name = stage.name
@@ -90,9 +90,11 @@ def nights_up_to(record: RunRecord, history: History) -> list[Nights]:
                 # What a run did not record, such as the revision of its weights, is as in the next run that did.
                 seen[name] = seen[name] | observed(earlier, name)
                 if tonights[name].items() <= seen[name].items():
-                    found[name].append(Night.of(earlier, stage))
+                    found[name].append(StageRun.of(earlier, stage))
                     found[name][-1].drop_other_units(stages[name])
         wanted = {name: conditions for name, conditions in wanted.items() if len(found[name]) < NIGHTS_KEPT}
         if not wanted:
             break
-    return [Nights(name, conditions_id(record, name), found[name][::-1], tonight) for name, tonight in stages.items()]
+    return [
+        StageHistory(name, conditions_id(record, name), found[name][::-1], tonight) for name, tonight in stages.items()
+    ]
