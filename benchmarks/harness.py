@@ -28,7 +28,7 @@ class Cluster:
         self.id, self._deployment, self._overrides = uuid.uuid4().hex, deployment, overrides
         self.plan = self._plan({}, Path.cwd())
         storage = self.plan.settings.storage.location
-        self.api = ensure_cluster(self.id, self.plan.order, storage, timeout_s=180, lifetime_s=LIFETIME_S)
+        self.api = ensure_cluster(self.id, self.plan.cluster, storage, timeout_s=180, lifetime_s=LIFETIME_S)
 
     def new_run(self, overrides: dict[str, Any] | None = None, project: Path | None = None) -> "Run":
         """The overrides must leave the cluster's shape as it is."""

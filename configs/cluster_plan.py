@@ -7,7 +7,7 @@ from nighttrain.cluster.aws.planning import ask_instance_types, check_launch
 from nighttrain.cluster.files import ClusterFile, read_cluster_file, refuse_unknown_resources
 from nighttrain.cluster.local.rehearsal import rehearse
 from nighttrain.cluster.model import ClusterShape, Layout, Placement
-from nighttrain.cluster.order import Order
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from nighttrain.configs.loader import Request, is_from_top_level
 from nighttrain.configs.model import RunSettings
@@ -16,7 +16,7 @@ from nighttrain.errors import InputError
 from nighttrain.results.history import History
 
 
-def plan_cluster(settings: RunSettings, preset: Preset) -> Order:
+def plan_cluster(settings: RunSettings, preset: Preset) -> ClusterPlan:
     return {"local": _rehearsed, "aws": _launched, "attach": _attached}[settings.cluster.provider](settings, preset)
 
 
@@ -50,7 +50,7 @@ def refuse_another_shape(layout: Layout, preset: Preset, request: Request) -> No
         )
 
 
-def _rehearsed(settings: RunSettings, preset: Preset) -> Order:
+def _rehearsed(settings: RunSettings, preset: Preset) -> ClusterPlan:
     cluster, file = settings.cluster, _read_file(settings)
     shape = _used_by(preset, file)
     layout = rehearse(
@@ -62,17 +62,17 @@ def _rehearsed(settings: RunSettings, preset: Preset) -> Order:
         gpus=0 if cluster.logical_gpus else len(machine.gpu_ids()),
         data_nodes=cluster.rehearsal_data_nodes,
     )
-    return Order(cluster, layout, file, is_on_this_machine=True, notes=file.notes)
+    return ClusterPlan(cluster, layout, file, is_on_this_machine=True, notes=file.notes)
 
 
-def _launched(settings: RunSettings, preset: Preset) -> Order:
+def _launched(settings: RunSettings, preset: Preset) -> ClusterPlan:
     file, name = _read_file(settings), f"the cluster file {settings.cluster.file}"
     layout = _full_size(_used_by(preset, file), settings, preset, name, file.idle_timeout_s)
     place = check_launch(settings.aws, file, layout)
-    return Order(settings.cluster, layout, file, settings.aws, settings.code.packages, place, notes=file.notes)
+    return ClusterPlan(settings.cluster, layout, file, settings.aws, settings.code.packages, place, notes=file.notes)
 
 
-def _attached(settings: RunSettings, preset: Preset) -> Order:
+def _attached(settings: RunSettings, preset: Preset) -> ClusterPlan:
     cluster, address = settings.cluster, str(settings.cluster.address)
     # A shipped file describes nobody's running cluster.
     file = None if cluster.file in SHIPPED_CLUSTERS else _read_file(settings)
@@ -91,7 +91,7 @@ def _attached(settings: RunSettings, preset: Preset) -> Order:
             f"No GPU node is up at {address}. If its group scales from zero, give cluster.file. "
             "To train on CPUs, set cluster.logical_gpus=true."
         )
-    return Order(
+    return ClusterPlan(
         cluster,
         as_found(layout, shape, is_logical),
         file,

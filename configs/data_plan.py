@@ -2,7 +2,7 @@
 
 import pyarrow.compute as pc
 
-from nighttrain.cluster.order import Order, refuse_unshared
+from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.configs.model import RunSettings
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources import Catalog, scan
@@ -10,11 +10,11 @@ from nighttrain.ingest.sources import Catalog, scan
 ROWS_PER_TRAINER = 2  # batch norm needs as many
 
 
-def plan_data(settings: RunSettings, stages: set[str], order: Order) -> Catalog:
-    data, layout = settings.data, order.layout
-    catalog = scan(data, generated_in=None if order.is_on_this_machine else settings.storage.location / "generated")
-    for split in catalog.splits.values() if not order.is_on_this_machine else []:  # a table may name local files
-        refuse_unshared(order, {"data.path": pc.min(split["path"]).as_py()})
+def plan_data(settings: RunSettings, stages: set[str], cluster: ClusterPlan) -> Catalog:
+    data, layout = settings.data, cluster.layout
+    catalog = scan(data, generated_in=None if cluster.is_on_this_machine else settings.storage.location / "generated")
+    for split in catalog.splits.values() if not cluster.is_on_this_machine else []:  # a table may name local files
+        refuse_unshared(cluster, {"data.path": pc.min(split["path"]).as_py()})
     if "validate" in stages:
         catalog = catalog.with_validation(data.holdout, data.seed)
     rows, needed = catalog.splits["train"].num_rows, layout.trainers * (ROWS_PER_TRAINER if "train" in stages else 1)

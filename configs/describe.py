@@ -12,20 +12,20 @@ MOST_NAMES = 40
 
 
 def describe_cluster(plan: Plan) -> list[str]:
-    cluster, order = plan.settings.cluster, plan.order
-    if cluster.provider == "local" and order.file:
+    cluster, cluster_plan = plan.settings.cluster, plan.cluster
+    if cluster.provider == "local" and cluster_plan.file:
         rehearsed = {group.name: group.describe() for group in plan.layout.groups}
         lines = [f"Cluster file {cluster.file}, scaled down to this machine:"]
         lines += [
             f"  {group.name} ({group.role}): {group.describe()} → {rehearsed.get(group.name, 'left out')}"
-            for group in order.file.groups
+            for group in cluster_plan.file.groups
         ]
     else:
         lines = [f"Cluster: {cluster.address or cluster.file} ({cluster.provider})"]
         lines += [f"  {group.name} ({group.role}): {group.describe()}" for group in plan.layout.groups]
     if plan.layout.emulated:
         lines.append("  GPUs are logical: the work runs on CPUs, and every figure is emulated.")
-    return lines + [f"  {note}" for note in order.notes]
+    return lines + [f"  {note}" for note in cluster_plan.notes]
 
 
 def describe_limits(plan: Plan) -> str:
@@ -33,8 +33,8 @@ def describe_limits(plan: Plan) -> str:
     limits = (
         f"At most {nodes} nodes, the head included, for {hours:.1f} h by the deadlines: {nodes * hours:,.1f} node-hours"
     )
-    if plan.settings.cluster.provider == "local" and plan.order.file:
-        in_file = 1 + sum(group.max_nodes for group in plan.order.file.groups)
+    if plan.settings.cluster.provider == "local" and plan.cluster.file:
+        in_file = 1 + sum(group.max_nodes for group in plan.cluster.file.groups)
         return f"{limits} ({in_file} nodes and {in_file * hours:,.1f} node-hours at the file's full size)."
     return f"{limits}."
 
@@ -96,5 +96,5 @@ def cluster_facts(plan: Plan) -> dict[str, Any]:
         "trainers": plan.layout.trainers,
         "placement": plan.layout.placement,
         "groups": [group.facts() for group in plan.layout.groups],
-        "groups_in_file": [group.facts() for group in (plan.order.file.groups if plan.order.file else [])],
+        "groups_in_file": [group.facts() for group in (plan.cluster.file.groups if plan.cluster.file else [])],
     }

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from nighttrain.cluster.lifecycle import refuse_if_running
 from nighttrain.cluster.model import Layout
-from nighttrain.cluster.order import Order, refuse_unshared
+from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
 from nighttrain.configs.data_plan import plan_data
 from nighttrain.configs.loader import SETTINGS_FILE, Request, load_settings
@@ -44,7 +44,7 @@ class Plan:
     stages: list[str]
     rerun: str | None
     """The id of the run that this continues."""
-    order: Order
+    cluster: ClusterPlan
     catalog: Catalog | None
     """None if no stage reads data."""
     project: Project | None
@@ -58,7 +58,7 @@ class Plan:
 
     @property
     def layout(self) -> Layout:
-        return self.order.layout
+        return self.cluster.layout
 
     @property
     def lifetime_s(self) -> float:
@@ -76,12 +76,12 @@ def make_plan(request: Request) -> Plan:
     names = _stages(preset, settings, request, rerun)
     if not settings.code.benchmarks:
         refuse_unknown_limits(settings.alerts, names, preset.name == NIGHTLY, is_users(settings.validation.fn))
-    stages, order = set(names), plan_cluster(settings, preset)
-    refuse_another_shape(order.layout, preset, request)
+    stages, cluster_plan = set(names), plan_cluster(settings, preset)
+    refuse_another_shape(cluster_plan.layout, preset, request)
     if "sizing" in stages:
-        refuse_nothing_to_size(order.layout)
+        refuse_nothing_to_size(cluster_plan.layout)
     if stages & {"sendrecv", "signal"}:
-        _check_links(settings, order)
+        _check_links(settings, cluster_plan)
 
     checkpoint = find_checkpoint(settings) if preset.name == "validate/checkpoint" else None
     if checkpoint and settings.data.path is None:
@@ -92,11 +92,11 @@ def make_plan(request: Request) -> Plan:
             require_extra(tracker, [tracker], f"tracking.{tracker}")
     settings.notify.url("webhook")
     settings.notify.url("ping")
-    refuse_unshared(order, _places(settings, stages, checkpoint))
-    _refuse_loopback(order, settings.storage.location)
+    refuse_unshared(cluster_plan, _places(settings, stages, checkpoint))
+    _refuse_loopback(cluster_plan, settings.storage.location)
     _check_writable("storage.uri", settings.storage.location)
-    refuse_unasked_emulation(order.layout, settings, preset)
-    catalog = plan_data(settings, stages, order) if stages & DATA_STAGES else None
+    refuse_unasked_emulation(cluster_plan.layout, settings, preset)
+    catalog = plan_data(settings, stages, cluster_plan) if stages & DATA_STAGES else None
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]
     if settings.cluster.provider == "local":  # other clusters' nodes are asked once they are up
@@ -109,7 +109,7 @@ def make_plan(request: Request) -> Plan:
         request.settings_file,
         names,
         rerun.run_id if rerun else None,
-        order,
+        cluster_plan,
         catalog,
         project,
         code_digests(functions.values(), project, settings.validation.fn),
@@ -134,7 +134,7 @@ def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunR
 
 
 def _not_for_the_nodes(request: Request, settings: RunSettings) -> dict[Path, str]:
-    reasons = {
+    reasons: dict[Path | str | None, str] = {
         home(): "NIGHTTRAIN_HOME",
         settings.storage.uri: "storage",
         settings.data.path: "data",
@@ -144,22 +144,22 @@ def _not_for_the_nodes(request: Request, settings: RunSettings) -> dict[Path, st
     return {Path(place): reason for place, reason in reasons.items() if place}
 
 
-def _check_links(settings: RunSettings, order: Order) -> None:
-    slots = place_ranks(order.layout, settings.p2p.pairs)
+def _check_links(settings: RunSettings, cluster_plan: ClusterPlan) -> None:
+    slots = place_ranks(cluster_plan.layout, settings.p2p.pairs)
     if len(slots) < 2:
         raise InputError("The p2p benchmarks need two ranks, and this cluster has room for one. Set train.workers=2.")
     refuse_missing(
         settings.p2p,
-        gpus=0 if order.layout.emulated else len(slots),
-        shared_host=order.is_on_this_machine or len({slot.name for slot in slots}) < len(slots),
-        on_this_machine=order.is_on_this_machine,
+        gpus=0 if cluster_plan.layout.emulated else len(slots),
+        shared_host=cluster_plan.is_on_this_machine or len({slot.name for slot in slots}) < len(slots),
+        on_this_machine=cluster_plan.is_on_this_machine,
     )
 
 
-def _refuse_loopback(order: Order, storage: Location) -> None:
+def _refuse_loopback(cluster_plan: ClusterPlan, storage: Location) -> None:
     is_loopback = storage.is_s3 and urlsplit(storage.endpoint or "").hostname in (LOOPBACK, "localhost")
-    is_all_simulated = order.settings.provider == "aws" and "AWS_ENDPOINT_URL" in os.environ
-    if is_loopback and not order.is_on_this_machine and not is_all_simulated:
+    is_all_simulated = cluster_plan.settings.provider == "aws" and "AWS_ENDPOINT_URL" in os.environ
+    if is_loopback and not cluster_plan.is_on_this_machine and not is_all_simulated:
         raise InputError(
             f"storage.endpoint is {storage.endpoint}, which on a node is that node. Give this machine's name."
         )

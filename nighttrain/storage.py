@@ -26,7 +26,7 @@ RETRY_PAUSES_S = (1, 3, 6)  # with the clients' own retries, this outlasts an ou
 log = logging.getLogger(__name__)
 
 
-def patiently(action: Callable[[], T]) -> T:
+def retry(action: Callable[[], T]) -> T:
     """Tries again after an infrastructure failure."""
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(InfrastructureError),

@@ -16,7 +16,7 @@ from nighttrain.results.history import remember
 from nighttrain.results.notice import notice_of
 from nighttrain.results.report import render_report
 from nighttrain.results.retention import note_end, prune_old_runs, retained
-from nighttrain.storage import patiently
+from nighttrain.storage import retry
 from nighttrain.tasks.artifacts import publish_run
 from nighttrain.tasks.listener import say
 from nighttrain.tasks.notifications import ping, send
@@ -44,7 +44,7 @@ def record(ending: Ending) -> None:
     attempt.fill_unreached(record)
     if ending.attempt is None:
         attempt.fill_conditions(record)
-    patiently(lambda: attempt.write_end(record))
+    retry(lambda: attempt.write_end(record))
     ending.links = [f"Record: {attempt.record_file}"]
     with _dispensable("The run was not indexed"):
         outcomes = [end.outcome for end in retained(ending.storage, record.name)]

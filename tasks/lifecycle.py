@@ -12,7 +12,7 @@ from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan, make_plan
 from nighttrain.errors import InfrastructureError, Unreachable
 from nighttrain.results.summary import duration
-from nighttrain.storage import patiently
+from nighttrain.storage import retry
 from nighttrain.tasks.listener import say, show_progress
 from nighttrain.tasks.run import Run
 from nighttrain.train.checkpoints.transfer import abort_uploads
@@ -24,13 +24,13 @@ already_checked: ContextVar[tuple[Request, Plan] | None] = ContextVar("already c
 @task(persist_result=False)
 def check(request: Request) -> Run:
     """Settings, data, storage and the cluster's shape, before anything starts."""
-    request, plan = already_checked.get() or (request, patiently(lambda: _plan(request)))
+    request, plan = already_checked.get() or (request, retry(lambda: _plan(request)))
     refuse_if_running(plan.rerun or str(flow_run.get_id()), None)
     say("\n".join(describe_plan(plan)))
     run = Run(plan.rerun or str(flow_run.get_id()), plan, request)
     if plan.catalog:
         plan.catalog.save(run.attempt.folder / "data")
-    patiently(lambda: run.attempt.write_start(run.record))
+    retry(lambda: run.attempt.write_start(run.record))
     return run
 
 
@@ -52,7 +52,7 @@ def provision(run: Run) -> None:
     api = run.cluster("provision")
     if not api.has_our_code:
         show_progress("provision", None, "asking the nodes what they have")
-        node, here = inspect_nodes(api, run.plan.order, run.seconds_left("provision")), run.record.environment
+        node, here = inspect_nodes(api, run.plan.cluster, run.seconds_left("provision")), run.record.environment
         here |= node | {"packages": here["packages"] | node["packages"]}
     run.record.cluster["provision_s"] = round(run.seconds_in("provision"), 1)
     say(f"{len(api.live_nodes())} nodes are up after {duration(run.seconds_in('provision'))}. Logs: {run.log_folder}")

@@ -72,7 +72,7 @@ class Run:
             raise InfrastructureError(f"no time is left of deadlines.{step}_s")
         timeout_s = min(seconds, self.settings.deadlines.provision_s)
         return ensure_cluster(
-            self.id, self.plan.order, self.storage, timeout_s=timeout_s, lifetime_s=self.plan.lifetime_s
+            self.id, self.plan.cluster, self.storage, timeout_s=timeout_s, lifetime_s=self.plan.lifetime_s
         )
 
 

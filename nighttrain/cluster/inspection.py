@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.machine import PROBE_MARK
-from nighttrain.cluster.order import Order
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.requirements import node_requirements
 from nighttrain.cluster.shipping import runtime_env
 from nighttrain.errors import InfrastructureError, InputError
@@ -22,16 +22,16 @@ OLDEST_PYTHON = Version("3.11")
 Machine = dict[str, Any]
 
 
-def inspect_nodes(api: JobsApi, order: Order, timeout_s: float) -> Machine:
+def inspect_nodes(api: JobsApi, plan: ClusterPlan, timeout_s: float) -> Machine:
     """Returns what a trainer's node has, for the record."""
-    wanted = [one for one in map(Requirement, order.packages) if not one.marker or one.marker.evaluate()]
+    wanted = [one for one in map(Requirement, plan.packages) if not one.marker or one.marker.evaluate()]
     wanted += node_requirements()
     nodes = _probe(api, [requirement.name for requirement in wanted], timeout_s)
-    return judge_nodes(nodes, order, wanted)
+    return judge_nodes(nodes, plan, wanted)
 
 
-def judge_nodes(nodes: list[dict[str, Any]], order: Order, wanted: list[Requirement]) -> Machine:
-    layout = order.layout
+def judge_nodes(nodes: list[dict[str, Any]], plan: ClusterPlan, wanted: list[Requirement]) -> Machine:
+    layout = plan.layout
     places: dict[str, set[str]] = defaultdict(set)
     machines: dict[str, Machine] = {}
     for node in nodes:

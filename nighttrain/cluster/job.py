@@ -19,14 +19,14 @@ from nighttrain.cluster.spec import SPEC_VERSION, JobSpec
 from nighttrain.errors import InputError
 from nighttrain.progress import FILE_VARIABLE, WRITER_NAME, EventWriter
 from nighttrain.record import StageResult
-from nighttrain.storage import Location, patiently
+from nighttrain.storage import Location, retry
 
 GRACE_S = 30
 
 
 def main(events_file: str, uri: str, endpoint: str | None = None) -> None:
     folder = Location(uri=uri, endpoint=endpoint)
-    content = json.loads(patiently((folder / "spec.json").read_bytes))
+    content = json.loads(retry((folder / "spec.json").read_bytes))
     try:
         if content["version"] != SPEC_VERSION:
             raise InputError(f"the job spec has version {content['version']}; the cluster reads {SPEC_VERSION}")
@@ -37,7 +37,7 @@ def main(events_file: str, uri: str, endpoint: str | None = None) -> None:
     except Exception as error:
         traceback.print_exc()
         result = StageResult(name=content["stage"], failure=failure_of(error))
-    patiently(lambda: (folder / "result.json").write_bytes(result.model_dump_json().encode()))
+    retry(lambda: (folder / "result.json").write_bytes(result.model_dump_json().encode()))
     sys.exit(0 if result.status == "completed" else 1)
 
 

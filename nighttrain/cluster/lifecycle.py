@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease, our_leases
-from nighttrain.cluster.order import Order
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.state import start_detached
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError
 from nighttrain.home import home
@@ -21,7 +21,7 @@ PROVIDERS = {
 
 
 class Provider(Protocol):
-    def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
+    def launch(self, lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
         """Returns once each group has its minimum of nodes."""
 
     def status(self, lease: Lease, timeout_s: float) -> JobsApi | None:
@@ -44,7 +44,9 @@ def provider_of(lease: Lease) -> Provider:
     return provider
 
 
-def ensure_cluster(run_id: str, order: Order, storage: Location, *, timeout_s: float, lifetime_s: float) -> JobsApi:
+def ensure_cluster(
+    run_id: str, plan: ClusterPlan, storage: Location, *, timeout_s: float, lifetime_s: float
+) -> JobsApi:
     """Finds the run's cluster, or replaces whatever is left of it with a new one."""
     refuse_if_running(run_id, None)
     deadline = time.monotonic() + timeout_s
@@ -54,11 +56,11 @@ def ensure_cluster(run_id: str, order: Order, storage: Location, *, timeout_s: f
         end(lease)
     if (timeout_s := deadline - time.monotonic()) <= 0:
         raise InfrastructureError("the Ray head does not answer, and the deadline leaves no time for a new cluster")
-    lease = Lease.take(run_id, order.settings.provider, storage, lifetime_s, **order.place)
+    lease = Lease.take(run_id, plan.settings.provider, storage, lifetime_s, **plan.place)
     try:
         if lease.provider != "local":  # local nodes watch their owner themselves
             start_guard(lease)
-        return provider_of(lease).launch(lease, order, timeout_s)
+        return provider_of(lease).launch(lease, plan, timeout_s)
     except BaseException as error:
         try:
             end(lease)  # or the next try would take half a cluster for a whole one

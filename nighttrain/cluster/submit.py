@@ -15,7 +15,7 @@ from nighttrain.project import Project
 from nighttrain.rank_status import RankTable
 from nighttrain.record import Failure, StageResult
 from nighttrain.redaction import redact
-from nighttrain.storage import patiently
+from nighttrain.storage import retry
 
 POLL_S = 1
 SLOWEST_POLL_S = 4
@@ -72,7 +72,7 @@ class _Job:
     def submit(self, project: Project | None) -> None:
         api, folder = self._api, self._folder
         api.stop_all(STOP_TIMEOUT_S)  # a try that we lost touch with may still hold the GPUs
-        patiently(lambda: (folder / "spec.json").write_bytes(self._spec.model_dump_json(indent=2).encode()))
+        retry(lambda: (folder / "spec.json").write_bytes(self._spec.model_dump_json(indent=2).encode()))
         arguments = [api.events_file(self.id), folder.uri, *filter(None, [folder.endpoint])]
         command = api.command("nighttrain.cluster.job", *arguments)
         # Ray would fold the ranks' lines into one, since they differ only in their numbers.
@@ -105,7 +105,7 @@ class _Job:
 
     def result(self, status: JobStatus) -> StageResult:
         try:
-            return StageResult.model_validate_json(patiently((self._folder / "result.json").read_bytes))
+            return StageResult.model_validate_json(retry((self._folder / "result.json").read_bytes))
         except FileNotFoundError:
             first, *rest = status.message.strip().splitlines() or ["Ray gave no reason"]
             reason = " ".join([first, *rest[-1:]])[:600]

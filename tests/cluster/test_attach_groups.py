@@ -11,7 +11,7 @@ from nighttrain.cluster.attach.planning import as_found
 from nighttrain.cluster.files import read_cluster_file
 from nighttrain.cluster.inspection import judge_nodes
 from nighttrain.cluster.layout import at_full_size
-from nighttrain.cluster.order import Order
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.configs.preset import cluster_path
 from nighttrain.errors import InputError
@@ -81,7 +81,9 @@ def test_another_ray_and_python_are_named_in_one_message():
     ]
     with pytest.raises(InputError) as refusal:
         judge_nodes(
-            found, Order(ClusterSettings(), layout_on(nodes), None), [Requirement("ray>=2.61"), Requirement("timm")]
+            found,
+            ClusterPlan(ClusterSettings(), layout_on(nodes), None),
+            [Requirement("ray>=2.61"), Requirement("timm")],
         )
     for problem in (
         "Python 3.9.2, and needs 3.11 or later (on cpu, gpu)",

@@ -18,7 +18,7 @@ def test_a_stage_that_makes_no_progress_is_ended_and_keeps_its_log_whatever_it_p
 
 def test_a_run_finds_its_own_cluster_again(cluster):
     storage = cluster.plan.settings.storage.location
-    again = ensure_cluster(cluster.id, cluster.plan.order, storage, timeout_s=30, lifetime_s=1)
+    again = ensure_cluster(cluster.id, cluster.plan.cluster, storage, timeout_s=30, lifetime_s=1)
     assert again.address == cluster.api.address
 
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 from nighttrain.cluster.attach.access import headers
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
-from nighttrain.cluster.order import Order
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.readiness import answers, wait_for_nodes
 from nighttrain.errors import InfrastructureError
 
@@ -12,8 +12,8 @@ RECONNECT_S = 60
 
 
 class AttachProvider:
-    def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
-        wait_for_nodes(api := _api(lease), order.layout, timeout_s)
+    def launch(self, lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
+        wait_for_nodes(api := _api(lease), plan.layout, timeout_s)
         return api
 
     def status(self, lease: Lease, timeout_s: float) -> JobsApi | None:

@@ -16,7 +16,7 @@ from nighttrain.cluster.aws.refusals import redact, redacting
 from nighttrain.cluster.aws.state import Access, AwsCluster
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
-from nighttrain.cluster.order import Order
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.readiness import missing_nodes
 from nighttrain.errors import InfrastructureError, NighttrainError
 from nighttrain.home import home
@@ -28,13 +28,13 @@ DIAGNOSIS_S = 15.0
 
 
 class Launch:
-    def __init__(self, lease: Lease, order: Order, timeout_s: float) -> None:
-        assert order.file, "only an attached cluster has no file"
-        self._lease, self._order, self._file = lease, order, order.file
+    def __init__(self, lease: Lease, plan: ClusterPlan, timeout_s: float) -> None:
+        assert plan.file, "only an attached cluster has no file"
+        self._lease, self._plan, self._file = lease, plan, plan.file
         self._timeout_s, self._deadline = timeout_s, time.monotonic() + timeout_s
         self._state = AwsCluster(lease.cluster_id)
         self._ec2 = client("ec2", lease.place["region"])
-        self._diagnosis = Diagnosis(order.layout, order.aws.capacity_wait_s)
+        self._diagnosis = Diagnosis(plan.layout, plan.aws.capacity_wait_s)
 
     def run(self) -> JobsApi:
         with redacting(self._file):
@@ -43,7 +43,7 @@ class Launch:
             return api
 
     def _prepare(self) -> Path:
-        aws, layout, state = self._order.aws, self._order.layout, self._state
+        aws, layout, state = self._plan.aws, self._plan.layout, self._state
         state.create()
         for word in re.findall(r"[\w+-]{12,}", " ".join(aws.setup_commands)):
             if re.search(r"\d", word):  # perhaps a token, which a command that fails would print
@@ -51,7 +51,7 @@ class Launch:
         nodes = launchable_node_types(self._ec2, aws, self._file, layout)
         titles = {node.name: node.title for node in nodes}
         state.save(Access(**aws.model_dump(include={"connect", "ssh_user", "ssh_proxy_command"}), titles=titles))
-        files = [state.write(*named) for named in node_files(aws.setup_commands, self._order.packages).items()]
+        files = [state.write(*named) for named in node_files(aws.setup_commands, self._plan.packages).items()]
         config = launcher_config(
             self._lease,
             aws,
@@ -101,7 +101,7 @@ class Launch:
     def _ssh_advice(self, log: str) -> str:
         if not ray_logs.is_waiting_for_ssh(log):
             return ""
-        aws = self._order.aws
+        aws = self._plan.aws
         return (
             f": SSH as {aws.ssh_user} to its {aws.connect} address never worked. Check aws.connect, aws.ssh_user, "
             "and that aws.security_groups admit this machine to port 22"
@@ -109,7 +109,7 @@ class Launch:
 
     def _await_workers(self, api: JobsApi) -> None:
         next_diagnosis = time.monotonic() + DIAGNOSIS_S
-        while missing := missing_nodes(api, self._order.layout):
+        while missing := missing_nodes(api, self._plan.layout):
             if (is_late := self._is_late()) or time.monotonic() > next_diagnosis:
                 self._diagnose(is_late)
                 next_diagnosis = time.monotonic() + DIAGNOSIS_S

@@ -9,7 +9,7 @@ from nighttrain.cluster.aws.state import AwsCluster
 from nighttrain.cluster.aws.teardown import terminate_all
 from nighttrain.cluster.jobs_api import JobsApi
 from nighttrain.cluster.lease import Lease
-from nighttrain.cluster.order import Order
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.readiness import answers
 from nighttrain.processes import marked_processes
 
@@ -18,8 +18,8 @@ LIVE_TUNNEL_S = 5.0
 
 
 class AwsProvider:
-    def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
-        return Launch(lease, order, timeout_s).run()
+    def launch(self, lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
+        return Launch(lease, plan, timeout_s).run()
 
     def status(self, lease: Lease, timeout_s: float = RECONNECT_S) -> JobsApi | None:
         """None has the cluster replaced, so a lost tunnel is reopened first, and an EC2 that is silent is an error."""

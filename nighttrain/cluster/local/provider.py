@@ -12,7 +12,7 @@ from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.local import fork_client
 from nighttrain.cluster.local.autoscaling import autoscaling_config
 from nighttrain.cluster.local.state import HEAD, LocalCluster, LocalConfig
-from nighttrain.cluster.order import Order
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.readiness import wait_for_nodes
 from nighttrain.errors import InfrastructureError
 from nighttrain.processes import MARKER, marked_processes
@@ -47,8 +47,8 @@ TUNING = {
 
 
 class LocalProvider:
-    def launch(self, lease: Lease, order: Order, timeout_s: float) -> JobsApi:
-        cluster, layout = LocalCluster(lease.cluster_id), order.layout
+    def launch(self, lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
+        cluster, layout = LocalCluster(lease.cluster_id), plan.layout
         gcs_port, dashboard_port, *metric_ports = free_ports(4)
         config = LocalConfig(
             layout=layout,

@@ -17,7 +17,7 @@ from ray.train import Checkpoint, CheckpointUploadMode
 
 from nighttrain.cluster.blame import Failed, failure_of
 from nighttrain.errors import UserCodeError
-from nighttrain.storage import Location, patiently
+from nighttrain.storage import Location, retry
 from nighttrain.train.checkpoints.manifest import STATE_FILE, FileEntry, Manifest
 from nighttrain.train.checkpoints.snapshot import Snapshot
 from nighttrain.train.checkpoints.store import VALIDATION_FILE, StoredCheckpoint, folder_name, write_manifest
@@ -163,8 +163,8 @@ def _write_by_user(name: str, state: dict[str, Any], folder: Location, manifest:
         with blaming(name), naming_failures("write", folder):
             load_function(name)(state, folder.uri, step=manifest.step, endpoint=folder.s3_endpoint, region=region)
 
-    patiently(write)
-    written = [file for file in patiently(folder.children) if file.name != VALIDATION_FILE]
+    retry(write)
+    written = [file for file in retry(folder.children) if file.name != VALIDATION_FILE]
     if folder / STATE_FILE not in written:
         raise UserCodeError(f"{name} wrote no {STATE_FILE} under {folder}")
-    return {file.name: patiently(partial(read_file, file)) for file in written}
+    return {file.name: retry(partial(read_file, file)) for file in written}

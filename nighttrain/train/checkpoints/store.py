@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError
 
 from nighttrain.errors import CheckError, InputError
-from nighttrain.storage import Location, patiently
+from nighttrain.storage import Location, retry
 from nighttrain.train.checkpoints.manifest import MANIFEST_VERSION, STATE_FILE, Manifest, Recipe, Validation
 from nighttrain.train.checkpoints.transfer import abort_uploads, read_file
 
@@ -36,7 +36,7 @@ class StoredCheckpoint:
     @classmethod
     def at(cls, folder: Location) -> Self | None:
         """None for a checkpoint that is still uploading, or was abandoned half way."""
-        names = {file.name for file in patiently(folder.children)}
+        names = {file.name for file in retry(folder.children)}
         state = next((state for state, name in MANIFEST_NAMES.items() if name in names), None)
         if state is None:
             return None
@@ -47,7 +47,7 @@ class StoredCheckpoint:
         validation = None
         if VALIDATION_FILE in names:
             with contextlib.suppress(ValidationError):  # then it has none, and is scored again
-                validation = Validation.model_validate_json(patiently((folder / VALIDATION_FILE).read_bytes))
+                validation = Validation.model_validate_json(retry((folder / VALIDATION_FILE).read_bytes))
         return cls(folder, manifest, state, validation)
 
     @property
@@ -74,16 +74,16 @@ class StoredCheckpoint:
         return state
 
     def record(self, validation: Validation) -> Self:
-        patiently(lambda: (self.folder / VALIDATION_FILE).write_bytes(validation.model_dump_json(indent=2).encode()))
+        retry(lambda: (self.folder / VALIDATION_FILE).write_bytes(validation.model_dump_json(indent=2).encode()))
         return replace(self, validation=validation)
 
     def retire(self, state: Literal["pruned", "damaged"]) -> None:
         """The manifest goes first, so that no moment shows a whole checkpoint that is not. Damaged files stay."""
         write_manifest(self.folder, self.manifest, state)
-        patiently((self.folder / MANIFEST_NAMES["kept"]).delete_file)
+        retry((self.folder / MANIFEST_NAMES["kept"]).delete_file)
         if state == "pruned":
             for name in self.manifest.files:
-                patiently((self.folder / name).delete_file)
+                retry((self.folder / name).delete_file)
 
     def _read(self, name: str, keep: bool) -> io.BytesIO:
         def once() -> io.BytesIO:
@@ -97,14 +97,14 @@ class StoredCheckpoint:
             return content
 
         try:
-            return patiently(once)
+            return retry(once)
         except FileNotFoundError:
             raise DamagedCheckpoint(f"{self.folder / name} is missing") from None
 
 
 def _parse_manifest(file: Location) -> Manifest:
     try:
-        content = json.loads(patiently(file.read_bytes))
+        content = json.loads(retry(file.read_bytes))
         if content["version"] > MANIFEST_VERSION:
             raise InputError(f"{file} has version {content['version']}, from a newer nighttrain. Upgrade to read it.")
         manifest = Manifest.model_validate(content)
@@ -116,7 +116,7 @@ def _parse_manifest(file: Location) -> Manifest:
 
 
 def write_manifest(folder: Location, manifest: Manifest, state: State = "kept") -> None:
-    patiently(lambda: (folder / MANIFEST_NAMES[state]).write_bytes(manifest.model_dump_json(indent=2).encode()))
+    retry(lambda: (folder / MANIFEST_NAMES[state]).write_bytes(manifest.model_dump_json(indent=2).encode()))
 
 
 @dataclass(frozen=True)
@@ -162,8 +162,8 @@ class CheckpointStore:
                 folder.delete_folder()
 
     def _folders(self) -> list[Location]:
-        jobs = patiently(self.root.children)
-        return [folder for job in jobs for folder in patiently(job.children) if folder.name.startswith("step-")]
+        jobs = retry(self.root.children)
+        return [folder for job in jobs for folder in retry(job.children) if folder.name.startswith("step-")]
 
 
 def folder_name(step: int) -> str:

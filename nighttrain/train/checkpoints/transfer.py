@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from nighttrain.errors import InfrastructureError
-from nighttrain.storage import Location, patiently
+from nighttrain.storage import Location, retry
 from nighttrain.train.checkpoints.manifest import FileEntry
 
 CHUNK_BYTES = 8 << 20
@@ -52,7 +52,7 @@ def write_file(target: Location, produce: Callable[[Any], object]) -> FileEntry:
             produce(measuring)
             return measuring.entry()
 
-    return patiently(once)
+    return retry(once)
 
 
 def read_file(source: Location, consume: Callable[[bytes], object] = len) -> FileEntry:

@@ -14,7 +14,7 @@ from nighttrain.home import home
 from nighttrain.storage import Location
 from tests.cluster.aws.cloud import running_cloud
 from tests.cluster.aws.nodes import Nodes
-from tests.cluster.aws.orders import PLACE, SMALL, order_of, settings_for
+from tests.cluster.aws.plans import PLACE, SMALL, plan_of, settings_for
 
 
 @pytest.fixture(scope="package")
@@ -88,10 +88,10 @@ def quick_launcher(nodes, autoscaler, monkeypatch):
 
 
 @pytest.fixture
-def order(cloud, tmp_path):
+def plan(cloud, tmp_path):
     def make(text=SMALL, packages=(), **aws):
         (tmp_path / "cluster.yaml").write_text(text)
-        return order_of(tmp_path / "cluster.yaml", settings_for(cloud) | aws, packages)
+        return plan_of(tmp_path / "cluster.yaml", settings_for(cloud) | aws, packages)
 
     return make
 
@@ -108,7 +108,7 @@ def lease(storage):
 
 @pytest.fixture
 def ensure(storage):
-    def ensure(order, run_id="run-1", timeout_s=180):
-        return lifecycle.ensure_cluster(run_id, order, storage, timeout_s=timeout_s, lifetime_s=3600)
+    def ensure(plan, run_id="run-1", timeout_s=180):
+        return lifecycle.ensure_cluster(run_id, plan, storage, timeout_s=timeout_s, lifetime_s=3600)
 
     return ensure

@@ -15,7 +15,7 @@ from nighttrain.cluster.lease import our_leases
 from nighttrain.home import home
 from nighttrain.processes import MARKER, marked_processes
 from tests.cluster.aws.nodes import wait_for
-from tests.cluster.aws.orders import settings_for
+from tests.cluster.aws.plans import settings_for
 
 # A step is a request to EC2, held once it has taken effect, or part of a command line for a node, which hangs.
 HEAD_STARTS = {"Action": "RunInstances", "InstanceType": "m5.large"}
@@ -36,13 +36,13 @@ import json, pathlib, sys
 from nighttrain.cluster import lifecycle
 from nighttrain.cluster.aws import teardown
 from nighttrain.storage import Location
-from tests.cluster.aws.orders import order_of
+from tests.cluster.aws.plans import plan_of
 
 teardown.POLL_S = teardown.SETTLE_S = 0.1
-order = order_of(pathlib.Path(sys.argv[1]), json.loads(sys.argv[2]))
+plan = plan_of(pathlib.Path(sys.argv[1]), json.loads(sys.argv[2]))
 if sys.argv[4] == "unguarded":  # as if the guard had died with its owner
     lifecycle.start_guard = lambda lease: None
-lifecycle.ensure_cluster("run-1", order, Location(uri=sys.argv[3]), timeout_s=600, lifetime_s=3600)
+lifecycle.ensure_cluster("run-1", plan, Location(uri=sys.argv[3]), timeout_s=600, lifetime_s=3600)
 """
 
 
@@ -97,7 +97,7 @@ def interrupt_at(cloud, nodes):
 
 
 @pytest.fixture
-def cancel_at(interrupt_at, order, ensure):
+def cancel_at(interrupt_at, plan, ensure):
     def cancelled(*_):
         delivered.set()
         raise Cancelled
@@ -111,7 +111,7 @@ def cancel_at(interrupt_at, order, ensure):
         with ThreadPoolExecutor() as pool:
             interruption = pool.submit(interrupt_at(step, cancel))
             with pytest.raises(Cancelled):
-                ensure(order())
+                ensure(plan())
             interruption.result()
 
     delivered = threading.Event()
@@ -129,10 +129,10 @@ def assert_nothing_is_left(cloud, nodes, storage):
 
 
 @pytest.mark.usefixtures("quick_launcher")
-def test_cancelled_as_a_data_node_starts(cloud, nodes, order, ensure, storage, cancel_at, most_clusters):
+def test_cancelled_as_a_data_node_starts(cloud, nodes, plan, ensure, storage, cancel_at, most_clusters):
     cancel_at(DATA_NODE_STARTS)
     assert_nothing_is_left(cloud, nodes, storage)
-    ensure(order())
+    ensure(plan())
     lifecycle.tear_down("run-1", storage)
     assert_nothing_is_left(cloud, nodes, storage)
     assert most_clusters() == 1
@@ -140,20 +140,20 @@ def test_cancelled_as_a_data_node_starts(cloud, nodes, order, ensure, storage, c
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("autoscaler")
-def test_cancelled_at_each_step(cloud, nodes, order, ensure, storage, cancel_at, most_clusters):
+def test_cancelled_at_each_step(cloud, nodes, plan, ensure, storage, cancel_at, most_clusters):
     for step in STEPS:
         cancel_at(step)
         assert_nothing_is_left(cloud, nodes, storage)
-    ensure(order())
+    ensure(plan())
     lifecycle.tear_down("run-1", storage)
     assert_nothing_is_left(cloud, nodes, storage)
     assert most_clusters() == 1
 
 
 @pytest.fixture
-def kill_at(interrupt_at, order, cloud, storage, tmp_path):
+def kill_at(interrupt_at, plan, cloud, storage, tmp_path):
     def kill_at(step, guarded):
-        order()
+        plan()
         arguments = [tmp_path / "cluster.yaml", json.dumps(settings_for(cloud)), storage.uri]
         with subprocess.Popen([sys.executable, "-c", OWNER, *arguments, "" if guarded else "unguarded"]) as owner:
             interrupt_at(step, owner.kill)()

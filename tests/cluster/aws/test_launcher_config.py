@@ -16,7 +16,7 @@ from nighttrain.cluster.aws.launch import Launch
 from nighttrain.cluster.aws.node_setup import node_files, requirements
 from nighttrain.cluster.aws.state import AwsCluster
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
-from tests.cluster.aws.orders import SMALL, check
+from tests.cluster.aws.plans import SMALL, check
 
 SOURCE = Path(nighttrain.__file__).parent
 LAUNCHER_FILE = """
@@ -54,10 +54,10 @@ UNSET = {"region": None, "subnets": [], "security_groups": [], "image": None, "i
 
 @pytest.fixture
 def generate(lease):
-    def generate(order):
+    def generate(plan):
         """With Ray's defaults filled in, and valid by Ray's own schema."""
         AwsCluster(lease.cluster_id).remove()
-        config = prepare_config(json.loads(Launch(lease, order, 60)._prepare().read_text()))
+        config = prepare_config(json.loads(Launch(lease, plan, 60)._prepare().read_text()))
         validate_config(config)
         return config
 
@@ -74,8 +74,8 @@ def tags(node_config, kind="instance"):
 
 
 @pytest.mark.parametrize("name", SHIPPED_CLUSTERS)
-def test_each_shipped_cluster_becomes_a_valid_config(generate, order, name):
-    one = order((SOURCE / f"configs/clusters/{name}.yaml").read_text())
+def test_each_shipped_cluster_becomes_a_valid_config(generate, plan, name):
+    one = plan((SOURCE / f"configs/clusters/{name}.yaml").read_text())
     head, *workers = generate(one)["available_node_types"].values()
     assert head["resources"] == {"CPU": 0, "GPU": 0}
     for group, worker in zip(one.layout.groups, workers, strict=True):
@@ -85,20 +85,20 @@ def test_each_shipped_cluster_becomes_a_valid_config(generate, order, name):
         assert one.layout.group_of(worker["labels"]) == group
 
 
-def test_a_legacy_anyscale_file_brings_its_region_spot_and_tags(generate, order):
+def test_a_legacy_anyscale_file_brings_its_region_spot_and_tags(generate, plan):
     text = """
     region: us-west-2
     head_node_type: {instance_type: m5.large}
     worker_node_types: [{name: w, instance_type: g5.xlarge, max_workers: 2, use_spot: true}]
     aws: {TagSpecifications: [{ResourceType: instance, Tags: [{Key: ttl-hours, Value: "24"}]}]}
     """
-    head, worker = node_configs(generate(order(text, region=None)))
+    head, worker = node_configs(generate(plan(text, region=None)))
     assert ("InstanceMarketOptions" in head, "InstanceMarketOptions" in worker) == (False, True)
     assert tags(worker)["ttl-hours"] == "24"
 
 
-def test_a_launcher_file_needs_no_settings_and_cannot_cause_a_leak(generate, order, cloud, lease):
-    one = order(LAUNCHER_FILE.format(cloud=cloud), **UNSET)
+def test_a_launcher_file_needs_no_settings_and_cannot_cause_a_leak(generate, plan, cloud, lease):
+    one = plan(LAUNCHER_FILE.format(cloud=cloud), **UNSET)
     check(one)
     config = generate(one)
     assert (config["max_workers"], config["idle_timeout_minutes"]) == (3, 2)
@@ -134,10 +134,10 @@ def test_a_launcher_file_needs_no_settings_and_cannot_cause_a_leak(generate, ord
         assert f"nighttrain-cluster-{lease.cluster_id}" in node["UserData"]  # unencoded, for the script's guard
 
 
-def test_settings_override_the_file(generate, order, cloud):
+def test_settings_override_the_file(generate, plan, cloud):
     worker_profile = "arn:aws:iam::123456789012:instance-profile/worker"
     overrides = {"worker_instance_profile": worker_profile, "head_type": "m5.large", "disk_gb": 99, "spot": False}
-    head, gpu, _ = node_configs(generate(order(LAUNCHER_FILE.format(cloud=cloud), tags={"team": "b"}, **overrides)))
+    head, gpu, _ = node_configs(generate(plan(LAUNCHER_FILE.format(cloud=cloud), tags={"team": "b"}, **overrides)))
     assert (head["IamInstanceProfile"], gpu["IamInstanceProfile"]) == ({"Name": "head"}, {"Arn": worker_profile})
     assert (head["InstanceType"], gpu["InstanceType"]) == ("m5.large", "g4dn.xlarge")
     assert gpu["BlockDeviceMappings"][0]["Ebs"]["VolumeSize"] == 99
@@ -145,7 +145,7 @@ def test_settings_override_the_file(generate, order, cloud):
     assert "InstanceMarketOptions" not in gpu
 
 
-def test_a_launch_template_and_its_network_cards_are_copied_in(generate, order, cloud):
+def test_a_launch_template_and_its_network_cards_are_copied_in(generate, plan, cloud):
     data = {
         "ImageId": cloud.image,
         "UserData": base64.b64encode(b"#!/bin/sh\ntrue").decode(),
@@ -153,7 +153,7 @@ def test_a_launch_template_and_its_network_cards_are_copied_in(generate, order, 
     }
     cloud.ec2.create_launch_template(LaunchTemplateName="nodes", LaunchTemplateData=data)
     text = SMALL + "advanced_instance_config: {LaunchTemplate: {LaunchTemplateName: nodes, Version: 1}}"
-    one = order(text, image=None, subnets=[], security_groups=[])
+    one = plan(text, image=None, subnets=[], security_groups=[])
     check(one)
     head = node_configs(generate(one))[0]
     assert not head.keys() & {"LaunchTemplate", "SubnetIds", "SecurityGroupIds"}
@@ -162,8 +162,8 @@ def test_a_launch_template_and_its_network_cards_are_copied_in(generate, order, 
     assert theirs.get_payload(decode=True) == b"#!/bin/sh\ntrue"
 
 
-def test_the_timer_is_guarded_set_before_the_key_and_nowhere_but_in_user_data(generate, order, lease):
-    config = generate(order())
+def test_the_timer_is_guarded_set_before_the_key_and_nowhere_but_in_user_data(generate, plan, lease):
+    config = generate(plan())
     (script,) = {node.pop("UserData") for node in node_configs(config)}
     timer = script.partition("<<'END'\n")[2].partition("\nEND\n")[0]
     for text in (script, timer):
@@ -177,8 +177,8 @@ def test_the_timer_is_guarded_set_before_the_key_and_nowhere_but_in_user_data(ge
     assert [file.name for file in SOURCE.rglob("*.py") if "shutdown -h" in file.read_text()] == ["user_data.py"]
 
 
-def test_none_of_rays_default_commands_survives(generate, order):
-    commands = json.dumps({key: value for key, value in generate(order()).items() if key.endswith("_commands")})
+def test_none_of_rays_default_commands_survives(generate, plan):
+    commands = json.dumps({key: value for key, value in generate(plan()).items() if key.endswith("_commands")})
     assert not any(unwanted in commands for unwanted in ("stop", "pip", "0.0.0.0"))
 
 

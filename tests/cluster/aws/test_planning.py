@@ -11,7 +11,7 @@ from nighttrain.cluster.aws.settings import AwsSettings
 from nighttrain.cluster.files import InstanceType
 from nighttrain.errors import InfrastructureError, InputError
 from tests.cluster.aws.cloud import DENIED, OUTAGE
-from tests.cluster.aws.orders import PLACE, SMALL, check
+from tests.cluster.aws.plans import PLACE, SMALL, check
 
 GCP = "head_node: {instance_type: n2-standard-4}\nworker_nodes: [{instance_type: g2-standard-4}]"
 SSH = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22}
@@ -21,19 +21,19 @@ def advanced(config):
     return f"{SMALL}advanced_instance_config: {config}"
 
 
-def test_a_good_order_is_tried_for_each_node_type_and_creates_nothing(cloud, order):
-    assert check(order()) == PLACE
+def test_a_good_order_is_tried_for_each_node_type_and_creates_nothing(cloud, plan):
+    assert check(plan()) == PLACE
     tried = [request["InstanceType"] for request in cloud.requests if request.get("DryRun")]
     assert tried == ["m5.large", "g4dn.xlarge", "r6i.4xlarge"]
     assert all(request["Action"].startswith(("Describe", "Get")) or "DryRun" in request for request in cloud.requests)
     assert not cloud.alive()
 
 
-def test_every_missing_setting_is_named_at_once_without_asking_aws(cloud, order):
+def test_every_missing_setting_is_named_at_once_without_asking_aws(cloud, plan):
     with pytest.raises(InputError, match=r"Set aws.subnets, aws.security_groups, aws.image, aws.instance_profile;"):
-        check(order(subnets=[], security_groups=[], image=None, instance_profile=None))
+        check(plan(subnets=[], security_groups=[], image=None, instance_profile=None))
     with pytest.raises(InputError, match=r"Set aws\.region"):  # although AWS_DEFAULT_REGION is set
-        check(order(region=None))
+        check(plan(region=None))
     assert not cloud.requests
 
 
@@ -58,14 +58,14 @@ def test_every_missing_setting_is_named_at_once_without_asking_aws(cloud, order)
     ],
     ids=lambda value: value[-30:] if isinstance(value, str) else "",
 )
-def test_what_cannot_be_launched_is_refused(order, text, aws, message):
+def test_what_cannot_be_launched_is_refused(plan, text, aws, message):
     with pytest.raises(InputError, match=message):
-        check(order(text, **aws))
+        check(plan(text, **aws))
 
 
-def test_a_zone_without_the_instance_type_is_refused(cloud, order):
+def test_a_zone_without_the_instance_type_is_refused(cloud, plan):
     with pytest.raises(InputError, match=r"group my trainers are in us-west-2d, .* offers g4dn.xlarge"):
-        check(order(subnets=[cloud.subnet_in_d]))
+        check(plan(subnets=[cloud.subnet_in_d]))
 
 
 @pytest.mark.parametrize(
@@ -76,60 +76,60 @@ def test_a_zone_without_the_instance_type_is_refused(cloud, order):
         {"Ipv6Ranges": [{"CidrIpv6": "::/0"}]},
     ],
 )
-def test_a_security_group_that_is_open_to_the_world_is_refused(cloud, order, source, request):
+def test_a_security_group_that_is_open_to_the_world_is_refused(cloud, plan, source, request):
     group = cloud.new_security_group(request.node.name, SSH | source)
     with pytest.raises(InputError, match=f"{group} is open to the world"):
-        check(order(security_groups=[cloud.security_group, group]))
+        check(plan(security_groups=[cloud.security_group, group]))
 
 
-def test_nodes_must_admit_each_other(cloud, order):
+def test_nodes_must_admit_each_other(cloud, plan):
     group = cloud.new_security_group("ssh", SSH | {"IpRanges": [{"CidrIp": "127.0.0.0/8"}]}, admits_itself=False)
     with pytest.raises(InputError, match=f"--group-id {group} --protocol all --source-group {group}"):
-        check(order(security_groups=[group]))
-    check(order(security_groups=[group, cloud.security_group]))
+        check(plan(security_groups=[group]))
+    check(plan(security_groups=[group, cloud.security_group]))
 
 
-def test_a_missing_permission_names_the_group(cloud, order):
+def test_a_missing_permission_names_the_group(cloud, plan):
     cloud.refuse("RunInstances", DENIED, InstanceType="g4dn.xlarge")
     with pytest.raises(InputError, match=r"group my trainers.*a missing permission.*docs/aws.md") as raised:
-        check(order())
+        check(plan())
     assert "c2VjcmV0" not in str(raised.value)
 
 
-def test_no_credentials(order, monkeypatch):
+def test_no_credentials(plan, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     with pytest.raises(InputError, match="no valid credentials"):
-        check(order())
+        check(plan())
     monkeypatch.setenv("AWS_PROFILE", "no-such-profile")
     with pytest.raises(InputError, match=r"no valid credentials.*no-such-profile"):
-        check(order())
+        check(plan())
 
 
-def test_an_outage_is_worth_a_retry(cloud, order):
+def test_an_outage_is_worth_a_retry(cloud, plan):
     cloud.refuse("DescribeSubnets", OUTAGE)
     with pytest.raises(InfrastructureError, match="an outage"):
-        check(order())
+        check(plan())
 
 
-def test_a_missing_program_is_named(order, monkeypatch):
+def test_a_missing_program_is_named(plan, monkeypatch):
     monkeypatch.setattr(planning, "PROGRAMS", ("ssh", "no-such-rsync"))
     with pytest.raises(InputError, match="needs no-such-rsync on this machine"):
-        check(order())
+        check(plan())
 
 
 @pytest.mark.parametrize("config", ['{KeyName: {{env["SECRET"]}} }', '{EbsOptimized: {{env["SECRET"]}} }'])
-def test_values_from_the_environment_stay_out_of_errors(cloud, order, monkeypatch, config):
+def test_values_from_the_environment_stay_out_of_errors(cloud, plan, monkeypatch, config):
     monkeypatch.setenv("SECRET", "hunter2-hunter2")
     cloud.refuse("RunInstances", ("InvalidKeyPair.NotFound", "The key pair 'hunter2-hunter2' does not exist"))
     with pytest.raises(InputError) as raised:
-        check(order(advanced(config)))
+        check(plan(advanced(config)))
     assert "hunter2" not in str(raised.value)
     assert raised.value.__suppress_context__
 
 
-def test_ec2_describes_unknown_instance_types(order):
-    one = order()
+def test_ec2_describes_unknown_instance_types(plan):
+    one = plan()
     assert ask_instance_types(["g5g.16xlarge", "m5.metal"], one.aws, one.file) == {
         "g5g.16xlarge": InstanceType(cpus=64, gpus=2, accelerator="T4g"),
         "m5.metal": InstanceType(cpus=96),

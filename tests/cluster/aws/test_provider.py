@@ -34,8 +34,8 @@ def once_data_node_exists(cloud, act):
 
 
 @pytest.mark.slow
-def test_the_tunnel_is_reused_comes_back_by_itself_and_is_reopened(cloud, nodes, order, ensure):
-    one = order(ssh_proxy_command="ssh -W %h:%p bastion")
+def test_the_tunnel_is_reused_comes_back_by_itself_and_is_reopened(cloud, nodes, plan, ensure):
+    one = plan(ssh_proxy_command="ssh -W %h:%p bastion")
     api = ensure(one)
     assert ensure(one).address == api.address
     (tunnel,) = nodes.calls(" -L ")
@@ -56,9 +56,9 @@ def test_the_tunnel_is_reused_comes_back_by_itself_and_is_reopened(cloud, nodes,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("loss", ["terminated", "unreachable"])
-def test_a_cluster_whose_head_is_lost_is_replaced(cloud, nodes, order, ensure, monkeypatch, loss):
+def test_a_cluster_whose_head_is_lost_is_replaced(cloud, nodes, plan, ensure, monkeypatch, loss):
     monkeypatch.setattr(provider, "RECONNECT_S", 0.2)
-    ensure(order())
+    ensure(plan())
     (lost,), head = cloud.clusters(), head_of(cloud)
     AwsCluster(lost).stop("tunnel")
     if loss == "terminated":
@@ -66,7 +66,7 @@ def test_a_cluster_whose_head_is_lost_is_replaced(cloud, nodes, order, ensure, m
     else:
         nodes.behave(on=f"@{head['PrivateIpAddress']}", status=255)
         cloud.after = lambda call: call["Action"] == "TerminateInstances" and nodes.behave()
-    ensure(order())
+    ensure(plan())
     assert len(cloud.clusters()) == 1
     assert lost not in cloud.clusters()
 
@@ -79,23 +79,23 @@ def test_a_cluster_whose_head_is_lost_is_replaced(cloud, nodes, order, ensure, m
         (DENIED, 3600, InputError, "a missing permission"),
     ],
 )
-def test_a_refused_group_is_named_with_the_cause(cloud, order, ensure, error, wait_s, kind, cause):
+def test_a_refused_group_is_named_with_the_cause(cloud, plan, ensure, error, wait_s, kind, cause):
     cloud.refuse("RunInstances", error, InstanceType="g4dn.xlarge")
     with pytest.raises(kind, match=rf"group my trainers \(1 × g4dn.xlarge; it has 0\).*: {cause} \({error[0]}"):
-        ensure(order(capacity_wait_s=wait_s), timeout_s=3600)
+        ensure(plan(capacity_wait_s=wait_s), timeout_s=3600)
     assert (cloud.alive(), our_leases()) == ({}, [])
 
 
 @pytest.mark.slow
-def test_capacity_is_waited_for_and_later_refusals_can_be_explained(cloud, order, ensure):
+def test_capacity_is_waited_for_and_later_refusals_can_be_explained(cloud, plan, ensure):
     tries = itertools.count()
     cloud.before = lambda call: NO_CAPACITY if call.get("InstanceType") == "r6i.4xlarge" and next(tries) < 5 else None
-    ensure(order())
+    ensure(plan())
     assert "The autoscaler could not launch group loaders: no capacity" in AwsProvider().explain(*our_leases())
 
 
 @pytest.mark.slow
-def test_a_node_that_never_joins_fails_by_the_deadline(cloud, nodes, order, ensure, monkeypatch):
+def test_a_node_that_never_joins_fails_by_the_deadline(cloud, nodes, plan, ensure, monkeypatch):
     def missing(*arguments):
         reports.append(missing_nodes(*arguments))
         return reports[-1]
@@ -104,20 +104,20 @@ def test_a_node_that_never_joins_fails_by_the_deadline(cloud, nodes, order, ensu
     monkeypatch.setattr(launch, "missing_nodes", missing)
     monkeypatch.setattr(launch.Launch, "_is_late", lambda _: reports[-1].startswith("group loaders"))
     with pytest.raises(InfrastructureError, match="not up within 180 s: group loaders has 0 of 1 nodes"):
-        ensure(order())
+        ensure(plan())
     assert not cloud.alive()
 
 
 @pytest.mark.slow
-def test_a_tunnel_that_never_opens_fails_by_the_deadline(cloud, nodes, order, ensure):
+def test_a_tunnel_that_never_opens_fails_by_the_deadline(cloud, nodes, plan, ensure):
     nodes.behave(on=" -L ", hangs=True)
     with pytest.raises(InfrastructureError, match=r"not up within 0.5 s: the Ray head .* does not answer"):
-        ensure(order(), timeout_s=0.5)
+        ensure(plan(), timeout_s=0.5)
     assert not cloud.alive()
 
 
 @pytest.mark.slow
-def test_a_node_whose_setup_keeps_failing_ends_the_launch(cloud, nodes, order, ensure):
+def test_a_node_whose_setup_keeps_failing_ends_the_launch(cloud, nodes, plan, ensure):
     def fail(head):
         (node,) = [id for id, one in cloud.alive().items() if one["InstanceType"] == "r6i.4xlarge"]
         nodes.log(head, f"Ray installation failed on instance {node}\n" * 3 + "No space left on device")
@@ -125,27 +125,27 @@ def test_a_node_whose_setup_keeps_failing_ends_the_launch(cloud, nodes, order, e
     nodes.never_join = {"data-1"}
     once_data_node_exists(cloud, fail)
     with pytest.raises(InfrastructureError, match=r"(?s)of group loaders could not be set up.*No space left"):
-        ensure(order())
+        ensure(plan())
 
 
 @pytest.mark.slow
-def test_an_autoscaler_that_may_not_tag_ends_the_launch(nodes, order, ensure, monkeypatch):
+def test_an_autoscaler_that_may_not_tag_ends_the_launch(nodes, plan, ensure, monkeypatch):
     nodes.never_join = {"train-0", "data-1"}
     monkeypatch.setattr(diagnosis, "UNTOUCHED_S", 0)
     with pytest.raises(InfrastructureError, match=r"group my trainers.*a missing permission.*ec2:CreateTags"):
-        ensure(order())
+        ensure(plan())
 
 
 @pytest.mark.slow
-def test_a_head_that_is_terminated_meanwhile_ends_the_launch(cloud, nodes, order, ensure):
+def test_a_head_that_is_terminated_meanwhile_ends_the_launch(cloud, nodes, plan, ensure):
     once_data_node_exists(cloud, lambda head: cloud.ec2.terminate_instances(InstanceIds=[head["InstanceId"]]))
     with pytest.raises(InfrastructureError, match="the head was terminated"):
-        ensure(order())
+        ensure(plan())
     assert not cloud.alive()
 
 
-def test_two_runs_side_by_side(cloud, order, ensure, storage):
-    one = order()
+def test_two_runs_side_by_side(cloud, plan, ensure, storage):
+    one = plan()
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda run_id: ensure(one, run_id), ["run-1", "run-2"])
     assert first.address != second.address

@@ -18,16 +18,16 @@ from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.home import home
 from nighttrain.processes import marked_processes
 from tests.cluster.aws.cloud import DENIED, NO_CAPACITY, QUOTA
-from tests.cluster.aws.orders import check
+from tests.cluster.aws.plans import check
 
 MANUAL = Path(__file__).parents[3] / "docs/aws.md"
 
 
 @pytest.mark.usefixtures("autoscaler")
-def test_a_launch_from_check_to_teardown(cloud, nodes, order, ensure, storage, monkeypatch):
+def test_a_launch_from_check_to_teardown(cloud, nodes, plan, ensure, storage, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-flows-secret")
     monkeypatch.setenv("RAY_AUTH_TOKEN", "the-users-own-token")
-    one = order(packages=["private @ https://me:index-password@127.0.0.1/a.whl"], worker_instance_profile="worker")
+    one = plan(packages=["private @ https://me:index-password@127.0.0.1/a.whl"], worker_instance_profile="worker")
     check(one)
     api = ensure(one)
     (lease,) = our_leases()
@@ -61,54 +61,54 @@ def test_a_launch_from_check_to_teardown(cloud, nodes, order, ensure, storage, m
 
 
 @pytest.mark.slow
-def test_no_capacity_for_the_head(cloud, order, ensure):
+def test_no_capacity_for_the_head(cloud, plan, ensure):
     cloud.refuse("RunInstances", NO_CAPACITY)
     with pytest.raises(InfrastructureError, match=r"launch the head: no capacity \(InsufficientInstanceCapacity: We"):
-        ensure(order())
+        ensure(plan())
     assert our_leases() == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("action", ["RunInstances", "CreateTags"])
-def test_a_permission_that_the_launcher_lacks(cloud, order, ensure, action):
+def test_a_permission_that_the_launcher_lacks(cloud, plan, ensure, action):
     cloud.refuse(action, DENIED)
     with pytest.raises(InputError, match=r"(launch|tag) the head: a missing permission"):
-        ensure(order())
+        ensure(plan())
     assert not cloud.alive()
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("autoscaler")
-def test_no_workers_are_launched_by_one_who_could_not_end_them(cloud, order, ensure):
+def test_no_workers_are_launched_by_one_who_could_not_end_them(cloud, plan, ensure):
     cloud.refuse("TerminateInstances", DENIED)
     with pytest.raises(InputError, match="terminate the head in a dry run") as raised:
-        ensure(order())
+        ensure(plan())
     (head,) = cloud.alive()
     assert f"--instance-ids {head}`" in raised.value.__notes__[0]
 
 
 @pytest.mark.slow
-def test_a_failed_setup_shows_its_output_and_keeps_the_log(cloud, nodes, order, ensure):
+def test_a_failed_setup_shows_its_output_and_keeps_the_log(cloud, nodes, plan, ensure):
     nodes.behave(on="bash /opt/nighttrain/setup.sh", status=1, output="No solution found for timm>=99")
     with pytest.raises(InfrastructureError, match=r"(?s)the head could not be set up.*timm>=99"):
-        ensure(order())
+        ensure(plan())
     (log,) = home().glob("logs/run-1/launch-*.log")
     assert "timm>=99" in log.read_text()
     assert not cloud.alive()
 
 
 @pytest.mark.slow
-def test_a_head_that_ssh_cannot_reach(cloud, nodes, order, ensure, monkeypatch):
+def test_a_head_that_ssh_cannot_reach(cloud, nodes, plan, ensure, monkeypatch):
     nodes.behave(on="uptime", status=255, output="Connection timed out")
     monkeypatch.setattr(Launch, "_is_late", lambda _: len(nodes.calls("uptime")) > 1)
     with pytest.raises(InfrastructureError, match="SSH as ubuntu to its private address never worked"):
-        ensure(order())
+        ensure(plan())
     assert not cloud.alive()
 
 
 @pytest.mark.slow
 def test_rays_autoscaler_launches_our_workers_and_words_its_failures_as_we_read_them(
-    cloud, nodes, order, lease, monkeypatch, caplog
+    cloud, nodes, plan, lease, monkeypatch, caplog
 ):
     from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
     from ray.autoscaler.v2.instance_manager.config import FileConfigReader
@@ -117,7 +117,7 @@ def test_rays_autoscaler_launches_our_workers_and_words_its_failures_as_we_read_
     from ray.autoscaler.v2.instance_manager.subscribers.threaded_ray_installer import ThreadedRayInstaller
     from ray.core.generated.instance_manager_pb2 import Instance
 
-    launch = Launch(lease, order(), 180)
+    launch = Launch(lease, plan(), 180)
     launch._start_head(launch._prepare())
     (head,) = cloud.alive().values()
     # This process plays the head, with what the launcher copied there.

@@ -4,7 +4,7 @@ from nighttrain.cluster.aws.planning import check_launch
 from nighttrain.cluster.aws.settings import AwsSettings
 from nighttrain.cluster.files import read_cluster_file
 from nighttrain.cluster.layout import at_full_size
-from nighttrain.cluster.order import Order
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.settings import ClusterSettings
 from tests.cluster.aws.cloud import ACCOUNT, REGION
 
@@ -27,11 +27,11 @@ def settings_for(cloud):
     }
 
 
-def order_of(path, aws, packages=()):
+def plan_of(path, aws, packages=()):
     file = read_cluster_file(path)
     layout = at_full_size(file, "data-nodes", None, None, file.idle_timeout_s)
-    return Order(ClusterSettings(provider="aws"), layout, file, AwsSettings(**aws), list(packages), PLACE)
+    return ClusterPlan(ClusterSettings(provider="aws"), layout, file, AwsSettings(**aws), list(packages), PLACE)
 
 
-def check(order):
-    return check_launch(order.aws, order.file, order.layout)
+def check(plan):
+    return check_launch(plan.aws, plan.file, plan.layout)

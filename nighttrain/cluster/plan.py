@@ -11,7 +11,7 @@ from nighttrain.errors import InputError
 
 
 @dataclass(frozen=True)
-class Order:
+class ClusterPlan:
     settings: ClusterSettings
     layout: Layout
     file: ClusterFile | None
@@ -25,15 +25,15 @@ class Order:
     notes: list[str] = field(default_factory=list)
 
 
-def refuse_unshared(order: Order, places: dict[str, str | None]) -> None:
+def refuse_unshared(plan: ClusterPlan, places: dict[str, str | None]) -> None:
     for setting, place in places.items():
-        if place and not _nodes_can_read(order, place):
+        if place and not _nodes_can_read(plan, place):
             raise InputError(
                 f"{setting}: {place} is on this machine, where the nodes of a cluster of several hosts cannot see it. "
                 "Use s3://bucket/prefix, or list a folder that every node mounts in cluster.shared_folders."
             )
 
 
-def _nodes_can_read(order: Order, place: str) -> bool:
-    is_shared = any(Path(place).is_relative_to(folder) for folder in order.settings.shared_folders)
-    return order.is_on_this_machine or is_shared or "://" in place
+def _nodes_can_read(plan: ClusterPlan, place: str) -> bool:
+    is_shared = any(Path(place).is_relative_to(folder) for folder in plan.settings.shared_folders)
+    return plan.is_on_this_machine or is_shared or "://" in place
