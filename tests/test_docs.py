@@ -18,6 +18,9 @@ from nighttrain.configs.template import settings_template
 from nighttrain.yaml_file import parse_yaml
 from tests.support.docs import PAGES, ROOT, blocks, commands
 
+FILE_ENDINGS = (".parquet", ".csv", ".txt", ".py", ".yaml", ".json", ".jsonl", ".log", ".pt", ".pth")
+SOURCE = "".join(file.read_text() for folder in ("nighttrain", "tasks") for file in (ROOT / folder).rglob("*.py"))
+
 
 def settings_examples():
     texts = [(page.name, text) for page in PAGES for text in blocks(page, "yaml")]
@@ -40,12 +43,45 @@ def test_the_schema_finds_mistakes(wrong):
         jsonschema.validate(wrong, settings_schema())
 
 
-@pytest.mark.parametrize("line", [line for page in PAGES for line in commands(page) if line.startswith("nighttrain ")])
-def test_every_command_parses(line):
+def parse_command(line):
     command, words = typer.main.get_command(app), shlex.split(line.partition(" > ")[0], comments=True)[1:]
     while words and words[0] in getattr(command, "commands", {}):
         command = command.commands[words.pop(0)]
-    given, _, _ = command.make_parser(command.context_class(command)).parse_args(words)
+    given, left_over, _ = command.make_parser(command.context_class(command)).parse_args(words)
+    assert not left_over, f"{command.name or 'nighttrain'} does not take {left_over}"
+    return command, given
+
+
+def unknown_settings(text):
+    named = re.findall(rf"(?:`|--set '?)({'|'.join(SECTIONS)})\.(\w+)[`=:]", text)
+    unknown = {f"{section}.{key}" for section, key in named if key not in SECTIONS[section].model_fields}
+    return {name for name in unknown if not name.endswith(FILE_ENDINGS) and not is_metric(name)}
+
+
+def is_metric(name):
+    """Metrics are named as settings are. The code spells each of them out."""
+    return f'"{name}"' in SOURCE
+
+
+def test_these_checks_can_fail():
+    for line in ["nighttrain rnu nightly", "nighttrain cluster shwo a.yaml", "nighttrain check nightly twice"]:
+        with pytest.raises(AssertionError, match="does not take"):
+            parse_command(line)
+    mistakes = {f"{section}.no_such_key" for section in SECTIONS}
+    assert unknown_settings(" ".join(f"`{name}`" for name in mistakes)) == mistakes
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_verbs_that_a_page_names_in_passing_exist(page):
+    verbs = typer.main.get_command(app).commands
+    for verb, second in re.findall(r"[`(]nighttrain ([a-z]+)(?: ([a-z]+)\b)?", page.read_text()):
+        assert verb in verbs
+        assert not second or second in getattr(verbs[verb], "commands", [second])
+
+
+@pytest.mark.parametrize("line", [line for page in PAGES for line in commands(page) if line.startswith("nighttrain ")])
+def test_every_command_parses(line):
+    command, given = parse_command(line)
     if name := given.get("name") if command.name in ("run", "check") else None:
         assert load_settings(Request(name, Path.cwd(), overrides=parse_assignments(given.get("assignments", []))))
 
@@ -55,9 +91,14 @@ def test_links_and_settings_that_a_page_names_exist(page):
     text = page.read_text()
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-    for section in ("data", "storage", "deadlines", "schedule", "notify", "retention", "code", "aws"):
-        named = set(re.findall(rf"`{section}\.(\w+)[`=]", text)) - {"parquet", "csv"}
-        assert named <= SECTIONS[section].model_fields.keys()
+    assert not unknown_settings(text)
+
+
+def test_the_settings_page_lists_every_section():
+    table = (ROOT / "docs/settings.md").read_text().partition("## Sections")[2].partition("\n## ")[0]
+    assert {name for row in table.splitlines() for name in re.findall(r"`(\w+)`", row.partition(" | ")[0])} == {
+        *SECTIONS
+    }
 
 
 def test_the_example_project_passes_its_check():

@@ -9,6 +9,8 @@ def check(
     """Make every check that needs no cluster, and print the plan."""
     from nighttrain.configs.describe import describe_changes, describe_limits, describe_plan
     from nighttrain.configs.plan import make_plan
+    from nighttrain.deployments.schedule import check_schedule_offline
 
     plan = make_plan(request_of(name, config, assignments, only, rerun))
+    check_schedule_offline(plan.settings.schedule)
     typer.echo("\n".join([*describe_plan(plan), describe_limits(plan), *describe_changes(plan), "Ready to run."]))

@@ -12,6 +12,7 @@ def serve(
 ) -> None:
     """Serve all deployments, with a Prefect server and UI unless PREFECT_API_URL names one."""
     from nighttrain.configs.loader import load_settings
+    from nighttrain.deployments.schedule import check_schedule
     from nighttrain.deployments.server import prefect_server
 
     request = request_of("nightly", config)
@@ -19,6 +20,7 @@ def serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with prefect_server(serve_on=port) as api:
+        check_schedule(schedule)
         from nighttrain.cluster.lifecycle import reap
         from nighttrain.deployments.catalog import serve_all
         from nighttrain.redaction import without_passwords
