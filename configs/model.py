@@ -71,13 +71,16 @@ class ScheduleSettings(Settings):
     @field_validator("cron")
     @classmethod
     def _is_cron(cls, cron: str | None) -> str | None:
+        """Missed nights are found by cronsim, so it must read the expression too, as Prefect must."""
+        if cron is None:
+            return None
+        form = "write minute, hour, day, month, weekday, as in 0 4 * * *"
+        if len(cron.split()) != 5:
+            raise ValueError(f"wrong number of fields; {form}")
         try:
-            if cron is not None and CronSim(cron, datetime.now(UTC)) and len(cron.split()) != 5:
-                raise CronSimError("Wrong number of fields")
+            CronSim(cron, datetime.now(UTC))
         except CronSimError as error:
-            raise ValueError(
-                f"{str(error).lower()}; write minute, hour, day, month, weekday, as in 0 4 * * *"
-            ) from None
+            raise ValueError(f"{str(error).lower()}; {form}") from None
         return cron
 
     @field_validator("timezone")

@@ -45,7 +45,7 @@ def parse_yaml(text: str, origin: str) -> Any:
     text = _CODE_FENCE.sub(r"\1\2", text)
     text = _LAYOUT_SPACES.sub(lambda spaces: spaces[0].replace("\xa0", " "), text)
     yaml = YAML(typ="safe", pure=True)
-    yaml.Composer = _Composer
+    yaml.Composer = _Composer  # type: ignore[assignment]
     try:
         documents = [document for document in yaml.load_all(text) if document is not None]
     except MarkedYAMLError as error:

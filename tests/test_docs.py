@@ -59,8 +59,8 @@ def unknown_settings(text):
 
 
 def is_metric(name):
-    """Metrics are named as settings are. The code spells each of them out."""
-    return f'"{name}"' in SOURCE
+    """Metrics are named as settings are. The code spells each of them out, ingest's without their prefix."""
+    return f'"{name}"' in SOURCE or f'metric("{name.removeprefix("ingest.")}"' in SOURCE
 
 
 def test_these_checks_can_fail():

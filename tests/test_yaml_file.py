@@ -113,3 +113,8 @@ def test_a_missing_file_and_a_folder(tmp_path):
         read_text(tmp_path / "gone", "cluster file")
     with pytest.raises(InputError, match="cannot be read"):
         read_text(tmp_path, "cluster file")
+
+
+@pytest.mark.parametrize("comment", ["┌" + "─" * 60 + "┐", "✅ 🚀 → ≥ × ½", "#=" * 40, "写真"])
+def test_ornaments_do_not_change_how_utf_8_is_read(read, comment):
+    assert read(f"# {comment}\n{TEXT}".encode()) == VALUE

@@ -3,4 +3,5 @@ stages: [ingest]
 data_nodes: "no"
 defaults:
   cluster.file: gpu-only
+settings:
   ingest.placement: anywhere

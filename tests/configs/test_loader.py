@@ -88,7 +88,7 @@ def test_an_address_given_by_set_serves_other_deployments_sections_too(tmp_path)
     assert "8265" in load(tmp_path, text, "nightly", "cluster.address=127.0.0.1:8265").cluster.address
 
 
-@pytest.mark.parametrize("name", ["ingest/fixed", "ingest/autoscaling", "ingest/gpu-only"])
+@pytest.mark.parametrize("name", ["ingest/fixed", "ingest/autoscaling"])
 def test_the_top_level_wins_over_a_presets_cluster_and_placement(tmp_path, name):
     settings = load(tmp_path, "cluster: {file: ours.yaml}\ningest: {placement: data-nodes}", name)
     assert (settings.cluster.file, settings.ingest.placement) == (str(tmp_path / "ours.yaml"), "data-nodes")
@@ -96,7 +96,11 @@ def test_the_top_level_wins_over_a_presets_cluster_and_placement(tmp_path, name)
 
 @pytest.mark.parametrize(
     ("name", "key", "value"),
-    [("train/async", "checkpoint.mode", "sync"), ("ingest/sizing", "ingest.placement", "anywhere")],
+    [
+        ("train/async", "checkpoint.mode", "sync"),
+        ("ingest/gpu-only", "ingest.placement", "data-nodes"),
+        ("ingest/sizing", "ingest.placement", "anywhere"),
+    ],
 )
 def test_a_top_level_that_contradicts_a_deployment_is_refused_until_its_section_decides(tmp_path, name, key, value):
     with pytest.raises(InputError, match=f"{key} is {value} for all deployments.*in the section {name}"):

@@ -26,7 +26,7 @@ def assign_roles(groups: list[FileGroup], stated: list[Role | None]) -> list[str
         group.role = role or (_gpu_role(taken, validating) if _has_gpus(group) else "data")
         if group.max_nodes:
             taken.add(group.role)
-            validating |= group.role == "validate"
+            validating = validating or group.role == "validate"
     if "train" not in taken and undecided:
         undecided[0].role = "train"
         if undecided[0].gpus_per_node == 0:

@@ -17,11 +17,14 @@ from nighttrain.errors import InputError
 T = TypeVar("T")
 
 MAX_ENTRIES = 500
+LONGEST_NAME = 500
 _COUNT = TypeAdapter[int](Annotated[int, Field(ge=0)])
 _AMOUNT = TypeAdapter[float](Annotated[float, Field(ge=0, allow_inf_nan=False)])
 _TEXT = TypeAdapter[str](
     Annotated[
-        str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500), Field(coerce_numbers_to_str=True)
+        str,
+        StringConstraints(strip_whitespace=True, min_length=1, max_length=LONGEST_NAME),
+        Field(coerce_numbers_to_str=True),
     ]
 )
 _FLAG = TypeAdapter(bool)

@@ -24,11 +24,12 @@ def rehearse(
 ) -> Layout:
     train = shape.with_role("train")[0]
     validation = shape.with_role("validate")[:1]
-    validators = sum(min(validators or DEFAULT_VALIDATORS, group.max_gpus or 1) for group in validation)
+    validators = min(validators or DEFAULT_VALIDATORS, validation[0].max_gpus or 1) if validation else 0
     # With enough real GPUs for two trainers, all that the validators leave over train.
     if not trainers:
         trainers = min(max(DEFAULT_TRAINERS, gpus - validators), train.max_gpus or DEFAULT_TRAINERS)
-        trainers -= trainers % math.ceil(trainers / (train.gpus_per_node or trainers))  # as many on each node
+        nodes = math.ceil(trainers / train.gpus_per_node) if train.gpus_per_node else 1
+        trainers -= trainers % nodes  # as many on each node
     if trainers > (most := max(4, cores, gpus)):
         raise InputError(
             f"train.workers is {trainers}, but a rehearsal on this machine's {cores} cores has at most {most} "

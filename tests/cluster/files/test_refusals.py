@@ -50,6 +50,7 @@ def launcher(top=(), **change):
         (launcher(node_config={}), "available_node_types.w.node_config.InstanceType is missing"),
         ({"provider": {"type": "external"}}, "available_node_types is missing"),
         ({"provider": {"type": "local", "worker_ips": ["127.0.0.2"]}}, "set cluster.provider=attach"),
+        (launcher({"available_node_types": {"k" * 2000: {}}}), "a name of 2,000 characters"),
         (workers(*[{}] * 501), "with 501 entries. Keep at most 500"),
     ],
 )
