@@ -63,7 +63,7 @@ class Run:
     def ingest(self) -> StageResult:
         settings = self.settings
         arguments = {"settings": settings.ingest, "data": settings.data, "train": settings.train}
-        return self.stage("ingest", "nighttrain.ingest.stage:ingest", **arguments)
+        return self.stage("ingest", "nighttrain.train.ingest_stage:ingest", **arguments)
 
     def train(self) -> StageResult:
         settings = self.settings

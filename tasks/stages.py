@@ -13,7 +13,7 @@ def ingest(run: Run) -> None:
     """How fast rows reach the trainers, and what holds them back."""
     settings = run.settings
     model = settings.train if settings.ingest.step == "model" else None
-    run_as_job(run, "nighttrain.ingest.stage:ingest", settings=settings.ingest, data=settings.data, train=model)
+    run_as_job(run, "nighttrain.train.ingest_stage:ingest", settings=settings.ingest, data=settings.data, train=model)
 
 
 @task(persist_result=False)

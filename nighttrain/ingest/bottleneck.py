@@ -3,9 +3,9 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nighttrain.ingest.ledger import Ledger
-from nighttrain.ingest.trace import Trace
+from nighttrain.ingest.trace import Trace, total_ledger
 
 Cause = Literal["reading", "decoding", "transfer", "trainer"]
 
@@ -26,7 +26,7 @@ def find_bottleneck(repeats: list[list[Trace]], slots: float, readers: int | Non
         return Bottleneck("trainer", f"The bottleneck is the trainer: its data is ready {1 - starved:.0%} of the time.")
 
     waiting = f"trainers wait {starved:.0%} of the time"
-    ledger = Ledger.total(trace.ledger for ranks in repeats for trace in ranks)
+    ledger = total_ledger(*repeats)
     seconds = sum(max(trace.seconds for trace in ranks) for ranks in repeats)
     reading, decoding = ledger.read_s / (readers or slots) / seconds, ledger.decode_s / slots / seconds
     busy = max(reading, decoding) if readers else reading + decoding
@@ -41,8 +41,10 @@ def find_bottleneck(repeats: list[list[Trace]], slots: float, readers: int | Non
 
 
 def _starved_share(traces: tuple[Trace, ...]) -> float:
-    # The first wait is the pipeline filling, unless it is so long that most rows were loaded during it.
-    steps = np.concatenate(
-        [trace.steps[int(trace.steps["wait_s"][:1].sum() < trace.seconds / 2) :] for trace in traces]
-    )
+    steps = np.concatenate([_steady_steps(trace) for trace in traces])
     return float(steps["starved_s"].sum() / (steps["wait_s"].sum() + steps["step_s"].sum())) if len(steps) else 1.0
+
+
+def _steady_steps(trace: Trace) -> NDArray[np.void]:
+    """The first wait is the pipeline filling, unless it is so long that most rows were loaded during it."""
+    return trace.steps[1:] if trace.steps["wait_s"][:1].sum() < trace.seconds / 2 else trace.steps

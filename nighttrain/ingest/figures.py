@@ -1,12 +1,12 @@
 """From the trainers' traces to figures."""
 
 import statistics
+from collections.abc import Sequence
 
 import numpy as np
 
-from nighttrain.ingest.ledger import Ledger
-from nighttrain.ingest.trace import Trace
-from nighttrain.record import Metric, Table
+from nighttrain.ingest.trace import Trace, total_ledger
+from nighttrain.record import Better, Metric, Table
 
 MS = 1000
 
@@ -36,36 +36,32 @@ def first_batch_s(ranks: list[Trace]) -> float:
 
 
 def throughput_metrics(repeats: list[list[Trace]], batch_size: int, has_step: bool, loader: str) -> list[Metric]:
-    totals = [Ledger.total(trace.ledger for trace in ranks) for ranks in repeats]
+    totals = [total_ledger(ranks) for ranks in repeats]
     rates = [rows_per_s(ranks) for ranks in repeats]
     waits = [_waits_ms(ranks) for ranks in repeats]
     median = statistics.median(rates)
+    spread = (max(rates) - min(rates)) / median if len(rates) > 1 and median else None
+    metrics = []
 
-    def metric(name: str, samples: list[float | None], unit: str, higher: bool = False, **labels: str) -> list[Metric]:
-        known = [sample for sample in samples if sample is not None]
-        better = "higher" if higher else "lower"
-        return [Metric.median(f"ingest.{name}", known, unit, better, loader=loader, **labels)] if known else []  # type: ignore[arg-type]
+    def add(name: str, unit: str, better: Better, samples: Sequence[float | None], **labels: str) -> None:
+        if known := [sample for sample in samples if sample is not None]:
+            metrics.append(Metric.median(name, known, unit, better, loader=loader, **labels))
 
-    def percentile(share: int) -> list[float | None]:
-        return [float(np.percentile(wait, share)) if len(wait) else None for wait in waits]
-
-    def per_row_ms(seconds: str) -> list[float | None]:
-        return [MS * getattr(total, seconds) / total.rows if total.rows else None for total in totals]
-
-    return [
-        *metric("rows_per_s", [*rates], "rows/s", higher=True),
-        *metric("spread", [(max(rates) - min(rates)) / median if len(rates) > 1 and median else None], "ratio"),
-        *metric("upstream_rows_per_s", [upstream_rows_per_s(ranks, batch_size) for ranks in repeats], "rows/s", True),
-        *metric("rows", [total.rows for total in totals], "rows", higher=True),
-        *metric("skipped_rows", [len(total.skipped) for total in totals], "rows"),
-        *metric("first_batch_s", [first_batch_s(ranks) for ranks in repeats], "s"),
-        *metric("accelerator_utilization", [utilization(ranks) for ranks in repeats if has_step], "ratio", True),
-        *metric("wait_p50_ms", percentile(50), "ms"),
-        *metric("wait_p99_ms", percentile(99), "ms"),
-        *metric("wait_max_ms", percentile(100), "ms"),
-        *metric("operator_ms_per_row", per_row_ms("read_s"), "ms", operator="read"),
-        *metric("operator_ms_per_row", per_row_ms("decode_s"), "ms", operator="decode"),
-    ]
+    add("ingest.rows_per_s", "rows/s", "higher", rates)
+    add("ingest.spread", "ratio", "lower", [spread])
+    add("ingest.upstream_rows_per_s", "rows/s", "higher", [upstream_rows_per_s(ranks, batch_size) for ranks in repeats])
+    add("ingest.rows", "rows", "higher", [total.rows for total in totals])
+    add("ingest.skipped_rows", "rows", "lower", [len(total.skipped) for total in totals])
+    add("ingest.first_batch_s", "s", "lower", [first_batch_s(ranks) for ranks in repeats])
+    if has_step:
+        add("ingest.accelerator_utilization", "ratio", "higher", [utilization(ranks) for ranks in repeats])
+    for name, share in (("ingest.wait_p50_ms", 50), ("ingest.wait_p99_ms", 99), ("ingest.wait_max_ms", 100)):
+        add(name, "ms", "lower", [float(np.percentile(wait, share)) for wait in waits if len(wait)])
+    read_ms = [MS * total.read_s / total.rows for total in totals if total.rows]
+    decode_ms = [MS * total.decode_s / total.rows for total in totals if total.rows]
+    add("ingest.operator_ms_per_row", "ms", "lower", read_ms, operator="read")
+    add("ingest.operator_ms_per_row", "ms", "lower", decode_ms, operator="decode")
+    return metrics
 
 
 def waits_by_rank(repeats: list[list[Trace]]) -> list[dict[str, float]]:

@@ -1,4 +1,4 @@
-"""Keeps account of what arrived, and proves by row id that every row came exactly once."""
+"""Records what arrived, and proves by row id that every row came exactly once."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -56,11 +56,19 @@ class Ledger:
 
     def check_readable(self, rows: int, max_share: float) -> Check:
         """Of `rows` different rows. Many rows of a table may name the same missing file."""
-        return check_unreadable(self.unreadable, rows, max_share, skipped=len({row.id for row in self.skipped}))
+        skipped, unreadable = len({row.id for row in self.skipped}), self.unreadable
+        named = [f"{name} ({reason})" for name, reason in list(unreadable.items())[:NAMED_AT_MOST]]
+        more = f" and {len(unreadable) - len(named):,} more" if len(unreadable) > len(named) else ""
+        detail = f"{skipped:,} of {rows:,} skipped; data.max_unreadable allows {max_share * 100:g}%"
+        return Check(
+            name="few unreadable files",
+            passed=skipped / rows <= max_share and skipped < rows,
+            detail=f"{detail}: {', '.join(named)}{more}" if named else "none",
+        )
 
 
 def check_every_row_once(ledger: Ledger, due: Rows) -> Check:
-    """A skipped row counts as accounted for: `check_unreadable` judges those."""
+    """A skipped row counts as accounted for: `Ledger.check_readable` judges those."""
     skipped = np.array([row[:2] for row in ledger.skipped], [("id", "i8"), ("epoch", "i8")])
     arrived, times = np.unique(np.concatenate([_keys(rows) for rows in [skipped, *ledger.used]]), return_counts=True)
     expected = _keys(due)
@@ -79,18 +87,6 @@ def check_every_row_once(ledger: Ledger, due: Rows) -> Check:
 
 def _keys(rows: Rows) -> NDArray[np.int64]:
     return np.asarray(rows["epoch"] << 32 | rows["id"], np.int64)
-
-
-def check_unreadable(unreadable: dict[str, str], files: int, max_share: float, skipped: int = 0) -> Check:
-    skipped = skipped or len(unreadable)
-    named = [f"{name} ({reason})" for name, reason in list(unreadable.items())[:NAMED_AT_MOST]]
-    more = f" and {len(unreadable) - len(named):,} more" if len(unreadable) > len(named) else ""
-    detail = f"{skipped:,} of {files:,} skipped; data.max_unreadable allows {max_share * 100:g}%"
-    return Check(
-        name="few unreadable files",
-        passed=skipped / files <= max_share and skipped < files,
-        detail=f"{detail}: {', '.join(named)}{more}" if named else "none",
-    )
 
 
 def worst(checks: Iterable[Check]) -> Check:

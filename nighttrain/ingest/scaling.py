@@ -1,6 +1,7 @@
 """What the data nodes did during ingest, and what they were worth."""
 
 import itertools
+import math
 import time
 from dataclasses import dataclass, field
 
@@ -60,7 +61,7 @@ def timeline(samples: list[Sample], warm_up: list[Trace], repeats: list[list[Tra
 
 def timeline_points(intervals: list[Interval]) -> list[dict[str, float]]:
     """For the record: at most MAX_TIMELINE_POINTS, however long the run."""
-    width = -(-len(intervals) // MAX_TIMELINE_POINTS)
+    width = math.ceil(len(intervals) / MAX_TIMELINE_POINTS)
     spans = [intervals[first : first + width] for first in range(0, len(intervals), width)]
     return [
         {"at_s": round(span[-1].at_s, 1), "data_nodes": span[-1].data_nodes, "rows_per_s": round(_rate(span))}

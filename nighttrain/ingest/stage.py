@@ -8,35 +8,31 @@ from nighttrain.cluster.spec import StageContext
 from nighttrain.cluster.trainers import run_trainers
 from nighttrain.cluster.watch import Sample, count_data_nodes, watching
 from nighttrain.ingest import figures, scaling
-from nighttrain.ingest.benchmark import measure
+from nighttrain.ingest.benchmark import ModelStep, measure
 from nighttrain.ingest.bottleneck import WELL_FED, find_bottleneck
-from nighttrain.ingest.ledger import Ledger
 from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import DataSettings
-from nighttrain.ingest.trace import in_lockstep
+from nighttrain.ingest.trace import in_lockstep, total_ledger
 from nighttrain.progress import Progress
 from nighttrain.record import Metric, StageResult
-from nighttrain.train.settings import TrainSettings
 
 UNREADABLE_IN_RECORD = 1000
 
 
-def ingest(
-    context: StageContext, settings: IngestSettings, data: DataSettings, train: TrainSettings | None
-) -> StageResult:
+def ingest(context: StageContext, settings: IngestSettings, data: DataSettings, model: ModelStep) -> StageResult:
     layout = context.layout
     wait_for_trainers_nodes(layout)
     Progress(text=f"starting {layout.trainers} trainers").emit()
     with watching(layout) as samples:
         measured = run_trainers(
-            partial(measure, context, settings, data, train),
+            partial(measure, context, settings, data, model),
             group=layout.train_group,
             count=layout.trainers,
             emulated=layout.emulated,
             folder=context.job_folder / "ray",
         )
 
-    ledger = Ledger.total(trace.ledger for ranks in measured.repeats for trace in ranks)
+    ledger = total_ledger(*measured.repeats)
     intervals = scaling.timeline(samples, measured.warm_up, measured.repeats)
     uses_ray_data = settings.loader in ("tuned", "reference")
     slots = scaling.mean_task_slots(intervals, layout) if uses_ray_data else measured.dataloader_workers
@@ -48,7 +44,8 @@ def ingest(
     nodes = scaling.judge_nodes(intervals, samples[0].data_nodes, layout, starved)
     placement = nodes_by_group(layout, ledger.nodes)
 
-    checks = [measured.every_row_once, ledger.check_readable(measured.files, data.max_unreadable)]
+    readable = ledger.check_readable(measured.files, data.max_unreadable)
+    checks = [measured.every_row_once, readable]
     if uses_ray_data:
         checks.append(check_placement("data tasks on their nodes", placement, layout.loading_groups))
     checks += nodes.checks
@@ -80,8 +77,8 @@ def ingest(
     spread = f" ({min(rate.samples):,.0f}–{max(rate.samples):,.0f})" if settings.repeats > 1 else ""
     result.summary = f"{rate.value:,.0f} rows/s{spread} to {layout.trainers} trainers, {settings.loader} loader"
     result.notes = [bottleneck.sentence, *_are_gpus_starved(result, settings, context), *nodes.notes]
-    if ledger.unreadable and checks[1].passed:
-        result.notes.append(f"Unreadable files: {checks[1].detail}.")
+    if ledger.unreadable and readable.passed:
+        result.notes.append(f"Unreadable files: {readable.detail}.")
     return result
 
 

@@ -1,41 +1,43 @@
-"""What a trainer does with each batch of the benchmark."""
+"""What the trainers do with the batches of a benchmark, and one timed pass of all of them."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 
-import torch
+import torch.distributed as dist
 
 from nighttrain.cluster.trainers import Trainer
 from nighttrain.ingest.batches import Batch
-from nighttrain.train.checkpoints.manifest import Recipe
-from nighttrain.train.learner import Learner
-
-Step = Callable[[Batch], None]
-Stepper = Callable[[], AbstractContextManager[Step]]
-"""Entered once for each pass."""
+from nighttrain.ingest.loaders.passes import Pass
+from nighttrain.ingest.trace import Trace, trace_pass
 
 
-def skipping() -> Stepper:
-    return lambda: nullcontext(lambda batch: None)
+@dataclass(frozen=True)
+class Step:
+    take: Callable[[Batch], None] = lambda batch: None
+    around_pass: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
-def sleeping(rows_per_s: float) -> Stepper:
+def sleeping(rows_per_s: float) -> Step:
     """MLPerf Storage's emulated accelerator."""
-    return lambda: nullcontext(lambda batch: time.sleep(len(batch.rows) / rows_per_s))
+    return Step(lambda batch: time.sleep(len(batch.rows) / rows_per_s))
 
 
-def training(recipe: Recipe, trainer: Trainer) -> Stepper:
-    learner = Learner(recipe, trainer.device, total_steps=1)
+def timed_pass(
+    blocks: Pass, step: Step, trainer: Trainer, batch_size: int, report: Callable[[int], None]
+) -> list[Trace]:
+    """Every rank calls this together, and gets all ranks' traces. Rank 0 reports about how many rows are done."""
+    done = 0
 
-    def step(batch: Batch) -> None:
-        learner.step(batch.images, batch.labels)
-        if trainer.device.type == "cuda":
-            torch.cuda.synchronize()
+    def take_and_report(batch: Batch) -> None:
+        nonlocal done
+        step.take(batch)
+        done += len(batch.rows) * trainer.world_size
+        if trainer.rank == 0:
+            report(done)
 
-    @contextmanager
-    def one_pass() -> Iterator[Step]:
-        with learner.parallel.join():  # ranks may get unequal numbers of batches
-            yield step
-
-    return one_pass
+    dist.barrier()
+    with step.around_pass():
+        trace = trace_pass(blocks(), trainer.device, batch_size, take_and_report)
+    return trainer.gather(trace)

@@ -41,6 +41,10 @@ def trace_pass(blocks: Iterable[Block], device: torch.device, batch_size: int, s
     return Trace(started_at, asked - began, np.array(steps, STEP), ledger)
 
 
+def total_ledger(*passes: list[Trace]) -> Ledger:
+    return Ledger.total(trace.ledger for ranks in passes for trace in ranks)
+
+
 def in_lockstep(ranks: list[Trace]) -> list[Trace]:
     """For trainers that all-reduce: while one waits for its batch the others wait too, although inside their step."""
     longest = np.zeros(max(len(trace.steps) for trace in ranks), STEP)

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 
-from nighttrain.p2p.ranks import Rank
+from nighttrain.p2p.ranks import Link, Rank
 from nighttrain.p2p.timing import Measurement
 from nighttrain.record import Better, Check, Metric, Table
 
 MOST_LINKS_IN_DETAIL = 4
-COMPARISON_COLUMNS = ["speed-up", "saved (µs)"]
+
+Labels = dict[str, str | int]
 
 
 def figure(value: float) -> str:
@@ -17,9 +18,7 @@ def figure(value: float) -> str:
     return f"{value:.{max(0, decimals)}f}"
 
 
-def metric(
-    name: str, value: float, unit: str, better: Better, labels: dict[str, str | int], samples: list[float]
-) -> Metric:
+def metric(name: str, value: float, unit: str, better: Better, labels: Labels, samples: list[float]) -> Metric:
     rounded = [float(f"{each:.5g}") for each in (value, *samples)]
     return Metric(name=name, value=rounded[0], unit=unit, better=better, labels=labels, samples=rounded[1:])
 
@@ -42,7 +41,32 @@ def checks(measurements: list[Measurement], noun: str, describe: Callable[[int],
     return found
 
 
-def comparison(measurement: Measurement, others: list[Measurement]) -> list[str]:
+def link_tables(
+    measurements: list[Measurement],
+    titles: dict[str, str],
+    headings: tuple[str, str],
+    format_amount: Callable[[int], str],
+    extra: dict[str, Callable[[Measurement], float]],
+) -> list[Table]:
+    """One for each link and each mode in `titles`. `headings` name the amount and the number of iterations."""
+    columns = [headings[0], "transport", headings[1], "p50 (µs)", "p99 (µs)", *extra, "speed-up", "saved (µs)", "check"]
+
+    def row(m: Measurement, others: list[Measurement]) -> list[str]:
+        figures = map(figure, [m.p50, m.p99, *(value(m) for value in extra.values())])
+        point = [format_amount(m.amount), m.transport, str(len(m.microseconds))]
+        return [*point, *figures, *_comparison(m, others), "WRONG" if m.faults else "ok"]
+
+    tables = []
+    for link in _links_in_detail(measurements):
+        where = "within a node" if link.within_node else "across nodes"
+        for mode, title in titles.items():
+            measured = sorted((m for m in measurements if (m.link, m.mode) == (link, mode)), key=lambda m: m.amount)
+            rows = [row(m, measured) for m in measured]
+            tables.append(Table(title=f"{title}, {link.name} ({where})", columns=columns, rows=rows))
+    return tables
+
+
+def _comparison(measurement: Measurement, others: list[Measurement]) -> list[str]:
     """Speed-up and latency saved against the baseline on the same link: NCCL for GPU memory, otherwise Gloo."""
     wanted = ("nccl" if measurement.on_gpu else "gloo", measurement.link, measurement.mode, measurement.amount)
     baseline = next((m for m in others if (m.transport, m.link, m.mode, m.amount) == wanted), None)
@@ -53,19 +77,14 @@ def comparison(measurement: Measurement, others: list[Measurement]) -> list[str]
     return [f"{figure(baseline.p50 / measurement.p50)}×", figure(baseline.p50 - measurement.p50)]
 
 
-def detailed_links(measurements: list[Measurement]) -> dict[str, list[Measurement]]:
-    """By title. Of many links, one of each kind and any that failed; the matrix and the metrics have the rest."""
+def _links_in_detail(measurements: list[Measurement]) -> list[Link]:
+    """Of many links, one of each kind and any that failed; the matrix and the metrics have the rest."""
     links = list(dict.fromkeys(m.link for m in measurements))
     if len(links) > MOST_LINKS_IN_DETAIL:
         firsts = {(m.link.within_node, m.transport): m.link for m in reversed(measurements)}
         shown = {*firsts.values(), *[m.link for m in measurements if m.faults][:1]}
         links = [link for link in links if link in shown]
-    return {
-        f"{link.name} ({'within a node' if link.within_node else 'across nodes'})": [
-            m for m in measurements if m.link == link
-        ]
-        for link in links
-    }
+    return links
 
 
 def matrix(

@@ -92,7 +92,7 @@ def _run_ranks(job: _Job, nodes: dict[str, list[str]]) -> StageResult:
     slots, settings = job.slots, job.settings
     ranks: list[Any] = [
         _Rank.options(  # type: ignore[attr-defined]
-            num_gpus=int(job.on_gpus),
+            num_gpus=1 if job.on_gpus else 0,
             scheduling_strategy=NodeAffinitySchedulingStrategy(nodes[slot.group.name][slot.node], soft=False),
         ).remote()
         for slot in slots

@@ -62,6 +62,13 @@ class Measurement:
         return [float(np.median(part)) for part in parts]
 
 
+def latencies_us(nanoseconds: list[int], side: int, are_round_trips: bool) -> list[float]:
+    """A round trip is timed by the side that starts it, and counts half."""
+    if are_round_trips:
+        return [each / 2000 for each in nanoseconds] if side == 0 else []
+    return [each / 1000 for each in nanoseconds]
+
+
 def slower_side(*timings: Timing) -> list[float]:
     """When both ranks receive at once, the work is done when the slower of them has its data."""
     return max((timing.microseconds for timing in timings if timing.microseconds), key=np.median)

@@ -8,7 +8,7 @@ import torch
 from nighttrain.ingest.batches import batches
 from nighttrain.ingest.block import Skipped, decode_block, rows_of
 from nighttrain.ingest.decode import Transform
-from nighttrain.ingest.ledger import Ledger, check_every_row_once, check_unreadable
+from nighttrain.ingest.ledger import Ledger, check_every_row_once
 from nighttrain.ingest.sources import DataSettings, Unreadable, scan
 from nighttrain.ingest.trace import trace_pass
 from nighttrain.ingest.work import Schedule, cycle
@@ -67,7 +67,8 @@ def test_a_step_with_no_readable_row_is_still_a_step(catalog):
 
 @pytest.mark.parametrize(("bad", "share", "passed"), [(0, 0, True), (1, 0.01, True), (2, 0.01, False), (100, 1, False)])
 def test_unreadable_files_pass_up_to_the_stated_share(bad, share, passed):
-    assert check_unreadable({f"{number}.jpg": "truncated" for number in range(bad)}, 100, share).passed == passed
+    ledger = Ledger(skipped=[Skipped(row, 0, 0, f"{row}.jpg", "truncated") for row in range(bad)])
+    assert ledger.check_readable(100, share).passed == passed
 
 
 def test_many_rows_that_name_one_missing_file_all_count():

@@ -23,7 +23,7 @@ from nighttrain.cluster.local.fork_client import STANDARD_STREAMS
 
 PRELOADED = (
     "nighttrain.cluster.local.forked_worker",
-    "nighttrain.ingest.stage",
+    "nighttrain.train.ingest_stage",
     "nighttrain.train.stage",
     "nighttrain.train.validation.stage",
     "nighttrain.train.validation.ways",

@@ -2,6 +2,6 @@
 
 from nighttrain.ingest.decode.errors import UnreadableImage
 from nighttrain.ingest.decode.pillow import open_image
-from nighttrain.ingest.decode.transform import Augmentation, Transform, check_image, decode_image, decoder_name
+from nighttrain.ingest.decode.transform import Transform, check_image, decode_image, decoder_name
 
-__all__ = ["Augmentation", "Transform", "UnreadableImage", "check_image", "decode_image", "decoder_name", "open_image"]
+__all__ = ["Transform", "UnreadableImage", "check_image", "decode_image", "decoder_name", "open_image"]

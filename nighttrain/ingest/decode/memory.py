@@ -40,7 +40,7 @@ def reserve(image: Image.Image, extra_pixel_bytes: int) -> Iterator[None]:
         )
     if needed > MAPPED_BYTES:
         # glibc keeps smaller blocks for the thread that freed them, so each thread would keep a whole image.
-        Image.core.set_block_size(MAPPED_BYTES)
+        Image.core.set_block_size(MAPPED_BYTES)  # type: ignore[attr-defined]
     with _freed:
         _freed.wait_for(lambda: _reserved + needed <= BUDGET_BYTES)
         _reserved += needed

@@ -65,9 +65,8 @@ class Transform:
 
 def decode_image(data: bytes, size: int = 224) -> NDArray[np.uint8]:
     """The evaluation transform: the short side resized to `size` × 256 / 224, and the centre cropped."""
-    transform = Transform(size, "none")
     out = np.empty((size, size, 3), np.uint8)
-    transform.into(out, data, seed=0)
+    Transform(size, "none").into(out, data, seed=0)
     return out
 
 

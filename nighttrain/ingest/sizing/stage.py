@@ -43,7 +43,9 @@ def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: Ing
     )
     holds = Check(name=f"the prediction is within {TOLERANCE:.0%}", passed=error <= TOLERANCE, detail=detail)
     # Where the run and the model disagree about the target, the run is right.
-    nodes = checked.nodes if busy >= settings.target else trials.needed and max(trials.needed, checked.nodes + 1)
+    nodes: int | None = checked.nodes
+    if busy < settings.target:
+        nodes = max(trials.needed, checked.nodes + 1) if trials.needed else None
     result = StageResult(
         name="sizing",
         checks=[*map(worst, zip(*(trial.checks for trial in every), strict=True)), holds],
@@ -100,10 +102,8 @@ def _fixed_or_autoscaling(nodes: int, trials: Trials, layout: Layout, settings: 
     ramp_s = start_s * (1 + math.ceil(math.log2(nodes)))  # Ray Data doubles its request each time
     hours = (settings.loading_hours, settings.other_hours, ramp_s / HOUR_S, layout.idle_timeout_s / HOUR_S)
     cost = costs(nodes * data_price, train.max_nodes * train_price, *hours)
-    cheaper, unit = (
-        "Autoscaling" if cost.autoscaling < cost.fixed else "A fixed group",
-        " node-hours" if unpriced else "",
-    )
+    cheaper = "Autoscaling" if cost.autoscaling < cost.fixed else "A fixed group"
+    unit = " node-hours" if unpriced else ""
     return [
         f"{cheaper} is cheaper for {settings.loading_hours:g} h of loading and {settings.other_hours:g} h without: "
         f"fixed {cost.fixed:,.2f}{unit}, autoscaling {cost.autoscaling:,.2f}{unit} (extrapolated from "

@@ -5,28 +5,27 @@ import dataclasses
 import math
 import time
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import ray.data
-import torch.distributed as dist
 
 from nighttrain.cluster.model import any_of
 from nighttrain.cluster.nodes import holding_nodes, live_nodes
 from nighttrain.cluster.spec import StageContext
 from nighttrain.cluster.trainers import Trainer
-from nighttrain.ingest import figures, steps
-from nighttrain.ingest.batches import Batch
+from nighttrain.ingest import figures
 from nighttrain.ingest.benchmark import feed_of
 from nighttrain.ingest.block import rows_of
-from nighttrain.ingest.ledger import Ledger, check_every_row_once
+from nighttrain.ingest.ledger import check_every_row_once
+from nighttrain.ingest.loaders.feed import Feed
 from nighttrain.ingest.loaders.passes import Pass, open_tuned
 from nighttrain.ingest.scaling import NOTICE_NODES_S
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sizing.model import MEASURED_SIZES, Supply
 from nighttrain.ingest.sources import Catalog, DataSettings
-from nighttrain.ingest.trace import Trace, trace_pass
-from nighttrain.ingest.work import Work, cycle
+from nighttrain.ingest.steps import Step, sleeping, timed_pass
+from nighttrain.ingest.trace import Trace, total_ledger
+from nighttrain.ingest.work import cycle
 from nighttrain.progress import Ticker
 from nighttrain.record import Check
 
@@ -58,77 +57,57 @@ class Trials:
 def run_trials(
     context: StageContext, settings: SizingSettings, ingest: IngestSettings, data: DataSettings, trainer: Trainer
 ) -> Trials:
-    layout, each = context.layout, ingest.accelerator_for(context.layout)[1]
-    with contextlib.ExitStack() as held:
-        bench = _Bench(context, settings, ingest, data, trainer, held)
-        measured = [bench.trial(nodes, steps.skipping()) for nodes in MEASURED_SIZES]
-        supply = Supply.fit(*(trial.rows_per_s for trial in measured))
-        needed, most = supply.nodes_for(settings.target * each * layout.trainers), bench.group.max_nodes
-        return Trials(measured, supply, needed, bench.trial(min(needed or most, most), steps.sleeping(each)))
+    layout, catalog = context.layout, Catalog.load(context.data_folder)
+    group, index, feed = layout.with_role("data")[0], catalog.splits["train"], feed_of(catalog, ingest, data, layout)
+    held, tick, batch_size = contextlib.ExitStack(), Ticker(), ingest.batch_size
 
+    def hold_nodes(count: int) -> tuple[list[str], float | None]:
+        began, were_up = time.monotonic(), len(live_nodes(layout, group)) >= count
+        nodes = held.enter_context(holding_nodes(layout, group, count))
+        return nodes[:count], None if were_up else time.monotonic() - began
 
-class _Bench:
-    def __init__(
-        self,
-        context: StageContext,
-        settings: SizingSettings,
-        ingest: IngestSettings,
-        data: DataSettings,
-        trainer: Trainer,
-        held: contextlib.ExitStack,
-    ) -> None:
-        self.layout, self.trainer, self.held = context.layout, trainer, held
-        self.settings, self.ingest, self.data = settings, ingest, data
-        self.group, catalog = context.layout.with_role("data")[0], Catalog.load(context.data_folder)
-        self.index, self.feed = catalog.splits["train"], feed_of(catalog, ingest, data, context.layout)
+    def run(blocks: Pass, step: Step, text: str) -> list[Trace]:
+        return timed_pass(blocks, step, trainer, batch_size, lambda done: tick(None, text))
 
-    def trial(self, count: int, stepper: steps.Stepper) -> Trial:
-        nodes, start_s = self.trainer.from_rank_zero(lambda: self._nodes(count))
-        batch, slots = self.ingest.batch_size, count * (self.group.cpus_per_node or 1)
-        few = WARM_UP_BATCHES * batch * max(slots, self.trainer.world_size)
+    def trial(count: int, step: Step) -> Trial:
+        nodes, start_s = trainer.from_rank_zero(lambda: hold_nodes(count))
         noticed_at = time.monotonic() + (0 if start_s is None else NOTICE_NODES_S)
-        warm_up = partial(self._run, self._open(nodes, few)[1], stepper, f"warming up {count} data nodes")
-        warm_up()
-        while any(self.trainer.gather(time.monotonic() < noticed_at)):
-            warm_up()
-        ranks = warm_up()
-        rounds = max(3, math.ceil(figures.rows_per_s(ranks) * self.settings.seconds / STEADY_SHARE / few))
-        work, blocks = self._open(nodes, rounds * few)
-        ranks = self._run(blocks, stepper, f"measuring {count} data nodes")
-        ledger = Ledger.total(trace.ledger for trace in ranks)
+        cpus = count * (group.cpus_per_node or 1)
+        slots, on_nodes = max(cpus, trainer.world_size), _confined(feed, nodes, cpus)
+
+        few = WARM_UP_BATCHES * batch_size * slots
+        blocks = open_tuned(cycle(index, few, batch_size, feed.seed), on_nodes, trainer)
+        text = f"warming up {count} data nodes"
+        run(blocks, step, text)
+        while any(trainer.gather(time.monotonic() < noticed_at)):
+            run(blocks, step, text)
+        rate = figures.rows_per_s(run(blocks, step, text))
+
+        rounds = max(3, math.ceil(rate * settings.seconds / STEADY_SHARE / few))
+        work = cycle(index, rounds * few, batch_size, feed.seed)
+        ranks = run(open_tuned(work, on_nodes, trainer), step, f"measuring {count} data nodes")
+        ledger = total_ledger(ranks)
         used = ledger.nodes
         checks = [
             check_every_row_once(ledger, rows_of(work.rows)),
-            ledger.check_readable(min(len(work.rows), len(self.index)), self.data.max_unreadable),
+            ledger.check_readable(min(len(work.rows), len(index)), data.max_unreadable),
             Check(name="each size ran on its nodes", passed=used == set(nodes), detail=f"{len(used)} of {count} nodes"),
         ]
-        return Trial(count, _steady_rows_per_s(ranks, max(slots, len(ranks))), start_s, checks)
+        return Trial(count, _steady_rows_per_s(ranks, slots), start_s, checks)
 
-    def _nodes(self, count: int) -> tuple[list[str], float | None]:
-        began, were_up = time.monotonic(), len(live_nodes(self.layout, self.group)) >= count
-        nodes = self.held.enter_context(holding_nodes(self.layout, self.group, count))
-        return nodes[:count], None if were_up else time.monotonic() - began
+    _, each = ingest.accelerator_for(layout)
+    with held:
+        measured = [trial(count, Step()) for count in MEASURED_SIZES]
+        supply = Supply.fit(*(one.rows_per_s for one in measured))
+        needed, most = supply.nodes_for(settings.target * each * layout.trainers), group.max_nodes
+        return Trials(measured, supply, needed, trial(min(needed or most, most), sleeping(each)))
 
-    def _open(self, nodes: list[str], rows: int) -> tuple[Work, Pass]:
-        cpus, selector = len(nodes) * (self.group.cpus_per_node or 1), {"ray.io/node-id": any_of(nodes)}
-        feed = dataclasses.replace(self.feed, selector=self.feed.selector | selector, cpus=cpus)
-        # Without a limit, Ray Data would ask the autoscaler for more nodes than this size has.
-        options = ray.data.DataContext.get_current().execution_options
-        options.resource_limits = ray.data.ExecutionResources.for_limits(cpu=cpus)
-        work = cycle(self.index, rows, self.ingest.batch_size, feed.seed)
-        return work, open_tuned(work, feed, self.trainer)
 
-    def _run(self, blocks: Pass, stepper: steps.Stepper, text: str) -> list[Trace]:
-        tick, trainer = Ticker(), self.trainer
-
-        def step_and_report(batch: Batch) -> None:
-            step(batch)
-            if trainer.rank == 0:
-                tick(None, text)
-
-        dist.barrier()
-        with stepper() as step:
-            return trainer.gather(trace_pass(blocks(), trainer.device, self.ingest.batch_size, step_and_report))
+def _confined(feed: Feed, nodes: list[str], cpus: int) -> Feed:
+    # Without a limit, Ray Data would ask the autoscaler for more nodes than this size has.
+    options = ray.data.DataContext.get_current().execution_options
+    options.resource_limits = ray.data.ExecutionResources.for_limits(cpu=cpus)
+    return dataclasses.replace(feed, selector=feed.selector | {"ray.io/node-id": any_of(nodes)}, cpus=cpus)
 
 
 def _steady_rows_per_s(ranks: list[Trace], slots: int) -> float:

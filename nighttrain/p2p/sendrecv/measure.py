@@ -3,6 +3,7 @@
 Messages go in short batches: written beforehand, timed one by one with nothing in between, and compared afterwards.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,7 +14,7 @@ import torch
 from nighttrain.p2p.sendrecv import payloads
 from nighttrain.p2p.settings import Direction, P2PSettings
 from nighttrain.p2p.sizes import KIB
-from nighttrain.p2p.timing import Timing
+from nighttrain.p2p.timing import Timing, latencies_us
 from nighttrain.p2p.transports import Transport
 
 BATCH_BYTES = 256 * KIB
@@ -55,22 +56,18 @@ def measure(
     for first in range(0, warmup + timed, rows):
         count = min(rows, warmup + timed - first)
         payloads.fill(outgoing[:count], side, first)
-        nanoseconds += [
-            end - start for start, end in pairwise(loop(side, direction, outgoing[:count], incoming[:count]))
-        ]
+        stamps = loop(side, direction, outgoing[:count], incoming[:count])
+        nanoseconds += [end - start for start, end in pairwise(stamps)]
         found = payloads.find_fault(incoming[:count], 1 - side, first)
         fault = fault or found
         heartbeat()
-    if direction == "two-way":
-        microseconds = [each / 1000 for each in nanoseconds[warmup:]]
-    else:
-        microseconds = [round_trip / 2000 for round_trip in nanoseconds[warmup:]] if side == 0 else []
+    microseconds = latencies_us(nanoseconds[warmup:], side, are_round_trips=direction == "one-way")
     return Timing(mode=direction, amount=size, microseconds=microseconds, verified=warmup + timed, fault=fault)
 
 
 def iteration_counts(size: int, settings: P2PSettings) -> tuple[int, int]:
     timed = min(settings.iterations, max(FEWEST_ITERATIONS, settings.bytes_per_size // size))
-    return -(-settings.warmup * timed // settings.iterations), timed
+    return math.ceil(settings.warmup * timed / settings.iterations), timed
 
 
 def python_loop(

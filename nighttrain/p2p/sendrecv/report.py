@@ -8,17 +8,14 @@ from nighttrain.p2p.plan import Plan
 from nighttrain.p2p.report import figure
 from nighttrain.p2p.settings import P2PSettings
 from nighttrain.p2p.timing import Measurement
-from nighttrain.record import Metric, StageResult, Table
+from nighttrain.record import Metric, StageResult
 from nighttrain.wording import count, format_size
 
 
 def stage_result(measurements: list[Measurement], plan: Plan, settings: P2PSettings) -> StageResult:
     direction, smallest, largest = min(settings.directions), settings.sizes[0], settings.sizes[-1]
-    tables = [
-        _table(f"sendrecv {mode}, {link}", [m for m in measured if m.mode == mode])
-        for link, measured in report.detailed_links(measurements).items()
-        for mode in settings.directions
-    ]
+    titles: dict[str, str] = {mode: f"sendrecv {mode}" for mode in settings.directions}
+    tables = report.link_tables(measurements, titles, ("size", "iters"), format_size, {"GB/s": _gb_s})
     headlines = []
     for transport in report.transports_of(measurements):
         small = report.at_point(measurements, transport, direction, smallest)
@@ -51,31 +48,10 @@ def _gb_s(m: Measurement) -> float:
 
 
 def _metrics(m: Measurement) -> list[Metric]:
-    labels: dict[str, str | int] = {
-        "transport": m.transport,
-        "bytes": m.amount,
-        "direction": m.mode,
-        "link": m.link.name,
-    }
+    labels: report.Labels = {"transport": m.transport, "bytes": m.amount, "direction": m.mode, "link": m.link.name}
     bandwidths = [gigabytes_per_second(m.amount, m.mode, sample) for sample in m.samples]
     return [
         report.metric("sendrecv.latency_us", m.p50, "µs", "lower", labels, m.samples),
         report.metric("sendrecv.latency_p99_us", m.p99, "µs", "lower", labels, []),
         report.metric("sendrecv.bandwidth_gb_s", _gb_s(m), "GB/s", "higher", labels, bandwidths),
     ]
-
-
-def _table(title: str, measured: list[Measurement]) -> Table:
-    columns = ["size", "transport", "iters", "p50 (µs)", "p99 (µs)", "GB/s", *report.COMPARISON_COLUMNS, "check"]
-    rows = [
-        [
-            format_size(m.amount),
-            m.transport,
-            str(len(m.microseconds)),
-            *map(figure, (m.p50, m.p99, _gb_s(m))),
-            *report.comparison(m, measured),
-            "WRONG" if m.faults else "ok",
-        ]
-        for m in sorted(measured, key=lambda m: m.amount)
-    ]
-    return Table(title=title, columns=columns, rows=rows)

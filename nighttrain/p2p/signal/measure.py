@@ -4,6 +4,7 @@ A step signals on every channel and waits on every channel. In an exchange both 
 because the peer may already be a step ahead. In ping-pong they take turns, so they set, and can wait for "equal".
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,7 +13,7 @@ from itertools import pairwise
 import torch
 
 from nighttrain.p2p.settings import MAX_CHANNELS, P2PSettings, Pattern
-from nighttrain.p2p.timing import Timing
+from nighttrain.p2p.timing import Timing, latencies_us
 from nighttrain.p2p.transports import Compare, Op, Transport
 
 FEWEST_STEPS = 5
@@ -38,7 +39,7 @@ def sweep(transport: Transport, side: int, settings: P2PSettings, heartbeat: Cal
 
 
 def _start_counters_at(transport: Transport, channels: int, base: int) -> None:
-    _meet(transport)  # the peer has finished with the old values
+    _barrier(transport)  # the peer has finished with the old values
     for channel in range(channels):
         transport.signal(channel, Op.SET, base)
     for channel in range(channels):
@@ -54,7 +55,7 @@ def _measure(
     settings: P2PSettings,
     heartbeat: Callable[[], None],
 ) -> Timing:
-    warmup = -(-settings.warmup // channels)
+    warmup = math.ceil(settings.warmup / channels)
     steps = warmup + max(FEWEST_STEPS, settings.signal_count // channels)
     batch = max(SIGNALS_PER_BATCH // channels, SIGNALS_PER_BATCH // MAX_CHANNELS)
     nanoseconds: list[int] = []
@@ -66,10 +67,7 @@ def _measure(
         found = _find_fault(seen, pattern, channels, first)
         fault = fault or found
         heartbeat()
-    if pattern == "exchange":
-        microseconds = [each / 1000 for each in nanoseconds[warmup:]]
-    else:
-        microseconds = [round_trip / 2000 for round_trip in nanoseconds[warmup:]] if side == 0 else []
+    microseconds = latencies_us(nanoseconds[warmup:], side, are_round_trips=pattern == "ping-pong")
     return Timing(mode=pattern, amount=channels, microseconds=microseconds, verified=steps * channels, fault=fault)
 
 
@@ -91,7 +89,7 @@ def python_loop(
     op, compare = (Op.ADD, Compare.GE) if pattern == "exchange" else (Op.SET, Compare.EQ)
     answers = pattern == "ping-pong" and side == 1
     seen: list[int] = []
-    _meet(transport)
+    _barrier(transport)
     stamps = [clock()]
     for value in range(first, first + steps):
         if answers:
@@ -101,9 +99,9 @@ def python_loop(
         if not answers:
             seen += [wait(channel, compare, value) for channel in every_channel]
         stamps.append(clock())
-    _meet(transport)
+    _barrier(transport)
     return stamps, seen
 
 
-def _meet(transport: Transport) -> None:
+def _barrier(transport: Transport) -> None:
     transport.exchange(*torch.zeros((2, 1), dtype=torch.uint8, device=transport.device).unbind())

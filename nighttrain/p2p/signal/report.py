@@ -8,7 +8,7 @@ from nighttrain.p2p.plan import Plan
 from nighttrain.p2p.report import figure
 from nighttrain.p2p.settings import P2PSettings
 from nighttrain.p2p.timing import Measurement
-from nighttrain.record import Metric, StageResult, Table
+from nighttrain.record import Metric, StageResult
 from nighttrain.wording import count
 
 OPERATIONS = {"exchange": "add, wait for at least", "ping-pong": "set, wait for equal"}
@@ -16,11 +16,8 @@ OPERATIONS = {"exchange": "add, wait for at least", "ping-pong": "set, wait for 
 
 def stage_result(measurements: list[Measurement], plan: Plan, settings: P2PSettings) -> StageResult:
     pattern, fewest = min(settings.patterns), settings.channels[0]
-    tables = [
-        _table(f"signal {mode} ({OPERATIONS[mode]}), {link}", [m for m in measured if m.mode == mode])
-        for link, measured in report.detailed_links(measurements).items()
-        for mode in settings.patterns
-    ]
+    titles: dict[str, str] = {mode: f"signal {mode} ({OPERATIONS[mode]})" for mode in settings.patterns}
+    tables = report.link_tables(measurements, titles, ("channels", "steps"), str, {})
     headlines = []
     for transport in report.transports_of(measurements):
         measured = report.at_point(measurements, transport, pattern, fewest)
@@ -44,29 +41,8 @@ def _channels(number: int) -> str:
 
 
 def _metrics(m: Measurement) -> list[Metric]:
-    labels: dict[str, str | int] = {
-        "transport": m.transport,
-        "pattern": m.mode,
-        "channels": m.amount,
-        "link": m.link.name,
-    }
+    labels: report.Labels = {"transport": m.transport, "pattern": m.mode, "channels": m.amount, "link": m.link.name}
     return [
         report.metric("signal.latency_us", m.p50, "µs", "lower", labels, m.samples),
         report.metric("signal.latency_p99_us", m.p99, "µs", "lower", labels, []),
     ]
-
-
-def _table(title: str, measured: list[Measurement]) -> Table:
-    columns = ["channels", "transport", "steps", "p50 (µs)", "p99 (µs)", *report.COMPARISON_COLUMNS, "check"]
-    rows = [
-        [
-            str(m.amount),
-            m.transport,
-            str(len(m.microseconds)),
-            *map(figure, (m.p50, m.p99)),
-            *report.comparison(m, measured),
-            "WRONG" if m.faults else "ok",
-        ]
-        for m in sorted(measured, key=lambda m: m.amount)
-    ]
-    return Table(title=title, columns=columns, rows=rows)

@@ -1,6 +1,7 @@
 """The protocol that both benchmarks run over, and the transports by name."""
 
 import importlib
+import operator
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,14 +34,10 @@ class Compare(IntEnum):
     GE = 5
 
     def holds(self, counter: int, value: int) -> bool:
-        return (
-            counter == value,
-            counter != value,
-            counter < value,
-            counter <= value,
-            counter > value,
-            counter >= value,
-        )[self]
+        return bool(_COMPARISONS[self](counter, value))
+
+
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 
 
 @dataclass(frozen=True)
@@ -55,6 +52,9 @@ class Endpoint:
     peer: int
     device: torch.device
     settings: P2PSettings
+
+    def timeout_error(self) -> TimeoutError:
+        return TimeoutError(f"rank {self.peer} made no progress in {self.settings.timeout_s:g} s")
 
 
 class Transport(Protocol):

@@ -54,11 +54,10 @@ class CudaTransport:
         self._their_counters[channel].fill_(counter - (counter >> 63 << 64))  # as int64
 
     def wait(self, channel: int, compare: Compare, value: int) -> int:
-        timeout_s = self._endpoint.settings.timeout_s
-        deadline = time.monotonic() + timeout_s
+        deadline = time.monotonic() + self._endpoint.settings.timeout_s
         while not compare.holds(counter := int(self._my_counters[channel]) & COUNTER_MASK, value):
             if time.monotonic() > deadline:
-                raise TimeoutError(f"rank {self._endpoint.peer} made no progress in {timeout_s:g} s")
+                raise self._endpoint.timeout_error()
         return counter
 
     def close(self) -> None:

@@ -5,21 +5,21 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from nighttrain.p2p.transports import Compare, Endpoint, Op
+from nighttrain.p2p.transports import Endpoint
 from nighttrain.p2p.transports.messages import MessageSignals
 
 DATA_TAG, SIGNAL_TAG = 0, 1
 
 
-class GlooTransport:
+class GlooTransport(MessageSignals):
     def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__()
         self.device = torch.device("cpu")
         self._peer = 1 - endpoint.side
         # A group of two, outside torch's global state: other ranks take no part, and a failure stays in the pair.
         timeout = timedelta(seconds=endpoint.settings.timeout_s)
         self._group: dist.ProcessGroup = dist.ProcessGroupGloo(endpoint.store, endpoint.side, 2, timeout)  # type: ignore[assignment]
         self._arrived = torch.empty(3, dtype=torch.int64)
-        self._signals = MessageSignals(self._post_signal, self._receive_signal)
 
     def send(self, message: torch.Tensor) -> None:
         self._group.send([message], self._peer, DATA_TAG).wait()
@@ -32,14 +32,8 @@ class GlooTransport:
         self._group.send([message], self._peer, DATA_TAG).wait()
         receiving.wait()
 
-    def signal(self, channel: int, op: Op, value: int) -> None:
-        self._signals.signal(channel, op, value)
-
-    def wait(self, channel: int, compare: Compare, value: int) -> int:
-        return self._signals.wait(channel, compare, value)
-
     def close(self) -> None:
-        del self._signals, self._group  # the last references: Gloo's sockets and threads end with them
+        del self._sends, self._group  # the last references: Gloo's sockets and threads end with them
 
     def _post_signal(self, message: torch.Tensor) -> dist.Work:
         return self._group.send([message], self._peer, SIGNAL_TAG)

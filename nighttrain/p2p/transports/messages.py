@@ -1,7 +1,7 @@
 """Signals for a transport that has only messages: each travels as (channel, op, value) and is applied on arrival."""
 
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -14,22 +14,27 @@ from nighttrain.p2p.transports import Compare, Op
 IN_FLIGHT = 4 * MAX_CHANNELS
 
 
-class MessageSignals:
-    def __init__(self, post: Callable[[torch.Tensor], Work], receive: Callable[[], torch.Tensor]) -> None:
-        """`post` starts to send three int64 on the CPU; `receive` waits for the next three and returns them."""
-        self._post = post
-        self._receive = receive
+class MessageSignals(ABC):
+    def __init__(self) -> None:
         self._counters = [0] * MAX_CHANNELS
         self._sends: deque[Work] = deque()
 
     def signal(self, channel: int, op: Op, value: int) -> None:
         message = np.array([channel, op, value], dtype=np.uint64).view(np.int64)
-        self._sends.append(self._post(torch.from_numpy(message)))
+        self._sends.append(self._post_signal(torch.from_numpy(message)))
         if len(self._sends) > IN_FLIGHT:
             self._sends.popleft().wait()
 
     def wait(self, channel: int, compare: Compare, value: int) -> int:
         while not compare.holds(self._counters[channel], value):
-            changed, op, operand = self._receive().tolist()
+            changed, op, operand = self._receive_signal().tolist()
             self._counters[changed] = Op(op).apply(self._counters[changed], operand)
         return self._counters[channel]
+
+    @abstractmethod
+    def _post_signal(self, message: torch.Tensor) -> Work:
+        """Starts to send three int64 that are on the CPU."""
+
+    @abstractmethod
+    def _receive_signal(self) -> torch.Tensor:
+        """Waits for the next three."""

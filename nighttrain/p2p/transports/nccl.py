@@ -8,12 +8,13 @@ from typing import cast
 import torch
 import torch.distributed as dist
 
-from nighttrain.p2p.transports import Compare, Endpoint, Op
+from nighttrain.p2p.transports import Endpoint
 from nighttrain.p2p.transports.messages import MessageSignals
 
 
-class NcclTransport:
+class NcclTransport(MessageSignals):
     def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__()
         self.device = endpoint.device
         self._endpoint = endpoint
         self._peer = 1 - endpoint.side
@@ -28,7 +29,6 @@ class NcclTransport:
         # A group runs its operations in order, so two ranks that both send first could wait for each other for ever.
         self._signals_from = [cast(dist.ProcessGroup, dist.new_group(timeout=timeout)) for _ in range(2)]
         self._arrived = torch.zeros(3, dtype=torch.int64, device=self.device)
-        self._signals = MessageSignals(self._post_signal, self._receive_signal)
         for sender in range(2):  # a group's first send blocks until the peer connects, so connect them in turn
             if sender == endpoint.side:
                 self._finish(self._post_signal(torch.zeros(3, dtype=torch.int64)))
@@ -44,12 +44,6 @@ class NcclTransport:
     def exchange(self, message: torch.Tensor, into: torch.Tensor) -> None:
         self._transfer(dist.P2POp(dist.isend, message, self._peer), dist.P2POp(dist.irecv, into, self._peer))
 
-    def signal(self, channel: int, op: Op, value: int) -> None:
-        self._signals.signal(channel, op, value)
-
-    def wait(self, channel: int, compare: Compare, value: int) -> int:
-        return self._signals.wait(channel, compare, value)
-
     def close(self) -> None:
         if self._unfinished:  # an orderly end would wait for the transfer that never finished
             for group in (*self._signals_from, dist.group.WORLD):
@@ -63,12 +57,11 @@ class NcclTransport:
 
     def _finish(self, work: dist.Work) -> None:
         """`Work.wait` only orders streams, and with a timeout it polls too slowly to time anything by."""
-        timeout_s = self._endpoint.settings.timeout_s
-        deadline = time.monotonic() + timeout_s
+        deadline = time.monotonic() + self._endpoint.settings.timeout_s
         self._unfinished = True
         while not work.is_completed():
             if time.monotonic() > deadline:
-                raise TimeoutError(f"rank {self._endpoint.peer} made no progress in {timeout_s:g} s")
+                raise self._endpoint.timeout_error()
         work.wait()
         self._unfinished = False
 

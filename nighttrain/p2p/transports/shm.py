@@ -116,9 +116,7 @@ class ShmTransport:
 
     def _check(self, status: int) -> None:
         if status == TIMED_OUT:
-            raise TimeoutError(
-                f"rank {self._endpoint.peer} made no progress in {self._endpoint.settings.timeout_s:g} s"
-            )
+            raise self._endpoint.timeout_error()
         if status:
             raise ConnectionError(f"rank {self._endpoint.peer} is gone")
 

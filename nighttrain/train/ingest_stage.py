@@ -1,0 +1,35 @@
+"""The ingest stage's entry: it hands the benchmark a training step, for `ingest.step: model`."""
+
+from functools import partial
+
+import torch
+
+from nighttrain.cluster.spec import StageContext
+from nighttrain.cluster.trainers import Trainer
+from nighttrain.ingest import stage
+from nighttrain.ingest.batches import Batch
+from nighttrain.ingest.settings import IngestSettings
+from nighttrain.ingest.sources import Catalog, DataSettings
+from nighttrain.ingest.steps import Step
+from nighttrain.record import StageResult
+from nighttrain.train.job import make_recipe
+from nighttrain.train.learner import Learner
+from nighttrain.train.settings import TrainSettings
+
+
+def ingest(
+    context: StageContext, settings: IngestSettings, data: DataSettings, train: TrainSettings | None
+) -> StageResult:
+    return stage.ingest(context, settings, data, partial(_model_step, train))
+
+
+def _model_step(train: TrainSettings | None, catalog: Catalog, trainer: Trainer) -> Step:
+    assert train is not None
+    learner = Learner(make_recipe(train, catalog, trainer.world_size), trainer.device, total_steps=1)
+
+    def take(batch: Batch) -> None:
+        learner.step(batch.images, batch.labels)
+        if trainer.device.type == "cuda":
+            torch.cuda.synchronize()
+
+    return Step(take, around_pass=learner.parallel.join)  # ranks may get unequal numbers of batches
