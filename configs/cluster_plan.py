@@ -11,7 +11,7 @@ from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from nighttrain.configs.loader import Request, is_from_top_level
 from nighttrain.configs.model import RunSettings
-from nighttrain.configs.preset import Preset, cluster_path
+from nighttrain.configs.preset import Preset, cluster_path, presets
 from nighttrain.errors import InputError
 from nighttrain.results.history import History
 
@@ -130,9 +130,10 @@ def _check_shape(shape: ClusterShape, settings: RunSettings, preset: Preset, nam
     is_inline = validation.fn == "inline" and preset.name != "train/compare"
     if train.accelerator:
         rules.give_role(shape, "train", train.accelerator, "train.accelerator", name)
+    may_validate = "validate" in preset.stages or preset.name not in presets()  # a flow of the user's may, later
+    if validation.accelerator and may_validate and not is_inline:
+        rules.give_role(shape, "validate", validation.accelerator, "validation.accelerator", name)
     if "validate" in preset.stages and not is_inline:
-        if validation.accelerator:
-            rules.give_role(shape, "validate", validation.accelerator, "validation.accelerator", name)
         rules.refuse_no_room_to_validate(shape, validation.workers, name)
     if is_inline and preset.name == "validate/checkpoint":
         raise InputError("validation.fn is inline, which needs a training to run in. Set validation.fn=map_batches.")

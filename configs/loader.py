@@ -5,6 +5,7 @@ Lowest priority first: defaults, the preset, the top level of the file, the depl
 
 import contextlib
 import difflib
+import functools
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,10 +18,11 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from nighttrain.configs.model import SECTIONS, RunSettings
-from nighttrain.configs.preset import SHORT_NAMES, find_preset
+from nighttrain.configs.preset import NIGHTLY, SHORT_NAMES, Preset, find_preset, own_preset
 from nighttrain.errors import InputError
 from nighttrain.redaction import MASK, without_passwords
 from nighttrain.settings import local_path, paths_relative_to
+from nighttrain.storage import StorageSettings
 from nighttrain.yaml_file import parse_yaml, read_text
 
 SETTINGS_FILE = "nighttrain.yaml"
@@ -43,6 +45,17 @@ class Request:
     """The stages to run; none means all."""
     rerun: str | None = None
     """The id of an earlier run, or its start or end, of which this is a further attempt."""
+    own_stages: Sequence[str] | None = None
+    """Set by a flow of the user's, which may have any name: the stages that it announces."""
+
+    @functools.cached_property
+    def preset(self) -> Preset:
+        return find_preset(self.name) if self.own_stages is None else own_preset(self.name, self.own_stages)
+
+    @functools.cached_property
+    def settings(self) -> RunSettings:
+        """Read once, so that an edit to the file cannot change a run that has begun."""
+        return load_settings(self)
 
     def without_secrets(self) -> dict[str, Any]:
         """The overrides, as they may be stored and shown."""
@@ -51,6 +64,8 @@ class Request:
         return {key: MASK if key in SECRET_KEYS and value else value for key, value in shown.items()}
 
     def command(self) -> str:
+        if self.own_stages is not None:
+            return ""
         config = ["--config", str(self.settings_file)] if self.config else []
         given = self.without_secrets().items()
         texts = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in given]
@@ -89,10 +104,12 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
 def load_settings(request: Request) -> RunSettings:
     if not request.project.is_dir():
         raise InputError(f"the project folder {request.project} does not exist")
-    preset, file = find_preset(request.name), request.settings_file
+    preset, file = request.preset, request.settings_file
     top, sections = _read_file(file) if file else ({}, {})
     origin = f"the preset of {preset.name}"
     overrides = _layer(request.overrides, request.overrides_origin, request.project)
+    if preset.name != NIGHTLY:
+        top.pop("schedule.cron", None)
     own, defining = sections.pop(preset.name, {}) | overrides, _layer(preset.settings, origin, request.project)
     for key, (value, _) in defining.items():
         if key in top and key not in own and top[key].value not in (value, None):
@@ -104,6 +121,9 @@ def load_settings(request: Request) -> RunSettings:
     if _build(given).cluster.provider == "local":
         given = _layer(preset.rehearsal_defaults, origin, request.project) | given
     settings = _build(given)
+    if settings.project.name:  # two projects must not judge, or prune, each other's runs
+        apart = _Given(f"{StorageSettings().uri}/projects/{settings.project.name}", "project.name")
+        settings = _build({"storage.uri": apart} | given)
     for section in sections.values():  # a mistake for another deployment is better found now than at night
         _build(top | {key: one for key, one in overrides.items() if key.startswith("cluster.")} | section)
     if settings.cluster.provider != "local":  # its nodes do not have this shell's environment
@@ -116,7 +136,7 @@ def is_from_top_level(request: Request, key: str) -> bool:
     """Whether the value is the one that the settings file gives to all deployments."""
     top, sections = _read_file(request.settings_file) if request.settings_file else ({}, {})
     overrides = dict(_flattened(request.overrides, request.overrides_origin))
-    return key in top and key not in overrides and key not in sections.get(find_preset(request.name).name, {})
+    return key in top and key not in overrides and key not in sections.get(request.preset.name, {})
 
 
 def _read_file(file: Path) -> tuple[dict[str, _Given], dict[str, dict[str, _Given]]]:

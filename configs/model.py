@@ -12,18 +12,16 @@ from pydantic import Field, field_validator
 
 from nighttrain.cluster.aws.settings import AwsSettings
 from nighttrain.cluster.settings import ClusterSettings
-from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sources import DataSettings
-from nighttrain.p2p.settings import P2PSettings
 from nighttrain.redaction import without_passwords
 from nighttrain.results.notice import NotifySettings
 from nighttrain.results.settings import AlertSettings, RetentionSettings
 from nighttrain.settings import FunctionName, Settings
-from nighttrain.storage import StorageSettings
-from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
+from nighttrain.stages.stage import StageSettings
 from nighttrain.train.tracking.settings import TrackingSettings
 
 WEEK_S = 7 * 24 * 3600
+MOST_RETRIES = 100
 
 
 class DeadlineSettings(Settings):
@@ -49,11 +47,13 @@ class DeadlineSettings(Settings):
     """For each benchmark of your own."""
     judge_s: float = Field(default=1800, gt=0, le=WEEK_S)
     """For judging the run against its history, with the reruns of suspect benchmarks."""
+    own_flow_s: float = Field(default=8 * 3600, gt=0, le=WEEK_S)
+    """For the cluster of a flow of your own, which is ended after this long even if the flow hangs."""
     queue_s: float = Field(default=6 * 3600, gt=0, le=WEEK_S)
     """For a run to wait until another has left the machine or the attached cluster."""
     stall_s: float = Field(default=600, ge=10, le=WEEK_S)
     """A try that reports no progress for this long is ended."""
-    retries: int = Field(default=2, ge=0, le=100)
+    retries: int = Field(default=2, ge=0, le=MOST_RETRIES)
     """Further tries after an infrastructure failure. No other failure is retried."""
 
     def of(self, step: str) -> float:
@@ -62,7 +62,7 @@ class DeadlineSettings(Settings):
 
 class ScheduleSettings(Settings):
     cron: str | None = "0 4 * * *"
-    """When `nighttrain serve` starts nightly/full; null for never."""
+    """When nightly/full starts; null for never. Another deployment has a schedule if its own section gives one."""
     timezone: str = "UTC"
     """The time zone of the cron expression, such as Europe/Paris."""
     max_late_s: float = Field(default=4 * 3600, gt=0)
@@ -92,6 +92,11 @@ class ScheduleSettings(Settings):
             raise ValueError("must be an IANA time zone, such as UTC or Europe/Paris") from None
 
 
+class ProjectSettings(Settings):
+    name: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")
+    """Sets this project's deployments, tag and default storage apart from another's: vision has ingest/vision-fixed."""
+
+
 class CodeSettings(Settings):
     packages: list[str] = []
     """What your model and functions need on the nodes, as pip requirements, such as timm>=1."""
@@ -119,17 +124,9 @@ class CodeSettings(Settings):
         return packages
 
 
-class RunSettings(Settings):
+class RunSettings(StageSettings):
     cluster: ClusterSettings = ClusterSettings()
     aws: AwsSettings = AwsSettings()
-    storage: StorageSettings = Field(default_factory=StorageSettings)
-    data: DataSettings = DataSettings()
-    ingest: IngestSettings = IngestSettings()
-    sizing: SizingSettings = SizingSettings()
-    train: TrainSettings = TrainSettings()
-    checkpoint: CheckpointSettings = CheckpointSettings()
-    validation: ValidationSettings = ValidationSettings()
-    p2p: P2PSettings = P2PSettings()
     code: CodeSettings = CodeSettings()
     tracking: TrackingSettings = TrackingSettings()
     alerts: AlertSettings = AlertSettings()
@@ -137,6 +134,7 @@ class RunSettings(Settings):
     retention: RetentionSettings = RetentionSettings()
     deadlines: DeadlineSettings = DeadlineSettings()
     schedule: ScheduleSettings = ScheduleSettings()
+    project: ProjectSettings = ProjectSettings()
 
     def shown(self) -> dict[str, Any]:
         """For the record and the terminal: without secrets."""

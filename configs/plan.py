@@ -13,9 +13,9 @@ from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
 from nighttrain.configs.data_plan import plan_data
-from nighttrain.configs.loader import SETTINGS_FILE, Request, load_settings
+from nighttrain.configs.loader import SETTINGS_FILE, Request
 from nighttrain.configs.model import RunSettings
-from nighttrain.configs.preset import NIGHTLY, Preset, find_preset
+from nighttrain.configs.preset import NIGHTLY, Preset
 from nighttrain.configs.train_plan import check_weights, find_checkpoint, user_functions
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.home import home, make_home_private
@@ -28,6 +28,8 @@ from nighttrain.quiet import LOOPBACK
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import find_rerun
 from nighttrain.results.metric_names import refuse_unknown_limits
+from nighttrain.stages import STAGES, Stage
+from nighttrain.stages.benchmark import own_benchmark
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.settings import is_users
@@ -66,9 +68,9 @@ class Plan:
         return sum(self.settings.deadlines.of(step) + 60 for step in ["provision", *self.stages, "judge"])
 
 
-def make_plan(request: Request) -> Plan:
+def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     """The quickest checks come first."""
-    preset, settings = find_preset(request.name), load_settings(request)
+    preset, settings = preset or request.preset, request.settings
     _check_home()
     rerun = find_rerun(settings.storage.location, request.rerun, preset.name) if request.rerun else None
     if rerun:
@@ -96,7 +98,8 @@ def make_plan(request: Request) -> Plan:
     _refuse_loopback(cluster_plan, settings.storage.location)
     _check_writable("storage.uri", settings.storage.location)
     refuse_unasked_emulation(cluster_plan.layout, settings, preset)
-    catalog = plan_data(settings, stages, cluster_plan) if stages & DATA_STAGES else None
+    may_read_data = stages & DATA_STAGES or (request.own_stages is not None and settings.data.path)
+    catalog = plan_data(settings, stages, cluster_plan) if may_read_data else None
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]
     if settings.cluster.provider == "local":  # other clusters' nodes are asked once they are up
@@ -118,8 +121,14 @@ def make_plan(request: Request) -> Plan:
     )
 
 
-def all_stages(preset: Preset, settings: RunSettings) -> list[str]:
-    return [*preset.stages, *(settings.code.benchmarks if preset.name == NIGHTLY else [])]
+def all_stages(preset: Preset, settings: RunSettings) -> dict[str, Stage]:
+    """By name, in the order in which they run."""
+    benchmarks = {name: own_benchmark(name, function) for name, function in settings.code.benchmarks.items()}
+    known = STAGES | benchmarks
+    if unknown := [name for name in preset.stages if name not in known]:
+        raise InputError(f"There is no stage {unknown[0]}. A benchmark of your own belongs in code.benchmarks.")
+    stages = {name: known[preset.variants.get(name, name)] for name in preset.stages}
+    return stages | benchmarks if preset.name == NIGHTLY else stages
 
 
 def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunRecord | None) -> list[str]:
@@ -127,6 +136,8 @@ def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunR
     stages = all_stages(preset, settings)
     if unknown := [name for name in request.only if name not in stages]:
         raise InputError(f"{preset.name} has no stage {unknown[0]}. Its stages are {', '.join(stages)}.")
+    if request.own_stages is not None:
+        return list(stages)
     wanted = {*request.only, *(stage.name for stage in (rerun.stages if rerun else []))} or set(stages)
     if "validate" in wanted and "train" in stages and "train" not in wanted:
         raise InputError("validate scores a run's checkpoints. Name that run with --rerun, or add the stage train.")

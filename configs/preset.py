@@ -2,6 +2,8 @@
 
 import difflib
 import functools
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +21,8 @@ class Preset(BaseModel):
     name: str
     description: str
     stages: list[str]
+    variants: dict[str, str] = {}
+    """For a stage that is not the usual one of its name, its key in STAGES."""
     data_nodes: Literal["no", "fixed", "autoscaling"] | None = None
     """Those of the cluster that it is named after."""
     settings: dict[str, Any] = {}
@@ -43,6 +47,16 @@ def find_preset(name: str) -> Preset:
         hint = f" Did you mean {close[0]}?" if close else ""
         raise InputError(f"There is no deployment {name}.{hint} The deployments are {', '.join(presets())}.")
     return preset
+
+
+def own_preset(name: str, stages: Sequence[str]) -> Preset:
+    """For a flow of the user's. Under a deployment's name, it has that deployment's settings and history."""
+    if not re.fullmatch(r"\w.{0,99}", name) or not name.isprintable():
+        raise InputError(f"{name!r:.120} cannot name a run. Start with a letter or digit, and use at most 100.")
+    known = presets().get(SHORT_NAMES.get(name, name)) or Preset(name=name, description="", stages=[])
+    # Training validates as it goes, on rows that must be held out from the start.
+    validation = ["validate"] if "train" in stages else []
+    return known.model_copy(update={"stages": list(dict.fromkeys([*stages, *validation]))})
 
 
 def cluster_path(file: str) -> Path:

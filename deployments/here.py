@@ -1,11 +1,13 @@
 """Runs a deployment's flow in this process, for a listener that shows it in place of Prefect's log."""
 
 import contextlib
+import functools
 import logging
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 import httpx
+from prefect import flow
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import TerminationSignal
 from prefect.logging.handlers import APILogWorker
@@ -14,25 +16,32 @@ from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan
 from nighttrain.deployments.catalog import flow_of
 from nighttrain.errors import InfrastructureError
+from nighttrain.flows import RunFailed
+from nighttrain.flows.graph import Outcome, run_deployment
+from nighttrain.flows.parameters import OPTIONS
 from nighttrain.home import home
-from nighttrain.tasks.lifecycle import already_checked
-from nighttrain.tasks.listener import Listener, listener
-from nighttrain.tasks.steps import RunFailed
+from nighttrain.tasks.listener import Listener
 
 FLUSH_TIMEOUT_S = 10
 
 
-def run_here(request: Request, plan: Plan, watching: Listener) -> None:
+def run_here(request: Request, plan: Plan, listener: Listener) -> None:
     """The listener gets the record, however the run ends."""
     _send_console_log_to(home() / "logs" / "prefect.log")
-    already_checked.set((request, plan))
-    listener.set(watching)
-    flow, parameters = flow_of(plan.preset.name, request.settings_file, request.project)
+    deployed, parameters = flow_of(plan.preset.name, request.settings_file, request.project)
     parameters |= {"overrides": request.without_secrets(), "rerun": plan.rerun}
-    parameters |= {"only": list(request.only)} if request.only and "only" in flow.parameters.properties else {}
+    if request.only and "only" in deployed.parameters.properties:
+        parameters["only"] = list(request.only)
+
+    @flow(**OPTIONS)
+    @functools.wraps(deployed.fn)
+    def planned(*_: object, **__: object) -> Outcome:
+        """The UI shows the deployment's flow and parameters. The request has the secrets that those leave out."""
+        return run_deployment(request, plan, listener)
+
     try:
         with contextlib.suppress(RunFailed, KeyboardInterrupt, TerminationSignal):
-            flow(**parameters)
+            planned(**parameters)
     except httpx.HTTPError as error:
         raise InfrastructureError(f"the Prefect server does not answer: {error!r}") from error
     finally:

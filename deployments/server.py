@@ -1,8 +1,8 @@
 """Finds or starts a Prefect server. Enter `prefect_server` before importing Prefect, which reads its settings once."""
 
 import contextlib
-import fcntl
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import httpx
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from nighttrain.errors import InfrastructureError, InputError
@@ -40,12 +41,14 @@ def prefect_server(serve_on: int | None = None, must_run: bool = False) -> Itera
     With `serve_on`, a port, the new server has its UI and runs schedules. With `must_run`, none is started.
     """
     os.environ.update(NO_TELEMETRY | proxy_exemption())
+    folder = home() / "prefect"
     if url := os.environ.get("PREFECT_API_URL"):
         _require_answer(url)
+        if (served := _served(folder)) and served.url == url:
+            os.environ.update(shell_variables())
         yield url
         return
 
-    folder = home() / "prefect"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # The user's own profile, and the server or cloud account that it names, stay out of it.
     for name in [
@@ -55,8 +58,11 @@ def prefect_server(serve_on: int | None = None, must_run: bool = False) -> Itera
     os.environ.update(OWN_SERVER, PREFECT_HOME=str(folder), PREFECT_PROFILES_PATH=str(folder / "profiles.toml"))
     if served := _served(folder):
         if serve_on is not None:
-            raise InputError(f"nighttrain serve is already running for {home()}, at {served.url.removesuffix('/api')}")
-        os.environ["PREFECT_API_URL"] = served.url
+            raise InputError(
+                f"nighttrain serve is already running for {home()}, at {served.url.removesuffix('/api')}. "
+                'To serve another project on that server, first run: eval "$(nighttrain env)"'
+            )
+        os.environ.update(shell_variables())
         yield served.url
         return
     if must_run:
@@ -65,6 +71,24 @@ def prefect_server(serve_on: int | None = None, must_run: bool = False) -> Itera
         )
     with _own_server(folder, serve_on) as url:
         yield url
+
+
+def shell_variables() -> dict[str, str]:
+    """What a Prefect client needs to reach the server of a running `nighttrain serve`."""
+    folder = home() / "prefect"
+    if (served := _served(folder)) is None:  # whoever has its port now must not be sent the password
+        raise InputError(f"No Prefect server of ours is running for {home()}. Start one with: nighttrain serve")
+    return {"PREFECT_API_URL": served.url, "PREFECT_API_AUTH_STRING": _login(folder)}
+
+
+def _login(folder: Path) -> str:
+    """Made once for each installation. Without it, any user of the machine could run code as the owner."""
+    file = folder / "login"
+    with FileLock(folder / "login.lock"):
+        file.touch(mode=0o600)
+        if not file.read_text().strip():
+            file.write_text(f"nighttrain:{secrets.token_urlsafe(24)}")
+        return file.read_text().strip()
 
 
 def _require_answer(url: str) -> None:
@@ -92,14 +116,21 @@ def _own_server(folder: Path, serve_on: int | None) -> Iterator[str]:
         raise InputError(
             f"port {serve_on} cannot be used ({os.strerror(error.errno or 0)}). Choose another with --port."
         ) from None
-    url = os.environ["PREFECT_API_URL"] = f"http://{LOOPBACK}:{listener.getsockname()[1]}/api"
+    origin, login = f"http://{LOOPBACK}:{listener.getsockname()[1]}", _login(folder)
+    url = f"{origin}/api"
+    os.environ.update(PREFECT_API_URL=url, PREFECT_API_AUTH_STRING=login)
+    access = {
+        "PREFECT_SERVER_API_AUTH_STRING": login,
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": origin,
+        "PREFECT_UI_API_URL": "/api",  # so the UI is of one origin with its API, also through a tunnel
+    }
     purpose, log_file = "run" if serve_on is None else "serve", folder / "server.log"
-    with listener, log_file.open("a") as log, (folder / "start.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # two servers must not migrate the database at once
+    # The lock keeps two servers from migrating the database at once.
+    with listener, log_file.open("a") as log, FileLock(folder / "start.lock"):
         process = subprocess.Popen(
             [sys.executable, "-m", "nighttrain.deployments.server_process", purpose, str(listener.fileno())],
             pass_fds=[listener.fileno()],
-            env=os.environ | {"PREFECT_UI_API_URL": url},
+            env=os.environ | access,
             cwd=folder,
             stdin=subprocess.PIPE,  # it ends when this closes, which even SIGKILL brings about
             stdout=log,

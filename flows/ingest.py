@@ -2,10 +2,8 @@ from typing import Annotated, Literal
 
 from prefect import flow
 
-from nighttrain.flows.night import night
+from nighttrain.flows.graph import Outcome, run_deployment
 from nighttrain.flows.parameters import OPTIONS, PRESET, Config, Overrides, Project, Rerun, request_of
-from nighttrain.record import RunRecord
-from nighttrain.tasks import stages
 
 
 @flow(**OPTIONS)
@@ -15,8 +13,6 @@ def ingest(
     rerun: Rerun = None,
     config: Config = None,
     project: Project = None,
-) -> RunRecord:
+) -> Outcome:
     """The ingest benchmark on one of three cluster shapes, or advice on how many data nodes to have."""
-    with night(request_of(f"ingest/{preset}", overrides, rerun, config, project)) as run:
-        run.stage(stages.sizing if preset == "sizing" else stages.ingest)
-    return run.record
+    return run_deployment(request_of(f"ingest/{preset}", overrides, rerun, config, project))

@@ -11,9 +11,8 @@ from pydantic import Field
 from nighttrain.configs.loader import Request
 from nighttrain.redaction import without_passwords
 from nighttrain.run_ids import short_id
-from nighttrain.tasks.admission import scheduled_time
+from nighttrain.tasks.context import scheduled_time
 from nighttrain.tasks.dead_runs import after_a_kill
-from nighttrain.tasks.lifecycle import already_checked
 
 Overrides = Annotated[
     dict[str, Any] | None, Field(description='Settings for this run only, such as {"train.epochs": 5}.')
@@ -30,8 +29,6 @@ PRESET = Field(description="Which of the flow's deployments this is.")
 def request_of(
     name: str, overrides: Overrides, rerun: Rerun, config: Config, project: Project, only: Only = None
 ) -> Request:
-    if checked := already_checked.get():
-        return checked[0]  # its secrets never became parameters
     folder = Path(project or ".").absolute()
     return Request(name, folder, Path(config) if config else None, overrides or {}, only=only or (), rerun=rerun)
 

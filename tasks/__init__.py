@@ -1,1 +1,25 @@
-"""Prefect tasks. They own retries, deadlines, progress and artifacts; the library does the work."""
+"""Prefect tasks, for our flows and for yours. They run inside `nighttrain.flows.open_run`."""
+
+from nighttrain.tasks.context import Cluster, RunContext
+from nighttrain.tasks.lifecycle import provision
+from nighttrain.tasks.stages import stage_task
+
+ingest = stage_task("ingest")
+sizing = stage_task("sizing")
+train = stage_task("train")
+validate = stage_task("validate")
+sendrecv = stage_task("sendrecv")
+signal = stage_task("signal")
+
+__all__ = [
+    "Cluster",
+    "RunContext",
+    "ingest",
+    "provision",
+    "sendrecv",
+    "signal",
+    "sizing",
+    "stage_task",
+    "train",
+    "validate",
+]

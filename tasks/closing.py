@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from prefect import task
 
 from nighttrain.cluster.lease import our_leases
-from nighttrain.configs.model import RunSettings
-from nighttrain.configs.preset import NIGHTLY
+from nighttrain.configs.plan import all_stages
+from nighttrain.configs.preset import NIGHTLY, presets
 from nighttrain.record import RunRecord
 from nighttrain.redaction import redact
 from nighttrain.results.attempts import Attempt, run_folder
@@ -18,75 +18,78 @@ from nighttrain.results.report import render_report
 from nighttrain.results.retention import note_end, prune_old_runs, retained
 from nighttrain.storage import retry
 from nighttrain.tasks.artifacts import publish_run
-from nighttrain.tasks.listener import say
-from nighttrain.tasks.notifications import ping, send
+from nighttrain.tasks.context import RunContext
+from nighttrain.tasks.notifications import Outbox, ping
+from nighttrain.tasks.steps import RETRIES, one_try, vital_step
 
 log = logging.getLogger("prefect.nighttrain")
 
 
-class Ending:
-    """A run that is over, even one that its check refused, which has no attempt yet."""
-
-    def __init__(self, record: RunRecord, settings: RunSettings, attempt: Attempt | None, is_partial: bool) -> None:
-        self.record, self.settings, self.attempt, self.is_partial = record, settings, attempt, is_partial
-        self.storage = settings.storage.location
-        self.links: list[str] = []
-        self.troubles: list[str] = []
-        self.had_failed = False
-
-
-@task(persist_result=False)
-def record(ending: Ending) -> None:
-    """Stores the run's record and its report, and shows them in the UI."""
-    record = ending.record
-    attempt = ending.attempt or Attempt.next_of(run_folder(ending.storage, record.run_id))
-    record.attempt = attempt.number
-    attempt.fill_unreached(record)
-    if ending.attempt is None:
-        attempt.fill_conditions(record)
-    retry(lambda: attempt.write_end(record))
-    ending.links = [f"Record: {attempt.record_file}"]
-    with _dispensable("The run was not indexed"):
-        outcomes = [end.outcome for end in retained(ending.storage, record.name)]
-        ending.had_failed = (
-            next((one for one in outcomes if one not in ("cancelled", "partial")), "completed") != "completed"
-        )
-        note_end(
-            record, ending.storage, "partial" if ending.is_partial and record.status == "completed" else record.status
-        )
-        remember(record, ending.storage)
-    if record.status != "cancelled":  # Prefect soon kills a cancelled flow, and `nighttrain report` works later too
-        with _dispensable("The report was not written"):
-            (attempt.folder / "report.html").write_bytes(render_report(record, ending.storage).encode())
-            ending.links.insert(0, f"Report: {attempt.folder / 'report.html'}")
-    publish_run(record, ending.links)
+@task(name="record", **RETRIES)
+def store_record(run: RunContext) -> RunRecord:
+    """Stores the run's record and its report, and shows them in the UI. Even a refused run has a record."""
+    record = run.record
+    with vital_step(run, "record"):
+        attempt = run.attempt if run.has_begun else Attempt.next_of(run_folder(run.storage, run.id))
+        record.attempt = attempt.number
+        attempt.fill_unreached(record)
+        if not run.has_begun:
+            attempt.fill_conditions(record)
+        retry(lambda: attempt.write_end(record))
+        run.links = [f"Record: {attempt.record_file}"]
+        with _dispensable(run, "The run was not indexed"):
+            outcomes = (end.outcome for end in retained(run.storage, record.name))
+            last_outcome = next((one for one in outcomes if one not in ("cancelled", "partial")), None)
+            run.follows_a_failure = last_outcome in ("failed", "crashed")
+            is_partial = record.status == "completed" and not _is_whole(run)
+            note_end(record, run.storage, "partial" if is_partial else record.status)
+            remember(record, run.storage)
+        if record.status != "cancelled":  # Prefect soon kills a cancelled flow, and `nighttrain report` works later too
+            with _dispensable(run, "The report was not written"):
+                (attempt.folder / "report.html").write_bytes(render_report(record, run.storage).encode())
+                run.links.insert(0, f"Report: {attempt.folder / 'report.html'}")
+        publish_run(record, run.links)
+    return record
 
 
-@task(persist_result=False)
-def notify(ending: Ending) -> None:
-    """Tells of a failure, a recovery or an alert, and pings the monitor if the whole nightly passed."""
-    record, settings = ending.record, ending.settings.notify
-    notice = notice_of(record, ending.had_failed and not ending.is_partial, ending.links, ending.troubles)
-    troubles = send(notice, settings) if notice else []
-    if (record.name, record.status, ending.is_partial) == (NIGHTLY, "completed", False):
-        troubles += ping(settings)
-    for trouble in troubles:
-        say(f"Warning: {trouble}")
+def queue_notice(run: RunContext) -> Outbox:
+    """Of a failure, a recovery or an alert. Once it is queued, even a kill cannot lose it."""
+    outbox = Outbox(run.storage, run.record.name, run.settings.notify)
+    if notice := notice_of(run.record, run.follows_a_failure and _is_whole(run), run.links, run.troubles):
+        outbox.put(notice)
+    return outbox
 
 
-@task(persist_result=False)
-def prune(ending: Ending) -> None:
+@task(**RETRIES)
+def notify(run: RunContext, outbox: Outbox) -> None:
+    """Sends this run's notice and those that earlier runs could not, and pings the monitor if the nightly is green."""
+    with one_try(run, "notify"):
+        troubles, record = outbox.deliver(), run.record
+        if record.name == NIGHTLY and record.status == "completed" and not record.regressed and _is_whole(run):
+            troubles += ping(run.settings.notify)
+        for trouble in troubles:
+            run.say(f"Warning: {trouble}")
+
+
+@task(**RETRIES)
+def prune(run: RunContext) -> None:
     """Deletes the checkpoints and logs of old runs."""
-    with _dispensable("Old runs were not pruned"):
-        busy = {lease.run_id for lease in our_leases(ending.storage)}
-        if pruned := prune_old_runs(ending.storage, ending.record.name, ending.settings.retention, busy):
-            say(f"Pruned the checkpoints and logs of {len(pruned)} old runs (retention.keep_runs). Their records stay.")
+    with one_try(run, "prune"), _dispensable(run, "Old runs were not pruned"):
+        busy = {lease.run_id for lease in our_leases(run.storage)}
+        if pruned := prune_old_runs(run.storage, run.record.name, run.settings.retention, busy):
+            run.say(f"Pruned the checkpoints and logs of {len(pruned)} old runs (retention.keep_runs). Records stay.")
+
+
+def _is_whole(run: RunContext) -> bool:
+    """It has every stage of its deployment."""
+    preset = presets().get(run.record.name)
+    return preset is None or {stage.name for stage in run.record.stages} >= all_stages(preset, run.settings).keys()
 
 
 @contextlib.contextmanager
-def _dispensable(loss: str) -> Iterator[None]:
+def _dispensable(run: RunContext, loss: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         log.warning(loss, exc_info=True)
-        say(redact(f"Warning: {loss}: {error}"))
+        run.say(redact(f"Warning: {loss}: {error}"))

@@ -10,11 +10,11 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
 from nighttrain.cluster.lifecycle import reap
-from nighttrain.configs.loader import Request, load_settings
+from nighttrain.configs.loader import Request
 from nighttrain.errors import NighttrainError
 from nighttrain.results.claims import KILLED, Claim
 from nighttrain.results.notice import notice_of
-from nighttrain.tasks.notifications import send
+from nighttrain.tasks.notifications import Outbox
 
 log = logging.getLogger("prefect.nighttrain")
 
@@ -35,7 +35,10 @@ def close_dead_runs() -> list[str]:
             said.append(f"Closed run {claim.flow_run_id}, whose {what}.")
             if record and (notice := notice_of(record, had_failed=False, links=leaks)):
                 with contextlib.suppress(NighttrainError):  # its settings may be gone
-                    said += send(notice, load_settings(_request(claim)).notify)
+                    settings = _request(claim).settings
+                    outbox = Outbox(settings.storage.location, record.name, settings.notify)
+                    outbox.put(notice)
+                    said += outbox.deliver()
     return said
 
 
@@ -55,4 +58,5 @@ def _end_flow_run(claim: Claim) -> None:
 
 def _request(claim: Claim) -> Request:
     asked = claim.request
-    return Request(asked["name"], Path(asked["project"]), asked["config"] and Path(asked["config"]), asked["overrides"])
+    project, config = Path(asked["project"]), asked["config"] and Path(asked["config"])
+    return Request(asked["name"], project, config, asked["overrides"], own_stages=asked.get("own_stages"))

@@ -2,29 +2,35 @@
 
 from prefect import task
 
+from nighttrain.configs.plan import all_stages
 from nighttrain.errors import NighttrainError
 from nighttrain.record import StageResult
 from nighttrain.results import alerts
+from nighttrain.tasks.context import RunContext
 from nighttrain.tasks.jobs import submit
-from nighttrain.tasks.listener import say, show_progress
-from nighttrain.tasks.run import Run
-
-NOT_REPEATABLE = ("train", "validate")  # a second training would resume from the first one's last checkpoint
+from nighttrain.tasks.steps import RETRIES, vital_step
+from nighttrain.verdict import Verdict
 
 
-@task(persist_result=False)
-def judge(run: Run) -> None:
-    """Compares the run with those before it, and reruns a suspect benchmark once."""
+@task(**RETRIES)
+def judge(run: RunContext, results: list[StageResult]) -> Verdict:
+    """Compares the results with earlier runs' and with their limits, and reruns a suspect benchmark once."""
+    stages = all_stages(run.plan.preset, run.settings)
 
-    def rerun(stage: str) -> StageResult | None:
-        if stage in NOT_REPEATABLE or stage not in run.jobs:
+    def rerun(name: str) -> StageResult | None:
+        if name not in run.jobs or not stages[name].is_repeatable:
             return None
-        say(f"{stage} looks worse than usual, so it runs once more.")
+        run.say(f"{name} looks worse than usual, so it runs once more.")
+        run.tries[name] += 1
         try:
-            return submit(run, stage, step="judge")
+            return submit(run, name, step="judge")
         except NighttrainError as error:
-            say(f"{stage} could not run again: {error}")
+            run.say(f"{name} could not run again: {error}")
             return None
 
-    show_progress("judge", None, "reading the history")
-    run.record.verdict = alerts.judge(run.record, run.storage, run.settings.alerts, rerun)
+    # A run that was not judged may have broken a limit, so it cannot pass.
+    with vital_step(run, "judge"):
+        run.show_progress("judge", None, "reading the history")
+        record = run.record.model_copy(update={"stages": results})
+        run.record.verdict = verdict = alerts.judge(record, run.storage, run.settings.alerts, rerun)
+    return verdict

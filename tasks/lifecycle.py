@@ -1,9 +1,8 @@
-"""The tasks that come before the stages, and the teardown. None persists its result: a cached cluster has gone."""
+"""The tasks that come before the stages, and the teardown."""
 
-from contextvars import ContextVar
+from collections.abc import Callable
 
 from prefect import task
-from prefect.runtime import flow_run
 
 from nighttrain.cluster.inspection import inspect_nodes
 from nighttrain.cluster.lifecycle import reap, refuse_if_running, tear_down
@@ -13,55 +12,53 @@ from nighttrain.configs.plan import Plan, make_plan
 from nighttrain.errors import InfrastructureError, Unreachable
 from nighttrain.results.summary import duration
 from nighttrain.storage import retry
-from nighttrain.tasks.listener import say, show_progress
-from nighttrain.tasks.run import Run
+from nighttrain.tasks.context import Cluster, RunContext
+from nighttrain.tasks.steps import RETRIES, vital_step
 from nighttrain.train.checkpoints.transfer import abort_uploads
 
-already_checked: ContextVar[tuple[Request, Plan] | None] = ContextVar("already checked", default=None)
-"""Set by a caller that has just made the checks itself, since listing a large data set takes time."""
 
-
-@task(persist_result=False)
-def check(request: Request) -> Run:
+@task(**RETRIES)
+def check(run: RunContext, planner: Callable[[Request], Plan]) -> RunContext:
     """Settings, data, storage and the cluster's shape, before anything starts."""
-    request, plan = already_checked.get() or (request, retry(lambda: _plan(request)))
-    refuse_if_running(plan.rerun or str(flow_run.get_id()), None)
-    say("\n".join(describe_plan(plan)))
-    run = Run(plan.rerun or str(flow_run.get_id()), plan, request)
-    if plan.catalog:
-        plan.catalog.save(run.attempt.folder / "data")
-    retry(lambda: run.attempt.write_start(run.record))
+    with vital_step(run, "check"):
+        plan = retry(lambda: planner(run.request))
+        refuse_if_running(plan.rerun or run.id, None)
+        run.say("\n".join(describe_plan(plan)))
+        run.begin(plan)
     return run
 
 
-def _plan(request: Request) -> Plan:
+def plan_unattended(request: Request) -> Plan:
     try:
         return make_plan(request)
     except Unreachable as error:  # at night, an address that worked yesterday is more likely down than wrong
         raise InfrastructureError(str(error)) from error
 
 
-@task(persist_result=False)
-def provision(run: Run) -> None:
+@task(**RETRIES)
+def provision(run: RunContext) -> Cluster:
     """Ends clusters that dead runs left, then starts this run's."""
-    show_progress("provision", None, "starting the cluster")
-    removed, failures = reap(run.storage)
-    for lease in removed:
-        say(f"Removed cluster {lease.cluster_id}, which run {lease.run_id} had left behind.")
-    run.troubles = failures
-    api = run.cluster("provision")
-    if not api.has_our_code:
-        show_progress("provision", None, "asking the nodes what they have")
-        node, here = inspect_nodes(api, run.plan.cluster, run.seconds_left("provision")), run.record.environment
-        here |= node | {"packages": here["packages"] | node["packages"]}
-    run.record.cluster["provision_s"] = round(run.seconds_in("provision"), 1)
-    say(f"{len(api.live_nodes())} nodes are up after {duration(run.seconds_in('provision'))}. Logs: {run.log_folder}")
+    with vital_step(run, "provision"):
+        run.show_progress("provision", None, "starting the cluster")
+        removed, run.troubles = reap(run.storage)
+        for lease in removed:
+            run.say(f"Removed cluster {lease.cluster_id}, which run {lease.run_id} had left behind.")
+        api = run.connect("provision")
+        if not api.has_our_code:
+            run.show_progress("provision", None, "asking the nodes what they have")
+            node, here = inspect_nodes(api, run.plan.cluster, run.seconds_left("provision")), run.record.environment
+            here |= node | {"packages": here["packages"] | node["packages"]}
+        seconds = run.seconds_in("provision")
+        run.record.cluster["provision_s"] = round(seconds, 1)
+        run.say(f"{len(api.live_nodes())} nodes are up after {duration(seconds)}. Logs: {run.log_folder}")
+    return Cluster(run)
 
 
-@task(persist_result=False)
-def teardown(run: Run) -> None:
+@task(**RETRIES)
+def teardown(run: RunContext) -> None:
     """Ends the cluster, whatever state it is in. Of an attached cluster, it ends only our jobs."""
-    show_progress("teardown", None, "ending the cluster")
-    tear_down(run.id, run.storage)
-    if any(stage.name == "train" and stage.status != "completed" for stage in run.record.stages):
-        abort_uploads(run.attempt.run_folder / "checkpoints")
+    with vital_step(run, "teardown"):
+        run.show_progress("teardown", None, "ending the cluster")
+        tear_down(run.id, run.storage)
+        if any(stage.name == "train" and stage.status != "completed" for stage in run.record.stages):
+            abort_uploads(run.attempt.run_folder / "checkpoints")

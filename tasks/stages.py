@@ -1,104 +1,126 @@
-"""One task per stage. Each names a library function and the settings that it takes."""
+"""A stage as a task: it runs as a Ray job, unless an earlier attempt's result still holds."""
 
+import hashlib
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from prefect import Task, task
+from prefect.runtime import flow_run
+from pydantic_core import to_json, to_jsonable_python
 
-from nighttrain.tasks.jobs import run_as_job
-from nighttrain.tasks.run import Run
-
-
-@task(persist_result=False)
-def ingest(run: Run) -> None:
-    """How fast rows reach the trainers, and what holds them back."""
-    settings = run.settings
-    model = settings.train if settings.ingest.step == "model" else None
-    run_as_job(run, "nighttrain.train.ingest_stage:ingest", settings=settings.ingest, data=settings.data, train=model)
-
-
-@task(persist_result=False)
-def sizing(run: Run) -> None:
-    """How many data nodes keep the trainers busy."""
-    settings, function = run.settings, "nighttrain.ingest.sizing.stage:sizing"
-    run_as_job(run, function, settings=settings.sizing, ingest=settings.ingest, data=settings.data)
+from nighttrain.configs.plan import all_stages, make_plan
+from nighttrain.configs.preset import own_preset
+from nighttrain.errors import InfrastructureError, InputError
+from nighttrain.record import StageResult
+from nighttrain.results.summary import duration
+from nighttrain.stages import STAGES, Stage
+from nighttrain.tasks.artifacts import publish_stage
+from nighttrain.tasks.context import Cluster, RunContext
+from nighttrain.tasks.jobs import submit
+from nighttrain.tasks.steps import RETRIES, StepFailed, one_try
 
 
-@task(persist_result=False)
-def train(run: Run) -> None:
-    """Trains, while checkpoints are uploaded and validated."""
-    _train(run, "nighttrain.train.stage:train")
+def stage_task(name: str) -> Task[..., StageResult]:
+    """The task of a built-in stage, or of a benchmark in `code.benchmarks`."""
+    description = STAGES[name].description if name in STAGES else "A benchmark of your own."
+
+    @task(name=name, description=description, **RETRIES)
+    def stage(cluster: Cluster, *earlier: StageResult) -> StageResult:
+        run = cluster.run
+        if run.is_closing or name in run.ended_stages:
+            raise InputError(f"{name} runs once in a run, and inside its `with open_run(…)` block")
+        with run.stage_lock:
+            return _try_stage(run, name, earlier)
+
+    return stage
 
 
-@task(persist_result=False)
-def validate(run: Run) -> None:
-    """Collects the validations made during training."""
-    _validate(run, "nighttrain.train.validation.stage:validate")
+def _try_stage(run: RunContext, name: str, earlier: tuple[StageResult, ...]) -> StageResult:
+    inputs = ""
+    try:
+        with one_try(run, name):
+            stage = _checked_stage(run, name)
+            arguments = stage.arguments(run.settings, *_needed(stage, earlier))
+            run.jobs[name], inputs = (stage.function, to_jsonable_python(arguments)), _inputs(run, stage, arguments)
+            result = _taken_over(run, stage, inputs)
+            outcome = "passed in an earlier attempt" if result and result.status == "completed" else None
+            result = result or _run_job(run, name)
+    except StepFailed as error:
+        if not any(one.name == name and one.failure == error.failure for one in run.record.stages):
+            run.set_result(StageResult(name=name, seconds=run.seconds_in(name), failure=error.failure))
+        if error.is_retried:
+            run.failed_tries[name].append(f"Try {run.tries[name]} failed: {error.failure.message}")
+            run.say(f"Try {run.tries[name]} of {name} failed, and another follows: {error.failure.message}")
+        else:
+            end_stage(run, run.record.stage(name), inputs)
+        raise
+    except BaseException:
+        run.set_result(StageResult(name=name, status="cancelled", seconds=run.seconds_in(name), summary="interrupted"))
+        raise
+    end_stage(run, result, inputs, outcome)
+    return result
 
 
-@task(name="train", persist_result=False)
-def train_each_way(run: Run) -> None:
-    """Trains once for each way to save and validate checkpoints."""
-    _train(run, "nighttrain.train.compare:train")
+def end_stage(run: RunContext, result: StageResult, inputs: str = "", outcome: str | None = None) -> None:
+    run.set_result(result)
+    run.ended_stages.add(result.name)
+    run.say(f"{result.name} {outcome or f'{result.status} in {duration(result.seconds)}'}")
+    try:
+        run.attempt.write_stage(result, inputs)
+    except InfrastructureError as error:  # the record holds it too, and storage may be back by then
+        run.record.warnings.append(str(error))
 
 
-@task(name="validate", persist_result=False)
-def validate_each_way(run: Run) -> None:
-    """Collects the validations of each training."""
-    _validate(run, "nighttrain.train.compare:validate")
+def _checked_stage(run: RunContext, name: str) -> Stage:
+    """A flow of the user's may call a stage that it did not announce, which is then checked here."""
+    if name not in run.plan.stages:
+        plan = make_plan(run.request, own_preset(run.record.name, [*run.plan.stages, name]))
+        run.adopt(replace(plan, cluster=run.plan.cluster))
+    return all_stages(run.plan.preset, run.settings)[name]
 
 
-@task(name="validate", persist_result=False)
-def validate_checkpoint(run: Run) -> None:
-    """Scores one stored checkpoint."""
-    assert run.plan.checkpoint is not None
-    function, settings = "nighttrain.train.validation.stage:validate_one", run.settings
-    scored: dict[str, Any] = {"folder": run.plan.checkpoint.folder, "checkpoint": settings.checkpoint}
-    run_as_job(run, function, settings=settings.validation, data=settings.data, **scored)
+def _needed(stage: Stage, earlier: tuple[StageResult, ...]) -> list[StageResult]:
+    passed = {result.name: result for result in earlier if result.status == "completed"}
+    for need in stage.needs:
+        if need not in passed:
+            raise InputError(f"it needs the result of {need}, as in {stage.name}(cluster, {need}(cluster))")
+    return [passed[need] for need in stage.needs]
 
 
-@task(persist_result=False)
-def sendrecv(run: Run) -> None:
-    """Latency and bandwidth between pairs of ranks."""
-    run_as_job(run, "nighttrain.p2p.stage:sendrecv", settings=run.settings.p2p)
+def _inputs(run: RunContext, stage: Stage, arguments: dict[str, Any]) -> str:
+    """The digest by which a later attempt knows whether to run the stage again."""
+    own = {name: value for name, value in arguments.items() if name not in stage.ignored_on_rerun}
+    code = [
+        run.plan.code_digests[function]
+        for setting, function in stage.user_code(run.settings).items()
+        if function in run.plan.code_digests and setting.partition(".")[0] not in stage.ignored_on_rerun
+    ]
+    inputs = [stage.function, own, run.plan.layout, run.record.data.get("fingerprint"), *code]
+    return hashlib.sha256(to_json(inputs)).hexdigest()
 
 
-@task(persist_result=False)
-def signal(run: Run) -> None:
-    """Latency of signals between pairs of ranks."""
-    run_as_job(run, "nighttrain.p2p.stage:signal", settings=run.settings.p2p)
+def _taken_over(run: RunContext, stage: Stage, inputs: str) -> StageResult | None:
+    """None if the stage has to run."""
+    only = {*run.request.only}
+    if stage.name in only and run.request.rerun and flow_run.get_run_count() <= 1:
+        return None
+    if passed := run.attempt.passed_earlier(stage.name, inputs):
+        return passed
+    if not only or only & {stage.name, *stage.needs}:
+        return None
+    last = run.attempt.last_result(stage.name)
+    stale = StageResult(name=stage.name, status="skipped", summary="it has not passed with these settings and code")
+    return last if last and last.failure else stale
 
 
-def own_benchmark(name: str) -> Task[[Run], None]:
-    @task(name=name, persist_result=False)
-    def benchmark(run: Run) -> None:
-        """A benchmark from `code.benchmarks`."""
-        function = run.settings.code.benchmarks[name]
-        run_as_job(run, "nighttrain.cluster.own_benchmark:run", name=name, function=function)
-
-    return benchmark
-
-
-def _train(run: Run, function: str) -> None:
-    settings = run.settings
-    run_as_job(
-        run,
-        function,
-        settings=settings.train,
-        data=settings.data,
-        checkpoint=settings.checkpoint,
-        validation=settings.validation,
-        not_its_own={"validation"},  # mending a validation function is no reason to train again
-    )
-
-
-def _validate(run: Run, function: str) -> None:
-    settings = run.settings
-    run_as_job(
-        run,
-        function,
-        settings=settings.validation,
-        data=settings.data,
-        train=settings.train,
-        checkpoint=settings.checkpoint,
-        trained_by=run.record.stage("train").details["job_id"],
-    )
+def _run_job(run: RunContext, name: str) -> StageResult:
+    result = submit(run, name, step=name)
+    result.seconds = run.seconds_in(name)
+    result.started_at = datetime.now(UTC) - timedelta(seconds=result.seconds)
+    result.notes += run.failed_tries[name]  # a stage that needed several tries is green, but not silently so
+    run.set_result(result)
+    publish_stage(run.record.name, result)
+    if result.failure:
+        raise StepFailed(result.failure)
+    return result

@@ -1,71 +1,72 @@
-"""How every step is run: by a deadline, and again only after an infrastructure failure."""
+"""What every task has in common: a deadline for all its tries, and a retry only after an infrastructure failure."""
 
-import logging
-import time
-from typing import Any, TypeVar
+import contextlib
+from collections.abc import Iterator
+from typing import Any
 
-from prefect import Task, allow_failure
-from prefect.client.schemas.objects import State
+from prefect import State
+from prefect.utilities.timeout import timeout
 
-from nighttrain.errors import NighttrainError
-from nighttrain.record import Failure, RunRecord
-from nighttrain.results.summary import outcome
-
-T = TypeVar("T")
+from nighttrain.configs.model import MOST_RETRIES
+from nighttrain.record import Failure
+from nighttrain.tasks.context import RunContext
 
 RETRY_DELAY_S = 2
-# A step keeps its own deadline, and can say where it was. Prefect's, a little later, is for a call that blocks.
+# A step keeps its own deadline, and can say where it was. This one, a little later, is for a call that blocks.
 BACKSTOP_S = 45
 
 
-class StageFailed(Exception):
-    def __init__(self, failure: Failure) -> None:
-        super().__init__(f"{failure.kind} failure: {failure.message}")
-        self.failure = failure
+class StepFailed(Exception):
+    def __init__(self, failure: Failure, is_retried: bool = False) -> None:
+        super().__init__(failure, is_retried)
+        self.failure, self.is_retried = failure, is_retried
+
+    def __str__(self) -> str:
+        return f"{self.failure.kind} failure: {self.failure.message}"
+
+    __repr__ = __str__
 
 
-class RunFailed(Exception):
-    def __init__(self, record: RunRecord) -> None:
-        failures = [f"{stage.name}: {outcome(stage)}" for stage in record.stages if stage.failure]
-        super().__init__("; ".join([*failures, *([record.failure.message] if record.failure else [])]))
-        self.record = record
+def _is_retried(task: object, task_run: object, state: State[Any]) -> bool:
+    return isinstance(state.data, StepFailed) and state.data.is_retried
 
 
-def _without_our_frames(entry: logging.LogRecord) -> bool:
-    """A failure that explains itself needs no traceback of Prefect's, which would push the summary off the screen."""
-    error = entry.exc_info[1] if entry.exc_info else None
-    if isinstance(error, StageFailed | NighttrainError):
-        entry.exc_info = entry.exc_text = None
-    return not isinstance(error, RunFailed)
+RETRIES: dict[str, Any] = {
+    "retries": MOST_RETRIES,  # and `deadlines.retries` ends them sooner
+    "retry_delay_seconds": RETRY_DELAY_S,
+    "retry_condition_fn": _is_retried,
+    "persist_result": False,  # a cached cluster has gone; a rerun takes the passed stages from storage
+}
 
 
-for _name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
-    logging.getLogger(_name).addFilter(_without_our_frames)
+@contextlib.contextmanager
+def one_try(run: RunContext, step: str) -> Iterator[None]:
+    """Any failure leaves it as StepFailed."""
+    run.tries[step] += 1
+    try:
+        with timeout(max(run.seconds_left(step), 0) + BACKSTOP_S):
+            yield
+    except Exception as error:
+        failure = _failure_of(error)
+        has_room = run.tries[step] <= run.settings.deadlines.retries and run.seconds_left(step) > RETRY_DELAY_S
+        raise StepFailed(failure, is_retried=has_room and failure.kind == "infrastructure") from None
 
 
-def failure_in(state: State[Any]) -> Failure:
-    error = state.data if isinstance(state.data, BaseException) else state.result(raise_on_failure=False)
-    if isinstance(error, StageFailed):
+@contextlib.contextmanager
+def vital_step(run: RunContext, step: str) -> Iterator[None]:
+    """One try of a step that is no stage, and without which the run cannot pass."""
+    try:
+        with one_try(run, step):
+            yield
+    except StepFailed as error:
+        if not error.is_retried:
+            run.fail(step, error.failure)
+        raise
+
+
+def _failure_of(error: Exception) -> Failure:
+    if isinstance(error, StepFailed):
         return error.failure
     if isinstance(error, TimeoutError):
         return Failure(kind="infrastructure", message="it missed its deadline, in a call that did not return")
     return Failure.of(error, "infrastructure" if isinstance(error, OSError) else "check")
-
-
-def run_step(
-    task: Task[[T], Any], argument: T, *, deadline_s: float, retries: int, after: State[Any] | None
-) -> State[Any]:
-    """The deadline covers all tries. The step follows `after` in the graph, whether that passed or not."""
-    give_up_at = time.monotonic() + deadline_s - RETRY_DELAY_S
-
-    def is_worth_retrying(_: object, __: object, state: State[Any]) -> bool:
-        return failure_in(state).kind == "infrastructure" and time.monotonic() < give_up_at
-
-    configured: Any = task.with_options(
-        timeout_seconds=deadline_s + BACKSTOP_S,
-        retries=retries,
-        retry_delay_seconds=RETRY_DELAY_S,
-        retry_condition_fn=is_worth_retrying,
-    )
-    state: State[Any] = configured(argument, return_state=True, wait_for=[allow_failure(after)] if after else None)
-    return state

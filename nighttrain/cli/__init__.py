@@ -14,7 +14,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for verb in (run.run, check.check, serve.serve, deploy.deploy, init.init, init.schema):
+for verb in (run.run, check.check, serve.serve, serve.env, deploy.deploy, init.init, init.schema):
     app.command()(verb)
 for verb in (history.history, compare.compare, report.report, export.export):
     app.command()(verb)
@@ -49,3 +49,6 @@ def main() -> None:
     except NighttrainError as error:
         typer.echo(f"nighttrain: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:  # such as a disk that filled up after the check
+        typer.echo(f"nighttrain: {error}", err=True)
+        sys.exit(1)

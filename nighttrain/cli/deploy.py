@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from nighttrain.cli.options import Config, request_of
+from nighttrain.cli.options import Config, TakeOver, request_of
 
 
 def deploy(
@@ -10,17 +10,14 @@ def deploy(
         str, typer.Option(help="A Prefect work pool whose workers can see this folder.", show_default=False)
     ],
     config: Config = None,
+    take_over: TakeOver = False,
 ) -> None:
     """Register all deployments on a work pool of the server that PREFECT_API_URL names."""
-    from nighttrain.configs.loader import load_settings
-    from nighttrain.deployments.schedule import check_schedule
     from nighttrain.deployments.server import prefect_server
 
     request = request_of("nightly", config)
-    schedule = load_settings(request).schedule
     with prefect_server(must_run=True):
-        check_schedule(schedule)
         from nighttrain.deployments.catalog import deploy_all
 
-        when = deploy_all(request.settings_file, request.project, schedule, pool)
-    typer.echo(f"Registered all deployments on the work pool {pool}; nightly/full {when}.")
+        schedules = deploy_all(request, take_over, pool)
+    typer.echo(f"Registered all deployments on the work pool {pool}; {schedules}.")

@@ -1,3 +1,4 @@
+import contextlib
 import json
 from pathlib import Path
 
@@ -7,20 +8,30 @@ from nighttrain.errors import InputError
 
 
 def init() -> None:
-    """Write a commented nighttrain.yaml in this folder."""
+    """Write a commented nighttrain.yaml in this folder, and a prefect.yaml for `prefect deploy`."""
     from nighttrain.configs.loader import SETTINGS_FILE
     from nighttrain.configs.template import settings_template
+    from nighttrain.deployments.prefect_file import PREFECT_FILE, prefect_template
 
+    if not _create(SETTINGS_FILE, settings_template()):
+        raise InputError(f"{SETTINGS_FILE} is already here, and was left as it is. Move it away to start anew.")
+    has_both = _create(PREFECT_FILE, prefect_template(Path.cwd()))
+    other = f" and {PREFECT_FILE}" if has_both else f", and left your {PREFECT_FILE} as it is"
+    typer.echo(f"Wrote {SETTINGS_FILE}{other}. Next: nighttrain check nightly")
+
+
+def _create(name: str, text: str) -> bool:
+    """False if the file exists. A write that fails leaves none."""
     try:
-        with Path(SETTINGS_FILE).open("x", encoding="utf-8") as file:
-            file.write(settings_template())
+        Path(name).touch(exist_ok=False)
+        Path(name).write_text(text, encoding="utf-8")
     except FileExistsError:
-        raise InputError(
-            f"{SETTINGS_FILE} is already here, and was left as it is. Move it away to start anew."
-        ) from None
+        return False
     except OSError as error:
-        raise InputError(f"{SETTINGS_FILE} cannot be written here: {error.strerror}") from None
-    typer.echo(f"Wrote {SETTINGS_FILE}. Next: nighttrain check nightly")
+        with contextlib.suppress(OSError):
+            Path(name).unlink()
+        raise InputError(f"{name} cannot be written here: {error.strerror}") from None
+    return True
 
 
 def schema() -> None:

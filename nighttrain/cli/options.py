@@ -17,6 +17,9 @@ Only = Annotated[list[str] | None, typer.Option(metavar="STAGE", help="Run only 
 Rerun = Annotated[
     str | None, typer.Option(metavar="RUN", help="Continue this run: its passed stages are not run again.")
 ]
+TakeOver = Annotated[
+    bool, typer.Option("--take-over", help="Replace deployments of the same names that another project registered.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 
 

@@ -11,6 +11,7 @@ from nighttrain.errors import NighttrainError
 if TYPE_CHECKING:
     from nighttrain.record import RunRecord
 
+REGRESSED = 3
 INTERRUPTED = 130
 
 
@@ -20,9 +21,7 @@ def run(
     assignments: Assignments = None,
     only: Only = None,
     rerun: Rerun = None,
-    fail_on_regression: Annotated[
-        bool, typer.Option("--fail-on-regression", help="Exit 3 while a regression or broken limit is open.")
-    ] = False,
+    fail_on_regression: Annotated[bool, typer.Option(help="Exit 3 while a regression or broken limit is open.")] = True,
     as_json: AsJson = False,
 ) -> None:
     """Run a deployment's flow here and now."""
@@ -65,6 +64,4 @@ def _exit_status(record: "RunRecord", fail_on_regression: bool) -> int:
         return INTERRUPTED
     if record.status != "completed":
         return 2 if record.failure and record.failure.kind == "input" else 1
-    if fail_on_regression:
-        return 1 if record.verdict is None else 3 if record.verdict.has_regression else 0
-    return 0
+    return REGRESSED if record.regressed and fail_on_regression else 0

@@ -1,42 +1,52 @@
+import os
+import shlex
 import signal
 from typing import Annotated
 
 import typer
 
-from nighttrain.cli.options import Config, request_of
+from nighttrain.cli.options import Config, TakeOver, request_of
 
 
 def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For our own Prefect server.")] = 4200,
     config: Config = None,
+    take_over: TakeOver = False,
 ) -> None:
     """Serve all deployments, with a Prefect server and UI unless PREFECT_API_URL names one."""
-    from nighttrain.configs.loader import load_settings
-    from nighttrain.deployments.schedule import check_schedule
     from nighttrain.deployments.server import prefect_server
 
     request = request_of("nightly", config)
-    schedule = load_settings(request).schedule
+    settings, is_our_server = request.settings, not os.environ.get("PREFECT_API_URL")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with prefect_server(serve_on=port) as api:
-        check_schedule(schedule)
         from nighttrain.cluster.lifecycle import reap
-        from nighttrain.deployments.catalog import serve_all
+        from nighttrain.deployments.catalog import deployed_name, serve_all
         from nighttrain.redaction import without_passwords
         from nighttrain.tasks.dead_runs import close_dead_runs
 
         url = without_passwords(api)
+        login = " (log in with the PREFECT_API_AUTH_STRING that `nighttrain env` prints)" if is_our_server else ""
+        set_up = 'eval "$(nighttrain env)"' if is_our_server else f"export PREFECT_API_URL={url}"
 
-        def announce(when: str) -> None:
+        def announce(schedules: str) -> None:
             typer.echo(
-                f"Serving all deployments; nightly/full {when}.\n"
-                f"UI: {url.removesuffix('/api')}\n"
+                f"Serving all deployments; {schedules}.\n"
+                f"UI: {url.removesuffix('/api')}{login}\n"
                 "To start a run from another shell:\n"
-                f"  export PREFECT_API_URL={url}\n"
-                "  prefect deployment run ingest/fixed --watch"
+                f"  {set_up}\n"
+                f"  prefect deployment run {deployed_name('ingest/fixed', settings)} --watch"
             )
 
         for sentence in [*close_dead_runs(), *reap().failures]:
             typer.echo(sentence, err=True)
-        serve_all(request.settings_file, request.project, schedule, announce)
+        serve_all(request, take_over, announce)
+
+
+def env() -> None:
+    """Print what a shell needs to reach the server of `nighttrain serve`: eval "$(nighttrain env)"."""
+    from nighttrain.deployments.server import shell_variables
+
+    for name, value in shell_variables().items():
+        typer.echo(f"export {name}={shlex.quote(value)}")

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
 from nighttrain.record import RunRecord
+from nighttrain.text import printable
 
 LINE_EVERY_S = 10
 
@@ -39,9 +40,10 @@ class Terminal:
             self._bar.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(text)
+        self._console.print(printable(text))
 
     def progress(self, step: str, fraction: float | None, text: str) -> None:
+        text = printable(text)
         if step != self._step:
             if self._step:
                 self._bar.remove_task(self._task)

@@ -11,8 +11,6 @@ from nighttrain.record import SCHEMA_VERSION, RunRecord, StageResult
 from nighttrain.run_ids import is_named_by
 from nighttrain.storage import Location
 
-NOT_REACHED = "not reached"
-
 
 class _StoredStage(BaseModel):
     schema_version: int = SCHEMA_VERSION
@@ -74,14 +72,16 @@ class Attempt:
             return _read_record(self.record_file)
         except FileNotFoundError:
             record = _read_record(self.folder / "start.json")
-        record.stages = [stored.result if (stored := self._stage(stage.name)) else stage for stage in record.stages]
+        ended = (self._stage(file.name.removesuffix(".json")) for file in (self.folder / "stages").children())
+        results = [*record.stages, *(stored.result for stored in ended if stored)]
+        record.stages = list({result.name: result for result in results}.values())
         self.fill_unreached(record)
         return record
 
     def fill_unreached(self, record: RunRecord) -> None:
         """An attempt that ended early must not hide what the earlier ones measured."""
         for position, stage in enumerate(record.stages):
-            if self.number > 1 and stage.summary == NOT_REACHED:
+            if self.number > 1 and stage.status == "skipped" and not self._stage(stage.name):
                 record.stages[position] = self.last_result(stage.name) or stage
 
     def fill_conditions(self, record: RunRecord) -> None:

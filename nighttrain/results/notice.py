@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr
 from nighttrain.errors import InputError
 from nighttrain.record import RunRecord
 from nighttrain.redaction import keep_secret, redact
-from nighttrain.results.summary import headline, summary_text
+from nighttrain.results.summary import headline, summary_text, what_went_wrong
 from nighttrain.settings import Settings
 
 
@@ -28,7 +28,7 @@ class NotifySettings(Settings):
     blocks: list[Annotated[str, Field(pattern=r"^[\w-]+/[\w-]+$")]] = []
     """Prefect notification blocks that get the same, such as slack-webhook/ml-platform."""
     ping: SecretUrl | None = None
-    """Gets a GET whenever the whole nightly passes, so that a monitor can notice silence. A URL, or $VARIABLE."""
+    """Gets a GET whenever the whole nightly is green, so that a monitor can notice silence. A URL, or $VARIABLE."""
 
     def url(self, key: Literal["webhook", "ping"]) -> str | None:
         if (secret := getattr(self, key)) is None:
@@ -56,6 +56,8 @@ def notice_of(record: RunRecord, had_failed: bool, links: list[str], troubles: S
     event: Literal["failed", "recovered", "alert"]
     if record.status in ("failed", "crashed"):
         event, subject = "failed", headline(record)
+    elif record.regressed and (news or had_failed or troubles):
+        event, subject = "alert", f"{record.name} regressed: {what_went_wrong(record)}"
     elif record.status == "completed" and had_failed:
         event, subject = "recovered", f"Recovered: {headline(record)}"
     elif news:

@@ -4,13 +4,14 @@ import textwrap
 
 from nighttrain.record import Failure, RunRecord, StageResult, Table
 from nighttrain.run_ids import short_id
+from nighttrain.text import printable
 
 WIDTH = 100
 LONGEST_MESSAGE = 900  # the record has the rest
 MARKS = {"completed": "✓", "failed": "✗"}
 ADVICE = {
     "input": "Change what the message names. Then",
-    "user code": "Mend your code. Then",
+    "user code": "Fix the error in your code. Then",
     "check": "A result was wrong, so read the log before you trust a rerun. To rerun only what failed,",
     "infrastructure": "Once the cause has passed,",
 }
@@ -24,9 +25,29 @@ def duration(seconds: float) -> str:
 
 
 def headline(record: RunRecord) -> str:
-    caveats = ["emulated GPUs"] * record.emulated + ["generated data"] * (record.data.get("path") == "generated")
-    verb = {"completed": "passed in", "cancelled": "was cancelled after"}.get(record.status, f"{record.status} after")
-    return f"{record.name} {verb} {duration(record.seconds)}" + (f" ({', '.join(caveats)})" if caveats else "")
+    took = duration(record.seconds)
+    if record.regressed:
+        text = f"{record.name} regressed, in a run of {took}"
+    else:
+        verbs = {"completed": "passed in", "cancelled": "was cancelled after"}
+        text = f"{record.name} {verbs.get(record.status, f'{record.status} after')} {took}"
+    caveats = []
+    if record.emulated:
+        caveats.append("emulated GPUs")
+    if record.data.get("path") == "generated":
+        caveats.append("generated data")
+    return f"{text} ({', '.join(caveats)})" if caveats else text
+
+
+def what_went_wrong(record: RunRecord) -> str:
+    """In one line, for the state of a run that is not green."""
+    if record.regressed and record.verdict:
+        causes = [alert.text for alert in record.verdict.alerts if alert.state == "open"]
+    else:
+        causes = [f"{stage.name}: {outcome(stage)}" for stage in record.stages if stage.failure]
+        causes += [record.failure.message] if record.failure else []
+    unpassed = [f"{stage.name}: {stage.summary}" for stage in record.stages if stage.status != "completed"]
+    return printable("; ".join(causes or unpassed))
 
 
 def outcome(stage: StageResult) -> str:
@@ -38,9 +59,9 @@ def checks_passed(stage: StageResult) -> str:
 
 
 def next_step(record: RunRecord, failure: Failure) -> str:
-    command = record.command or f"nighttrain run {record.name}"
-    rerun = f"{command} --rerun {short_id(record.run_id)}"
-    return f"{ADVICE[failure.kind]} click Retry if a deployment started it, or run: {rerun}"
+    run_id = short_id(record.run_id)
+    rerun = f"run: {record.command} --rerun {run_id}" if record.command else f'give open_run rerun="{run_id}"'
+    return f"{ADVICE[failure.kind]} click Retry if a deployment started it, or {rerun}"
 
 
 def summary_text(record: RunRecord) -> str:
@@ -63,11 +84,11 @@ def summary_text(record: RunRecord) -> str:
         lines += _wrapped(f"Warning: {warning}", "", "  ")
     if failure := next((stage.failure for stage in record.stages if stage.failure), record.failure):
         lines += ["", f"Next: {next_step(record, failure)}"]
-    return "\n".join(lines)
+    return printable("\n".join(lines))
 
 
 def _particulars(failure: Failure, log: str) -> list[str]:
-    where = [f"rank {failure.rank}"] * (failure.rank is not None) + [f"node {failure.node}"] * bool(failure.node)
+    where = [f"{name} {value}" for name, value in [("rank", failure.rank), ("node", failure.node)] if value is not None]
     return [
         *([f"    Where: {', '.join(where)}"] if where else []),
         *(f"      {frame[: WIDTH - 6]}" for frame in failure.frames),

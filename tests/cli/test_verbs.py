@@ -1,11 +1,13 @@
 import json
 import os
+import resource
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from nighttrain.storage import Location
-from tests.support.commands import nighttrain, sets
+from tests.support.commands import BIN, nighttrain, sets
 from tests.support.data import write_folders
 
 
@@ -74,3 +76,14 @@ def test_help_imports_nothing_heavy_and_has_no_colours_in_a_pipe():
     assert not imported & {"pydantic", "numpy", "pyarrow", "prefect", "ray", "torch"}
     assert "Usage" in done.stdout
     assert "\x1b" not in done.stdout
+
+
+def test_init_on_a_full_disk_leaves_nothing_in_the_way(tmp_path):
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    full = subprocess.run(
+        [BIN / "nighttrain", "init"], cwd=tmp_path, preexec_fn=no_room, capture_output=True, text=True
+    )
+    assert (full.returncode, "cannot be written" in full.stderr, list(tmp_path.iterdir())) == (2, True, [])
+    assert nighttrain("init", cwd=tmp_path).returncode == 0

@@ -32,6 +32,10 @@ def test_a_custom_run_fails_is_retried_is_cancelled_and_is_retried_to_its_end(dr
     overrides = drill.settings | {"ingest.loader": "mock", "ingest.repeats": 1, "deadlines.retries": 0}
     parameters = {"overrides": overrides, "only": ["ingest", "train"], "project": drill.project}
     drill.plant("raise")
+    page.goto(ui)
+    page.locator("input[type=password]").fill(served.login)
+    page.keyboard.press("Enter")
+    expect(page.locator("input[type=password]")).to_be_hidden(timeout=90_000)
     page.goto(f"{ui}/deployments/deployment/{served.deployment('nightly/full')['id']}/run")
     page.get_by_role("tab", name="JSON").click()
     page.get_by_role("tabpanel", name="JSON").get_by_role("textbox").click()

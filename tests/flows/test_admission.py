@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from nighttrain.configs.model import RunSettings
@@ -5,22 +7,18 @@ from nighttrain.errors import InfrastructureError
 from nighttrain.tasks import admission
 
 
-def settings(**cluster):
-    return RunSettings(cluster=cluster, deadlines={"queue_s": 0.1})
+def turn(said, **cluster):
+    settings = RunSettings(cluster=cluster, deadlines={"queue_s": 0.1})
+    return admission.taking_turns(SimpleNamespace(settings=settings, say=said.append, show_progress=lambda *_: None))
 
 
-def test_only_runs_that_share_a_machine_or_a_cluster_wait(monkeypatch):
+def test_only_runs_that_share_a_machine_or_a_cluster_wait():
     said = []
-    monkeypatch.setattr(admission, "say", said.append)
-    with admission.taking_turns(settings()):
-        for other in (
-            settings(exclusive=False),
-            settings(provider="aws"),
-            settings(provider="attach", address="127.0.0.1:9"),
-        ):
-            with admission.taking_turns(other):
+    with turn(said):
+        for other in ({"exclusive": False}, {"provider": "aws"}, {"provider": "attach", "address": "127.0.0.1:9"}):
+            with turn(said, **other):
                 assert not said
-        with pytest.raises(InfrastructureError, match="queue_s"), admission.taking_turns(settings()):
+        with pytest.raises(InfrastructureError, match="queue_s"), turn(said):
             pass
-    with admission.taking_turns(settings()):
+    with turn(said):
         assert len(said) == 1

@@ -6,8 +6,10 @@ import signal
 import subprocess
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import httpx
 import pytest
 
 from nighttrain.results.attempts import read_run
@@ -53,6 +55,48 @@ def _webhook_block(served, url):
     return {"name": "team", "data": data, "block_type_id": kind, "block_schema_id": schema["id"]}
 
 
+def test_our_server_wants_a_password_and_lets_no_other_page_read_it(served, tmp_path):
+    query = f"{served.url}/deployments/filter"
+    assert httpx.post(query).status_code == 401
+    assert httpx.post(query, auth=("nighttrain", "guess")).status_code == 401
+    asking = {"Access-Control-Request-Method": "POST"}
+    for origin, status in [("https://example.org", 400), (served.url.removesuffix("/api"), 200)]:
+        assert httpx.options(query, headers=asking | {"Origin": origin}).status_code == status
+    assert "log in with" in served.output
+    assert served.login.partition(":")[2] not in served.output
+    assert Path(os.environ["NIGHTTRAIN_HOME"], "prefect/login").stat().st_mode & 0o077 == 0
+    elsewhere = nighttrain("env", env={"NIGHTTRAIN_HOME": str(tmp_path)})
+    assert (elsewhere.returncode, elsewhere.stdout, "nighttrain serve" in elsewhere.stderr) == (2, "", True)
+
+
+def test_a_second_project_shares_a_server_under_its_own_name_and_takes_nothing_over_unasked(served, tmp_path):
+    def deploy(folder, settings, *options):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "nighttrain.yaml").write_text(settings)
+        return nighttrain("deploy", "--pool", "shared", *options, cwd=tmp_path / folder)
+
+    def facts(name):
+        found = served.deployment(name)
+        return found["parameters"]["project"], found["tags"], [one["schedule"]["cron"] for one in found["schedules"]]
+
+    served.post("/work_pools/", name="shared", type="process")
+    first = facts("nightly/full")
+    refused = deploy("speech", "schedule: {cron: null}")
+    assert refused.returncode == 2
+    assert all(part in refused.stderr for part in (str(served.project), "project.name", "--take-over"))
+
+    named = "project: {name: speech}\nschedule: {cron: 0 1 29 2 *}\np2p/signal: {schedule: {cron: 0 2 29 2 *}}"
+    assert "p2p/speech-signal runs at 0 2 29 2 *" in deploy("speech", named).stdout
+    own = str(tmp_path / "speech"), ["nighttrain", "project:speech"]
+    assert facts("nightly/speech-full") == (*own, ["0 1 29 2 *"])
+    assert facts("p2p/speech-signal") == (*own, ["0 2 29 2 *"])
+    assert facts("ingest/speech-fixed") == (*own, [])
+    assert facts("nightly/full") == first
+
+    assert deploy("moved", named, "--take-over").returncode == 0
+    assert facts("nightly/speech-full")[0] == str(tmp_path / "moved")
+
+
 @pytest.mark.slow
 def test_restarts_keep_schedules_and_pauses_and_missed_nights_are_skipped(tmp_path):
     env, file = {"NIGHTTRAIN_HOME": str(tmp_path / "home")}, tmp_path / "nighttrain.yaml"
@@ -93,7 +137,7 @@ def _run_on_a_worker(served, folder, env):
     overrides = {"cluster.file": "gpu-only", "p2p.signal_count": 20}
     run_id = served.start("p2p/signal", parameters={"overrides": overrides})
     command = [BIN / "prefect", "worker", "start", "--pool", "pool", "--run-once", "--install-policy", "never"]
-    environment = os.environ | env | {"PREFECT_API_URL": served.url}
+    environment = os.environ | env | served.env
     done = subprocess.run(command, cwd="/", env=environment, capture_output=True, text=True, timeout=600)
     assert served.ended(run_id)["type"] == "COMPLETED", done.stdout + done.stderr
     assert read_run(Location(uri=str(folder / "home/storage")), run_id).status == "completed"

@@ -49,7 +49,7 @@ def test_every_stage_passes_its_checks(night):
         assert stage.status == "completed"
         assert stage.checks
         assert all(check.passed for check in stage.checks)
-    assert night.record.emulated != torch.cuda.is_available() or torch.cuda.device_count() < 3
+    assert night.record.emulated == (torch.cuda.device_count() < 3)
     assert night.record.data["path"] == "generated"
 
 
@@ -113,7 +113,19 @@ def test_the_prefect_ui_tells_the_story(night, served):
         "notify",
         "prune",
     ]
-    assert all(task["task_inputs"]["wait_for"] for task in tasks[1:])
+    names = {task["id"]: task["name"].rpartition("-")[0] for task in tasks}
+    edges = {
+        names[task["id"]]: {names[one["id"]] for inputs in task["task_inputs"].values() for one in inputs}
+        for task in tasks
+    }
+    assert (edges["provision"], edges["ingest"], edges["validate"]) == (
+        {"check"},
+        {"provision"},
+        {"provision", "train"},
+    )
+    assert edges["judge"] >= set(STAGES)
+    assert "judge" in edges["teardown"]
+    assert "teardown" in edges["record"]
 
     artifacts = {artifact["key"]: artifact for artifact in served.of_run("artifacts", night.record.run_id)}
     assert [row["stage"] for row in json.loads(artifacts["nightly-full-stages"]["data"])] == STAGES
@@ -124,7 +136,8 @@ def test_the_prefect_ui_tells_the_story(night, served):
 
 
 def test_every_deployment_is_served_and_the_nightly_has_its_schedule(served):
-    deployments = {one["name"]: one for one in served.post("/deployments/filter")}
+    ours = {"tags": {"all_": ["nighttrain", f"project:{served.project.name}"]}}
+    deployments = {one["name"]: one for one in served.post("/deployments/filter", deployments=ours)}
     assert set(deployments) == {
         "full",
         "fixed",

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 from dataclasses import dataclass
@@ -9,14 +10,22 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.commands import BIN, wait_until
+from tests.support.commands import BIN, nighttrain, wait_until
 
 
 @dataclass
 class Served:
-    url: str
+    env: dict
     project: Path
     process: subprocess.Popen
+
+    @property
+    def url(self):
+        return self.env["PREFECT_API_URL"]
+
+    @property
+    def login(self):
+        return self.env["PREFECT_API_AUTH_STRING"]
 
     @property
     def output(self):
@@ -24,7 +33,9 @@ class Served:
 
     def call(self, method, path, body=None):
         def answer():
-            response = httpx.request(method, f"{self.url}{path}", json=body, timeout=60)
+            response = httpx.request(
+                method, f"{self.url}{path}", json=body, auth=tuple(self.login.split(":")), timeout=60
+            )
             return response.status_code != 503 and response  # its database is busy; Prefect's own client waits too
 
         response = wait_until(answer, "Prefect to answer", 60).raise_for_status()
@@ -52,10 +63,14 @@ class Served:
 
         return wait_until(final_state, f"run {run_id} to end", timeout_s, pause_s=1)
 
-    def prefect(self, *arguments):
-        environment = os.environ | {"PREFECT_API_URL": self.url}
+    def prefect(self, *arguments, cwd=None):
         return subprocess.run(
-            [BIN / "prefect", *arguments], env=environment, capture_output=True, text=True, timeout=800
+            [BIN / "prefect", *arguments],
+            env=os.environ | self.env,
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+            timeout=800,
         )
 
 
@@ -68,7 +83,8 @@ def serving(project, env=None):
     try:
         wait_until(lambda: "--watch" in output.read_text() or process.poll() is not None, "serve to start")
         assert process.poll() is None, output.read_text()
-        yield Served(output.read_text().partition("PREFECT_API_URL=")[2].split()[0], project, process)
+        exports = shlex.split(nighttrain("env", env=env).stdout)
+        yield Served(dict(word.split("=") for word in exports if word != "export"), project, process)
     finally:
         process.send_signal(signal.SIGINT)
         try:

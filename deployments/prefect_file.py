@@ -1,0 +1,45 @@
+"""The prefect.yaml that `nighttrain init` writes, for people who deploy with Prefect's own command."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from nighttrain.configs.model import ScheduleSettings
+from nighttrain.configs.preset import NIGHTLY, presets
+
+PREFECT_FILE = "prefect.yaml"
+SCHEDULE_SLUG = "nightly"
+HEADER = """\
+# For `prefect deploy --all --pool NAME`. The workers need nighttrain installed, and this folder at this path.
+# `prefect deploy` takes names and schedules from here; `nighttrain deploy` and `serve`, from nighttrain.yaml.
+"""
+
+
+def prefect_template(project: Path) -> str:
+    content = {
+        "name": project.name,
+        "pull": [{"prefect.deployments.steps.set_working_directory": {"directory": str(project)}}],
+        "deployments": [_deployment(name, project) for name in presets()],
+    }
+    text = io.StringIO()
+    YAML().dump(content, text)
+    return HEADER + text.getvalue()
+
+
+def _deployment(name: str, project: Path) -> dict[str, Any]:
+    flow, preset = name.split("/")
+    has_siblings = sum(other.startswith(f"{flow}/") for other in presets()) > 1
+    deployment: dict[str, Any] = {
+        "name": preset,
+        "description": presets()[name].description,
+        "entrypoint": f"nighttrain.flows.{flow}:{flow}",
+        "parameters": {"project": str(project)} | ({"preset": preset} if has_siblings else {}),
+        "tags": ["nighttrain"],
+    }
+    if name == NIGHTLY:
+        deployment["schedules"] = [
+            ScheduleSettings().model_dump(include={"cron", "timezone"}) | {"slug": SCHEDULE_SLUG}
+        ]
+    return deployment

@@ -1,0 +1,44 @@
+"""The graph of every deployment: one cluster, and on it the stages that its preset lists."""
+
+from typing import Any
+
+from prefect import State
+from prefect.states import Cancelled, Failed
+
+from nighttrain.configs.loader import Request
+from nighttrain.configs.plan import Plan, all_stages
+from nighttrain.errors import NighttrainError
+from nighttrain.flows.runs import RunFailed, RunRegressed, running
+from nighttrain.record import RunRecord, StageResult
+from nighttrain.tasks import Cluster, provision, stage_task
+from nighttrain.tasks.admission import why_too_late
+from nighttrain.tasks.listener import Listener
+from nighttrain.tasks.stages import end_stage
+
+Outcome = RunRecord | State[Any]
+
+
+def run_deployment(request: Request, plan: Plan | None = None, listener: Listener | None = None) -> Outcome:
+    """The record of a green run, or else the state that says what became of it."""
+    try:
+        if reason := why_too_late(request.settings.schedule):
+            return Cancelled(name="Skipped", message=reason)
+        with running(request, plan, listener) as run:
+            run_stages(provision(run))
+    except RunRegressed as error:
+        return Failed(name="Regressed", message=str(error), data=error)
+    except (RunFailed, NighttrainError) as error:
+        return Failed(message=str(error), data=error)
+    return run.record
+
+
+def run_stages(cluster: Cluster) -> None:
+    """One after another, so that none disturbs another's figures. A failure blocks only the stages that need it."""
+    run = cluster.run
+    stages = all_stages(run.plan.preset, run.settings)
+    for name in run.plan.stages:
+        needed = [run.record.stage(need) for need in stages[name].needs]
+        if missing := [result.name for result in needed if result.status != "completed"]:
+            end_stage(run, StageResult(name=name, status="skipped", summary=f"it needs {missing[0]}"))
+        else:
+            stage_task(name)(cluster, *needed, return_state=True)

@@ -1,0 +1,19 @@
+"""One module describes each stage. A new stage is a module here, and a line in STAGES."""
+
+from nighttrain.stages import ingest, sendrecv, signal, sizing, train, validate
+from nighttrain.stages.stage import Stage
+
+STAGES = {
+    "ingest": ingest.INGEST,
+    "sizing": sizing.SIZING,
+    "train": train.TRAIN,
+    "train-each-way": train.EACH_WAY,
+    "validate": validate.VALIDATE,
+    "validate-each-way": validate.EACH_WAY,
+    "validate-checkpoint": validate.STORED_CHECKPOINT,
+    "sendrecv": sendrecv.SENDRECV,
+    "signal": signal.SIGNAL,
+}
+"""By the word that a preset lists. Several may have one name in the record."""
+
+__all__ = ["STAGES", "Stage"]
