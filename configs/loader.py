@@ -121,15 +121,19 @@ def load_settings(request: Request) -> RunSettings:
     if _build(given).cluster.provider == "local":
         given = _layer(preset.rehearsal_defaults, origin, request.project) | given
     settings = _build(given)
-    if settings.project.name:  # two projects must not judge, or prune, each other's runs
-        apart = _Given(f"{StorageSettings().uri}/projects/{settings.project.name}", "project.name")
-        settings = _build({"storage.uri": apart} | given)
+    if settings.project.name:
+        settings = _build({"storage.uri": _Given(default_storage(settings.project.name), "project.name")} | given)
     for section in sections.values():  # a mistake for another deployment is better found now than at night
         _build(top | {key: one for key, one in overrides.items() if key.startswith("cluster.")} | section)
     if settings.cluster.provider != "local":  # its nodes do not have this shell's environment
         storage = settings.storage.model_copy(update={"endpoint": settings.storage.location.s3_endpoint})
         settings = settings.model_copy(update={"storage": storage})
     return settings.with_data(settings.data)
+
+
+def default_storage(project: str | None) -> str:
+    """Two projects must not judge, or prune, each other's runs."""
+    return f"{StorageSettings().uri}/projects/{project}" if project else StorageSettings().uri
 
 
 def is_from_top_level(request: Request, key: str) -> bool:

@@ -37,7 +37,7 @@ def export(
     if ending == "parquet" and not file:
         raise InputError("Parquet needs a file, as in: nighttrain export history.parquet")
     history = history_in(settings_of(name, config, assignments))
-    runs = digests(history, history.runs(full_name(name))[::-1])
+    runs = digests(history, history.runs(full_name(name, history))[::-1])
     if file:
         rows = exporting.export_to_file(runs, file, "csv" if ending == "csv" else "parquet")
         typer.echo(f"Wrote {count(rows, 'row')} to {file}.")

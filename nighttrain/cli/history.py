@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,30 +19,39 @@ if TYPE_CHECKING:
 RUNS_ON_A_SCREEN = 20
 SPARKS = "▁▂▃▄▅▆▇█"
 
-Deployment = Annotated[str | None, typer.Argument(help="A deployment. Default: all of them.", show_default=False)]
+Deployment = Annotated[
+    str | None, typer.Argument(help="A deployment, or your flow's run name. Default: all.", show_default=False)
+]
 
 
 def settings_of(name: str | None, config: Path | None, assignments: list[str] | None) -> "RunSettings":
-    from nighttrain.configs.loader import load_settings
-
-    return load_settings(request_of(name or "nightly", config, assignments))
+    """Of a deployment, or of a flow of the user's, which may have any name."""
+    return replace(request_of(name or "nightly", config, assignments), own_stages=()).settings
 
 
 def history_in(settings: "RunSettings") -> "History":
     """Only the default storage may be empty: a share that is not mounted looks just the same."""
+    from nighttrain.configs.loader import default_storage
     from nighttrain.results.history import History
-    from nighttrain.storage import StorageSettings
 
     stored = History(settings.storage.location)
-    if not stored.runs() and not stored.damaged and settings.storage.uri != StorageSettings().uri:
+    if not stored.runs() and not stored.damaged and settings.storage.uri != default_storage(settings.project.name):
         raise InputError(f"storage.uri: {stored.storage} holds no runs. Is it mounted, and is the path right?")
     return stored
 
 
-def full_name(name: str | None) -> str | None:
-    from nighttrain.configs.preset import find_preset
+def full_name(name: str | None, stored: "History") -> str | None:
+    """A name that is no deployment's must have runs, or it is taken for a slip."""
+    from nighttrain.configs.preset import SHORT_NAMES, presets
+    from nighttrain.results.metric_names import did_you_mean
 
-    return name and find_preset(name).name
+    if name is None:
+        return None
+    known = sorted({*presets(), *(run.name for run in stored.runs())})
+    if (full := SHORT_NAMES.get(name, name)) not in known:
+        hint = did_you_mean(name, [*known, *SHORT_NAMES])
+        raise InputError(f"No deployment or stored run is called {name}.{hint} The names are {', '.join(known)}.")
+    return full
 
 
 def name_the_damaged(history: "History") -> None:
@@ -70,10 +80,13 @@ def history(
 ) -> None:
     """List the runs, newest first, each with its verdict."""
     stored = history_in(settings_of(name, config, assignments))
+    name = full_name(name, stored)
+    if last is None and not as_json:
+        last = RUNS_ON_A_SCREEN
     if metric is None:
-        _show_runs(stored, full_name(name), last or (None if as_json else RUNS_ON_A_SCREEN), as_json)
+        _show_runs(stored, name, last, as_json)
     else:
-        _show_series(stored, full_name(name), metric, last or (None if as_json else RUNS_ON_A_SCREEN), as_json)
+        _show_series(stored, name, metric, last, as_json)
     name_the_damaged(stored)
 
 
@@ -104,8 +117,6 @@ def _show_runs(stored: "History", name: str | None, last: int | None, as_json: b
 
 
 def _show_series(stored: "History", name: str | None, wanted: str, last: int | None, as_json: bool) -> None:
-    from dataclasses import asdict
-
     from nighttrain.results.series import key_of
     from nighttrain.results.trends import trends_in
     from nighttrain.results.wording import figure, percent

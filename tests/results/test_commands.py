@@ -31,10 +31,14 @@ def nighttrain(command):
     return result
 
 
-def test_the_default_storage_starts_from_nothing(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("settings", "folder"), [("", "storage"), ("project: {name: birds}", "storage/projects/birds")]
+)
+def test_the_default_storage_starts_from_nothing(tmp_path, monkeypatch, settings, folder):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NIGHTTRAIN_HOME", str(tmp_path))
-    storage = tmp_path / "storage"
+    (tmp_path / "nighttrain.yaml").write_text(settings)
+    storage = tmp_path / folder
     assert nighttrain("history").stdout == nighttrain("alerts").stdout == f"No runs in {storage}.\n"
     assert nighttrain("history --json").stdout == nighttrain("alerts --json").stdout == "[]\n"
     assert nighttrain("export").stdout.count("\n") == 1
@@ -139,6 +143,17 @@ def test_history_lists_runs_and_names_the_damaged_on_stderr(storage):
     _, only, rest = nighttrain("history --last 1").stdout.splitlines()
     assert only.split()[:4] == [records[3].run_id[-8:], "2026-03-04", "04:00", "ingest/fixed"]
     assert rest == "The last 1 of 4 runs; --last shows more."
+
+
+def test_history_and_export_take_the_name_of_a_users_own_flow(storage):
+    store(a_record(0, **STAGES), storage)
+    own = store(a_record(1, name="team/weekly", **STAGES), storage)
+    assert [run["run_id"] for run in json.loads(nighttrain("history team/weekly --json").stdout)] == [own.run_id]
+    assert nighttrain("history team/weekly --metric rows_per_s").stdout.startswith("team/weekly, up to run")
+    rows = csv.DictReader(io.StringIO(nighttrain("export --deployment team/weekly").stdout))
+    assert {row["run_id"] for row in rows} == {own.run_id}
+    with pytest.raises(InputError, match="Did you mean team/weekly"):
+        nighttrain("export --deployment team/weakly")
 
 
 def test_a_regression_is_shown_compared_listed_and_accepted(storage):
