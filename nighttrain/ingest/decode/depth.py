@@ -64,7 +64,10 @@ def widen_colour(image: Image.Image, data: bytes) -> None:
     low_bytes.load()
 
     def samples(box: Box) -> NDArray[np.uint16]:
-        return np.asarray(image.crop(box), np.uint16) * np.uint16(256) + np.asarray(low_bytes.crop(box), np.uint16)
+        both = np.array(image.crop(box), np.uint16)
+        both *= 256
+        both += np.asarray(low_bytes.crop(box))
+        return both
 
     white = white_level(max(int(samples(box)[..., :3].max()) for box in boxes))
     if white < 2**16 - 1:
