@@ -31,8 +31,8 @@ from s3torchconnector._s3client import S3Client
 from s3torchconnector.dcp import S3FileSystem, S3StorageWriter
 
 from benchmarks.harness import local_cluster
+from nighttrain.cluster.jobs.trainers import Trainer, run_trainers
 from nighttrain.cluster.spec import StageContext
-from nighttrain.cluster.trainers import Trainer, run_trainers
 from nighttrain.progress import Progress
 from nighttrain.quiet import LOOPBACK, free_ports
 from nighttrain.record import StageResult

@@ -2,12 +2,12 @@
 
 from nighttrain.cluster import layout as rules
 from nighttrain.cluster import machine
-from nighttrain.cluster.attach.planning import as_found, survey
-from nighttrain.cluster.aws.planning import ask_instance_types, check_launch
 from nighttrain.cluster.files import ClusterFile, read_cluster_file, refuse_unknown_resources
-from nighttrain.cluster.local.rehearsal import rehearse
 from nighttrain.cluster.model import ClusterShape, Layout, Placement
 from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.cluster.providers.attach.planning import as_found, survey
+from nighttrain.cluster.providers.aws.planning import ask_instance_types, check_launch
+from nighttrain.cluster.providers.local.rehearsal import rehearse
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from nighttrain.configs.loader import Request, is_from_top_level
 from nighttrain.configs.model import RunSettings

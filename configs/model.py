@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import Field, field_validator
 
-from nighttrain.cluster.aws.settings import AwsSettings
+from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.redaction import without_passwords

@@ -12,7 +12,7 @@ from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 from pydantic_core import to_jsonable_python
 
-from nighttrain.cluster.jobs_api import JobsApi
+from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.lifecycle import ensure_cluster
 from nighttrain.configs.describe import cluster_facts
 from nighttrain.configs.loader import Request

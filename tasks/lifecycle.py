@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from prefect import task
 
-from nighttrain.cluster.inspection import inspect_nodes
+from nighttrain.cluster.jobs.inspection import inspect_nodes
 from nighttrain.cluster.lifecycle import reap, refuse_if_running, tear_down
 from nighttrain.configs.describe import describe_plan
 from nighttrain.configs.loader import Request

@@ -5,18 +5,18 @@ import pkgutil
 import time
 from typing import NamedTuple, Protocol
 
-from nighttrain.cluster.jobs_api import JobsApi
+from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.lease import Lease, our_leases
 from nighttrain.cluster.plan import ClusterPlan
-from nighttrain.cluster.state import start_detached
+from nighttrain.cluster.providers.state import start_detached
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError
 from nighttrain.home import home
 from nighttrain.storage import Location, make_folder
 
 PROVIDERS = {
-    "local": "nighttrain.cluster.local.provider:LocalProvider",
-    "attach": "nighttrain.cluster.attach.provider:AttachProvider",
-    "aws": "nighttrain.cluster.aws.provider:AwsProvider",
+    "local": "nighttrain.cluster.providers.local.provider:LocalProvider",
+    "attach": "nighttrain.cluster.providers.attach.provider:AttachProvider",
+    "aws": "nighttrain.cluster.providers.aws.provider:AwsProvider",
 }
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nighttrain.cluster.aws.settings import AwsSettings
 from nighttrain.cluster.files import ClusterFile
 from nighttrain.cluster.model import Layout
+from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.errors import InputError
 

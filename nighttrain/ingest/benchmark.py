@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.spec import StageContext
-from nighttrain.cluster.trainers import Trainer
 from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.decode import Transform
 from nighttrain.ingest.ledger import check_every_row_once, worst

@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from nighttrain.cluster.jobs.nodes import check_placement, is_one_host, nodes_by_group, wait_for_trainers_nodes
+from nighttrain.cluster.jobs.trainers import run_trainers
+from nighttrain.cluster.jobs.watch import Sample, count_data_nodes, watching
 from nighttrain.cluster.machine import cores
-from nighttrain.cluster.nodes import check_placement, is_one_host, nodes_by_group, wait_for_trainers_nodes
 from nighttrain.cluster.spec import StageContext
-from nighttrain.cluster.trainers import run_trainers
-from nighttrain.cluster.watch import Sample, count_data_nodes, watching
 from nighttrain.ingest import figures, scaling
 from nighttrain.ingest.benchmark import ModelStep, measure
 from nighttrain.ingest.bottleneck import WELL_FED, find_bottleneck

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch.distributed as dist
 
-from nighttrain.cluster.trainers import Trainer
+from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.ingest.batches import Batch
 from nighttrain.ingest.loaders.passes import Pass
 from nighttrain.ingest.trace import Trace, trace_pass

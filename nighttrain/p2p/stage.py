@@ -8,9 +8,9 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nighttrain.cluster.blame import Failed, failure_of
+from nighttrain.cluster.jobs.failures import Failed, failure_of
+from nighttrain.cluster.jobs.nodes import holding_nodes
 from nighttrain.cluster.model import Layout
-from nighttrain.cluster.nodes import holding_nodes
 from nighttrain.cluster.spec import StageContext
 from nighttrain.p2p.placement import RankSlot, place_ranks
 from nighttrain.p2p.settings import Benchmark, P2PSettings

@@ -4,9 +4,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from nighttrain.cluster.jobs.shipping import own_code
 from nighttrain.cluster.machine import describe_machine
 from nighttrain.cluster.requirements import node_requirements
-from nighttrain.cluster.shipping import own_code
 from nighttrain.project import Project
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nighttrain.cluster.trainers import Trainer
+from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.errors import CheckError
 from nighttrain.ingest.block import ROW, Rows, Skipped, rows_of
 from nighttrain.ingest.ledger import EVERY_ROW_ONCE, Ledger, check_every_row_once

@@ -4,8 +4,8 @@ from functools import partial
 
 import torch
 
+from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.cluster.spec import StageContext
-from nighttrain.cluster.trainers import Trainer
 from nighttrain.ingest import stage
 from nighttrain.ingest.batches import Batch
 from nighttrain.ingest.settings import IngestSettings

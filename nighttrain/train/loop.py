@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nighttrain.cluster.trainers import Trainer
+from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.errors import CheckError
 from nighttrain.ingest.batches import Batch, batches
 from nighttrain.ingest.decode import Transform

@@ -4,9 +4,9 @@ import statistics
 import time
 from functools import partial
 
-from nighttrain.cluster.nodes import check_placement, nodes_by_group, wait_for_trainers_nodes
+from nighttrain.cluster.jobs.nodes import check_placement, nodes_by_group, wait_for_trainers_nodes
+from nighttrain.cluster.jobs.trainers import run_trainers
 from nighttrain.cluster.spec import StageContext
-from nighttrain.cluster.trainers import run_trainers
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.progress import Progress
 from nighttrain.record import Better, Metric, StageResult

@@ -2,10 +2,10 @@ import socket
 
 import pytest
 
-from nighttrain.cluster.attach.access import headers
-from nighttrain.cluster.jobs_api import JobsApi
+from nighttrain.cluster.jobs.api import JobsApi
+from nighttrain.cluster.jobs.submit import run_job
+from nighttrain.cluster.providers.attach.access import headers
 from nighttrain.cluster.spec import JobSpec, StageContext
-from nighttrain.cluster.submit import run_job
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
 
@@ -29,7 +29,7 @@ def test_rays_default_token_is_sent_only_in_token_mode(tmp_path, monkeypatch, en
 
 
 def test_a_head_that_never_answers_is_asked_once_by_a_stage_whose_deadline_passes_meanwhile(tmp_path, monkeypatch):
-    monkeypatch.setattr("nighttrain.cluster.jobs_api.SHORTEST_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("nighttrain.cluster.jobs.api.SHORTEST_TIMEOUT_S", 0.1)
     plan = make_plan(Request("p2p/signal", tmp_path))
     context = StageContext(run_folder=plan.settings.storage.location, attempt=1, job_id="job", layout=plan.layout)
     spec = JobSpec(stage="signal", function="any:thing", context=context, arguments={}, timeout_s=0.3)

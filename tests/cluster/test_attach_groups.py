@@ -6,12 +6,12 @@ import re
 import pytest
 from packaging.requirements import Requirement
 
-from nighttrain.cluster.attach.groups import Node, find_groups
-from nighttrain.cluster.attach.planning import as_found
 from nighttrain.cluster.files import read_cluster_file
-from nighttrain.cluster.inspection import judge_nodes
+from nighttrain.cluster.jobs.inspection import judge_nodes
 from nighttrain.cluster.layout import at_full_size
 from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.cluster.providers.attach.groups import Node, find_groups
+from nighttrain.cluster.providers.attach.planning import as_found
 from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.configs.preset import cluster_path
 from nighttrain.errors import InputError

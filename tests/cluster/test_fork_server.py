@@ -11,7 +11,7 @@ import psutil
 import pytest
 from ray._private.runtime_env.context import RuntimeEnvContext
 
-from nighttrain.cluster.local import fork_client, fork_server
+from nighttrain.cluster.providers.local import fork_client, fork_server
 from nighttrain.processes import ProcessId
 from tests.support.commands import wait_until
 
@@ -33,7 +33,9 @@ time.sleep(600)
 @pytest.fixture(scope="module")
 def address():
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
-        server = fork_server.start(Path(folder, "forks"), ("numpy.random", "nighttrain.cluster.local.forked_worker"))
+        server = fork_server.start(
+            Path(folder, "forks"), ("numpy.random", "nighttrain.cluster.providers.local.forked_worker")
+        )
         yield f"{folder}/forks"
         server.kill()
         server.wait()

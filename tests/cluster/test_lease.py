@@ -5,7 +5,7 @@ import pytest
 from nighttrain.cluster import guard
 from nighttrain.cluster.lease import Lease, our_leases
 from nighttrain.cluster.lifecycle import reap, refuse_if_running, start_guard, tear_down
-from nighttrain.cluster.local.provider import LocalProvider
+from nighttrain.cluster.providers.local.provider import LocalProvider
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.home import home
 from nighttrain.processes import ProcessId
@@ -45,7 +45,7 @@ def test_an_owner_on_another_host_is_dead_only_once_its_local_heartbeat_has_stop
 
 
 def test_a_cluster_that_will_not_go_is_named_keeps_its_lease_and_spares_no_other(place, monkeypatch):
-    monkeypatch.setattr("nighttrain.cluster.attach.provider.STOP_TIMEOUT_S", 0)
+    monkeypatch.setattr("nighttrain.cluster.providers.attach.provider.STOP_TIMEOUT_S", 0)
     stuck = Lease.take("stuck", "attach", place, 600, address="http://127.0.0.1:9", python="python")
     dead = stuck.model_copy(update={"owner": stuck.owner.model_copy(update={"started": 0})})
     (home() / f"leases/{stuck.cluster_id}.json").write_text(dead.model_dump_json())

@@ -1,6 +1,6 @@
 import pytest
 
-from nighttrain.cluster import own_benchmark
+from nighttrain.cluster.jobs import own_benchmark
 from nighttrain.errors import UserCodeError
 from nighttrain.record import Metric
 

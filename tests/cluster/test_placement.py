@@ -1,6 +1,6 @@
 import pytest
 
-from nighttrain.cluster.nodes import check_placement
+from nighttrain.cluster.jobs.nodes import check_placement
 from tests.support.data import layout_of
 
 

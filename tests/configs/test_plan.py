@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from nighttrain.cluster.attach.groups import Node, find_groups
-from nighttrain.cluster.attach.planning import Survey
+from nighttrain.cluster.providers.attach.groups import Node, find_groups
+from nighttrain.cluster.providers.attach.planning import Survey
 from nighttrain.configs.describe import describe_limits
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from nighttrain.cluster.jobs_api import JobsApi
+from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.lease import our_leases
-from nighttrain.cluster.local.provider import TUNING
+from nighttrain.cluster.providers.local.provider import TUNING
 from nighttrain.processes import MARKER, kill_marked
 from nighttrain.quiet import free_ports
 from nighttrain.storage import Location

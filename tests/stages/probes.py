@@ -9,8 +9,8 @@ import numpy as np
 import ray
 import torch
 
+from nighttrain.cluster.jobs.trainers import run_trainers
 from nighttrain.cluster.spec import StageContext
-from nighttrain.cluster.trainers import run_trainers
 from nighttrain.ingest.batches import batches
 from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.decode import Transform

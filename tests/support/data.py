@@ -9,7 +9,7 @@ from PIL import Image
 
 from nighttrain.cluster.files import read_cluster_file
 from nighttrain.cluster.layout import choose_placement
-from nighttrain.cluster.local.rehearsal import rehearse
+from nighttrain.cluster.providers.local.rehearsal import rehearse
 from nighttrain.configs.preset import cluster_path
 from nighttrain.train.checkpoints.manifest import Manifest, Recipe
 

@@ -8,9 +8,9 @@ import ray.data
 import ray.train
 import torch
 
+from nighttrain.cluster.jobs.nodes import this_node
+from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.cluster.machine import cores
-from nighttrain.cluster.nodes import this_node
-from nighttrain.cluster.trainers import Trainer
 from nighttrain.ingest.block import Block, rows_of
 from nighttrain.ingest.loaders import tuned
 from nighttrain.ingest.loaders.feed import Feed

@@ -7,7 +7,7 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
-from nighttrain.cluster.nodes import TOKEN_MEMORY
+from nighttrain.cluster.jobs.nodes import TOKEN_MEMORY
 from nighttrain.ingest.loaders.feed import Feed
 from nighttrain.ingest.shuffle import SHUFFLE_WINDOW
 from nighttrain.ingest.work import Work

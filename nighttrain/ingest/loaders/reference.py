@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 
-from nighttrain.cluster.nodes import this_node
+from nighttrain.cluster.jobs.nodes import this_node
 from nighttrain.ingest.block import ROW, Block, Skipped
 from nighttrain.ingest.decode import UnreadableImage
 from nighttrain.ingest.loaders.feed import Feed

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 
-from nighttrain.cluster.nodes import this_node
+from nighttrain.cluster.jobs.nodes import this_node
 from nighttrain.ingest.block import Block, decode_block
 from nighttrain.ingest.decode import decoder_name
 from nighttrain.ingest.loaders.feed import Feed

@@ -3,10 +3,10 @@
 import math
 from functools import partial
 
+from nighttrain.cluster.jobs.nodes import wait_for_trainers_nodes
+from nighttrain.cluster.jobs.trainers import run_trainers
 from nighttrain.cluster.model import Layout, NodeGroup
-from nighttrain.cluster.nodes import wait_for_trainers_nodes
 from nighttrain.cluster.spec import StageContext
-from nighttrain.cluster.trainers import run_trainers
 from nighttrain.ingest.ledger import worst
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sizing.model import costs

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import ray.data
 
+from nighttrain.cluster.jobs.nodes import holding_nodes, live_nodes
+from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.cluster.model import any_of
-from nighttrain.cluster.nodes import holding_nodes, live_nodes
 from nighttrain.cluster.spec import StageContext
-from nighttrain.cluster.trainers import Trainer
 from nighttrain.ingest import figures
 from nighttrain.ingest.benchmark import feed_of
 from nighttrain.ingest.block import rows_of

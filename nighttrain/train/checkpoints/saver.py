@@ -15,7 +15,7 @@ import ray.train
 import torch
 from ray.train import Checkpoint, CheckpointUploadMode
 
-from nighttrain.cluster.blame import Failed, failure_of
+from nighttrain.cluster.jobs.failures import Failed, failure_of
 from nighttrain.errors import UserCodeError
 from nighttrain.storage import Location, retry
 from nighttrain.train.checkpoints.manifest import STATE_FILE, FileEntry, Manifest

@@ -11,8 +11,8 @@ import ray.exceptions
 from ray.train import Checkpoint, ValidationConfig, ValidationTaskConfig
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nighttrain.cluster.blame import failure_of
-from nighttrain.cluster.nodes import TOKEN_MEMORY, live_nodes, this_node
+from nighttrain.cluster.jobs.failures import failure_of
+from nighttrain.cluster.jobs.nodes import TOKEN_MEMORY, live_nodes, this_node
 from nighttrain.errors import FailureKind
 from nighttrain.progress import Progress
 from nighttrain.record import Failure

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import torch.distributed as dist
 from torch import nn
 
-from nighttrain.cluster.blame import failure_of
-from nighttrain.cluster.trainers import Trainer
+from nighttrain.cluster.jobs.failures import failure_of
+from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.errors import CheckError
 from nighttrain.ingest.block import Block
 from nighttrain.ingest.loaders.passes import open_tuned

@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from nighttrain.cluster.blame import Failed
-from nighttrain.cluster.nodes import nodes_by_group
+from nighttrain.cluster.jobs.failures import Failed
+from nighttrain.cluster.jobs.nodes import nodes_by_group
 from nighttrain.errors import CheckError, InputError
 from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.decode import Transform

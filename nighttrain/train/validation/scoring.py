@@ -9,8 +9,8 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from nighttrain.cluster.blame import failure_of
-from nighttrain.cluster.nodes import this_node
+from nighttrain.cluster.jobs.failures import failure_of
+from nighttrain.cluster.jobs.nodes import this_node
 from nighttrain.ingest.batches import batches
 from nighttrain.ingest.block import Block
 from nighttrain.ingest.loaders.tuned import unpack

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 
-from nighttrain.cluster.nodes import check_placement
+from nighttrain.cluster.jobs.nodes import check_placement
 from nighttrain.cluster.spec import StageContext
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources import Catalog, DataSettings

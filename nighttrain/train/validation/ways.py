@@ -13,9 +13,9 @@ import torch
 from ray.exceptions import RayError
 from ray.train import Checkpoint
 
-from nighttrain.cluster.blame import failure_of
-from nighttrain.cluster.nodes import nodes_by_group, this_node, this_node_name
-from nighttrain.cluster.trainers import Trainer, run_trainers
+from nighttrain.cluster.jobs.failures import failure_of
+from nighttrain.cluster.jobs.nodes import nodes_by_group, this_node, this_node_name
+from nighttrain.cluster.jobs.trainers import Trainer, run_trainers
 from nighttrain.errors import InfrastructureError, UserCodeError
 from nighttrain.ingest.batches import batches
 from nighttrain.ingest.ledger import Ledger

@@ -6,10 +6,10 @@ import threading
 import pytest
 
 from nighttrain.cluster import lifecycle
-from nighttrain.cluster.aws import launch, teardown
-from nighttrain.cluster.aws.ec2 import running_head
-from nighttrain.cluster.aws.state import AwsCluster
 from nighttrain.cluster.lease import Lease
+from nighttrain.cluster.providers.aws import launch, teardown
+from nighttrain.cluster.providers.aws.ec2 import running_head
+from nighttrain.cluster.providers.aws.state import AwsCluster
 from nighttrain.home import home
 from nighttrain.storage import Location
 from tests.cluster.aws.cloud import running_cloud

@@ -1,10 +1,10 @@
 """The clusters that the tests ask for."""
 
-from nighttrain.cluster.aws.planning import check_launch
-from nighttrain.cluster.aws.settings import AwsSettings
 from nighttrain.cluster.files import read_cluster_file
 from nighttrain.cluster.layout import at_full_size
 from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.cluster.providers.aws.planning import check_launch
+from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.cluster.settings import ClusterSettings
 from tests.cluster.aws.cloud import ACCOUNT, REGION
 

@@ -34,7 +34,7 @@ STEPS = [
 OWNER = """
 import json, pathlib, sys
 from nighttrain.cluster import lifecycle
-from nighttrain.cluster.aws import teardown
+from nighttrain.cluster.providers.aws import teardown
 from nighttrain.storage import Location
 from tests.cluster.aws.plans import plan_of
 

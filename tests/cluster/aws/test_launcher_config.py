@@ -12,9 +12,9 @@ import pytest
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 import nighttrain
-from nighttrain.cluster.aws.launch import Launch
-from nighttrain.cluster.aws.node_setup import node_files, requirements
-from nighttrain.cluster.aws.state import AwsCluster
+from nighttrain.cluster.providers.aws.launch import Launch
+from nighttrain.cluster.providers.aws.node_setup import node_files, requirements
+from nighttrain.cluster.providers.aws.state import AwsCluster
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from tests.cluster.aws.plans import SMALL, check
 

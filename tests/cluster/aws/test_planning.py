@@ -4,11 +4,11 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from nighttrain.cluster.aws import planning
-from nighttrain.cluster.aws.planning import ask_instance_types
-from nighttrain.cluster.aws.refusals import Refusal
-from nighttrain.cluster.aws.settings import AwsSettings
 from nighttrain.cluster.files import InstanceType
+from nighttrain.cluster.providers.aws import planning
+from nighttrain.cluster.providers.aws.planning import ask_instance_types
+from nighttrain.cluster.providers.aws.refusals import Refusal
+from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.errors import InfrastructureError, InputError
 from tests.cluster.aws.cloud import DENIED, OUTAGE
 from tests.cluster.aws.plans import PLACE, SMALL, check
@@ -164,5 +164,7 @@ def test_bad_settings(bad):
 
 
 def test_importing_the_provider_loads_neither_ray_nor_boto():
-    code = "import sys, nighttrain.cluster.aws.provider; sys.exit(bool({'ray', 'botocore'} & set(sys.modules)))"
+    code = (
+        "import sys, nighttrain.cluster.providers.aws.provider; sys.exit(bool({'ray', 'botocore'} & set(sys.modules)))"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nighttrain.cluster import lifecycle
-from nighttrain.cluster.aws import diagnosis, launch, provider
-from nighttrain.cluster.aws.provider import AwsProvider
-from nighttrain.cluster.aws.state import AwsCluster
 from nighttrain.cluster.lease import our_leases
-from nighttrain.cluster.readiness import missing_nodes
+from nighttrain.cluster.providers.aws import diagnosis, launch, provider
+from nighttrain.cluster.providers.aws.provider import AwsProvider
+from nighttrain.cluster.providers.aws.state import AwsCluster
+from nighttrain.cluster.providers.readiness import missing_nodes
 from nighttrain.errors import InfrastructureError, InputError
 from tests.cluster.aws.cloud import DENIED, NO_CAPACITY, OUTAGE, QUOTA
 from tests.cluster.aws.nodes import wait_for

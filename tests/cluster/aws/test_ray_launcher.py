@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from nighttrain.cluster import lifecycle
-from nighttrain.cluster.aws import ray_logs
-from nighttrain.cluster.aws.launch import Launch
-from nighttrain.cluster.aws.state import AwsCluster
 from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.providers.aws import ray_logs
+from nighttrain.cluster.providers.aws.launch import Launch
+from nighttrain.cluster.providers.aws.state import AwsCluster
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.home import home
 from nighttrain.processes import marked_processes

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 import pytest
 
 from nighttrain.cluster import lifecycle
-from nighttrain.cluster.aws import teardown
-from nighttrain.cluster.aws.ec2 import Instance, tags_of
-from nighttrain.cluster.aws.provider import AwsProvider
 from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.providers.aws import teardown
+from nighttrain.cluster.providers.aws.ec2 import Instance, tags_of
+from nighttrain.cluster.providers.aws.provider import AwsProvider
 from nighttrain.errors import InfrastructureError
 from tests.cluster.aws.cloud import DENIED, OUTAGE
 

@@ -1,0 +1,85 @@
+"""Asks the nodes of a cluster that is not this machine what they have, and refuses one on which stages would fail."""
+
+import json
+import re
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from nighttrain.cluster.jobs.api import JobsApi
+from nighttrain.cluster.jobs.shipping import runtime_env
+from nighttrain.cluster.machine import PROBE_MARK
+from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.cluster.requirements import node_requirements
+from nighttrain.errors import InfrastructureError, InputError
+
+OLDEST_PYTHON = Version("3.11")
+Machine = dict[str, Any]
+
+
+def inspect_nodes(api: JobsApi, plan: ClusterPlan, timeout_s: float) -> Machine:
+    """Returns what a trainer's node has, for the record."""
+    wanted = [one for one in map(Requirement, plan.packages) if not one.marker or one.marker.evaluate()]
+    wanted += node_requirements()
+    nodes = _probe(api, [requirement.name for requirement in wanted], timeout_s)
+    return judge_nodes(nodes, plan, wanted)
+
+
+def judge_nodes(nodes: list[dict[str, Any]], plan: ClusterPlan, wanted: list[Requirement]) -> Machine:
+    layout = plan.layout
+    places: dict[str, set[str]] = defaultdict(set)
+    machines: dict[str, Machine] = {}
+    for node in nodes:
+        group = layout.group_of(node["labels"])
+        if group or node["is_head"]:
+            name = group.name if group else "the head"
+            machines[name] = node["machine"]
+            needs_gpu = bool(group and group.gpus_per_node and group.role != "data" and not layout.emulated)
+            for problem in _problems(node["machine"], wanted, needs_gpu):
+                places[problem].add(name)
+    if places:
+        problems = "; ".join(f"{problem} (on {', '.join(sorted(names))})" for problem, names in places.items())
+        raise InputError(f"The cluster cannot run nighttrain's jobs: {problems}. Mend that in the nodes' image.")
+    if not machines:
+        raise InfrastructureError("no node said what it has")
+    return machines.get(layout.train_group.name) or next(iter(machines.values()))
+
+
+def _problems(machine: Machine, wanted: list[Requirement], needs_gpu: bool) -> Iterator[str]:
+    if Version(machine["python"].rstrip("+")) < OLDEST_PYTHON:
+        yield f"it has Python {machine['python']}, and needs {OLDEST_PYTHON} or later"
+    versions = machine["packages"]
+    if missing := [f"{one.name}{one.specifier}" for one in wanted if versions[one.name] is None]:
+        yield f"it lacks {', '.join(missing)}"
+    for one in wanted:
+        if versions[one.name] and not one.specifier.contains(versions[one.name], prereleases=True):
+            yield f"it has {one.name} {versions[one.name]}, and needs {one.specifier}"
+    if needs_gpu and not machine["gpu"]:
+        yield "Ray offers GPUs, but nvidia-smi finds none; if they are logical, set cluster.logical_gpus=true"
+
+
+def _probe(api: JobsApi, packages: list[str], timeout_s: float) -> list[dict[str, Any]]:
+    job_id, deadline = f"probe-{uuid.uuid4().hex[:6]}", time.monotonic() + timeout_s
+    api.submit(job_id, api.command("nighttrain.cluster.jobs.probe", *packages), runtime_env(api, None))
+    while not (status := api.status(job_id)).has_ended:
+        if time.monotonic() > deadline:
+            raise InfrastructureError(
+                f"the nodes did not say what they have within {timeout_s:.0f} s: {status.message}"
+            )
+        time.sleep(0.5)
+    log = api.job_log(job_id, status.node_id).decode(errors="replace") if status.node_id else ""
+    if PROBE_MARK not in log:
+        last_line = (log.strip() or status.message).rpartition("\n")[2]
+        if not re.search(r"not found|No such file|No module named|Version mismatch|SyntaxError", log):
+            raise InfrastructureError(f"the nodes did not say what they have: {last_line}")
+        raise InputError(
+            f"The cluster cannot run a job with `{api.python}`: {last_line}. "
+            "Set cluster.python to the interpreter that runs Ray there."
+        )
+    nodes: list[dict[str, Any]] = json.loads(log.partition(PROBE_MARK)[2].partition("\n")[0])
+    return nodes

@@ -1,0 +1,51 @@
+"""What a running cluster looks like, before a job is sent to it."""
+
+import ipaddress
+from typing import NamedTuple
+
+import psutil
+
+from nighttrain.cluster.files import ClusterFile
+from nighttrain.cluster.jobs.api import AccessDenied, JobsApi
+from nighttrain.cluster.model import ClusterShape, Layout
+from nighttrain.cluster.providers.attach.access import headers
+from nighttrain.cluster.providers.attach.groups import Node, find_groups, selector_of
+from nighttrain.errors import InfrastructureError, InputError, Unreachable
+
+
+class Survey(NamedTuple):
+    shape: ClusterShape
+    notes: list[str]
+    is_on_this_machine: bool
+
+
+def survey(address: str, file: ClusterFile | None) -> Survey:
+    try:
+        states = JobsApi(address, headers()).live_nodes()
+    except AccessDenied as error:
+        raise InputError(
+            f"cluster.address: {error}. Give the cluster's token in RAY_AUTH_TOKEN, or headers in RAY_JOB_HEADERS. "
+            "~/.ray/auth_token is sent only with RAY_AUTH_MODE=token."
+        ) from None
+    except InfrastructureError as error:
+        raise Unreachable(f"cluster.address: {error}. It is the dashboard's URL, usually on port 8265.") from None
+    ours = {one.address for interface in psutil.net_if_addrs().values() for one in interface}
+    is_here = all(state["node_ip"] in ours or _is_loopback(state["node_ip"]) for state in states)
+    return Survey(*find_groups([Node.of(state) for state in states], file), is_here)
+
+
+def as_found(layout: Layout, shape: ClusterShape, logical_gpus: bool) -> Layout:
+    """The layout, with the cluster's own labels in place of those that we would give it."""
+    own = {group.name: group for group in shape.groups}
+    found = layout.model_copy(update={"groups": [own[group.name] for group in layout.groups]})
+    found.emulated |= logical_gpus
+    found.data_selector = selector_of(found.loading_groups, "Data tasks")
+    found.validation_selector = selector_of([found.validation_group], "Validation") if found.validation_group else {}
+    return found
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:  # a host name
+        return address == "localhost"

@@ -1,0 +1,57 @@
+"""Tells when workers will never come. The autoscaler itself would try for ever, while the others are paid for."""
+
+import time
+from dataclasses import dataclass, field
+
+from nighttrain.cluster.model import GROUP_LABEL, Layout, NodeGroup
+from nighttrain.cluster.providers.aws import ray_logs
+from nighttrain.cluster.providers.aws.ec2 import Instance
+from nighttrain.cluster.providers.aws.refusals import Refusal
+from nighttrain.errors import InfrastructureError
+
+UNTOUCHED_S = 180.0
+
+
+@dataclass
+class Diagnosis:
+    layout: Layout
+    capacity_wait_s: float
+    _first_seen: dict[str, float] = field(default_factory=dict)
+    _group_of: dict[str, str] = field(default_factory=dict)
+
+    def raise_if_hopeless(self, alive: list[Instance], autoscaler_log: str, is_late: bool) -> None:
+        if not any(instance.is_head for instance in alive):
+            raise InfrastructureError("the head was terminated while its workers were starting")
+        refusals = ray_logs.worker_refusals(autoscaler_log)
+        for group in self.layout.groups:
+            count = len(_of(group, alive))
+            refusal = refusals.get(group.selector[GROUP_LABEL]) or ray_logs.denial(autoscaler_log)
+            if count < group.min_nodes and refusal and (is_late or not self._is_worth_waiting(group, refusal)):
+                wanted = f"{group.min_nodes} × {group.instance_type}; it has {count}"
+                raise refusal.error(f"launch group {group.name} ({wanted}) from the head")
+        # When EC2 refuses it a tag, Ray deadlocks without a word.
+        running = [instance for instance in alive if not instance.is_head and instance.state == "running"]
+        if running and all(instance.is_untouched for instance in running) and self._age_s("untouched") > UNTOUCHED_S:
+            names = ", ".join(group.name for group in self.layout.groups if _of(group, running))
+            raise InfrastructureError(
+                f"the autoscaler launched nodes for group {names}, but has set none up in {UNTOUCHED_S:g} s. "
+                "The likely cause is a missing permission: the head's role needs ec2:CreateTags, as in docs/aws.md."
+            )
+
+    def broken_node(self, alive: list[Instance], autoscaler_log: str) -> str | None:
+        """One that the autoscaler has given up setting up, in words. It has terminated that one by now."""
+        self._group_of |= {one.id: group.name for group in self.layout.groups for one in _of(group, alive)}
+        abandoned = [one for one in ray_logs.abandoned_instances(autoscaler_log) if one in self._group_of]
+        return f"the node {abandoned[0]} of group {self._group_of[abandoned[0]]}" if abandoned else None
+
+    def _is_worth_waiting(self, group: NodeGroup, refusal: Refusal) -> bool:
+        is_passing = refusal.cause in ("no capacity", "an outage")
+        return is_passing and self._age_s(f"refused {group.name}") < self.capacity_wait_s
+
+    def _age_s(self, symptom: str) -> float:
+        now = time.monotonic()
+        return now - self._first_seen.setdefault(symptom, now)
+
+
+def _of(group: NodeGroup, instances: list[Instance]) -> list[Instance]:
+    return [instance for instance in instances if instance.node_type == group.selector[GROUP_LABEL]]

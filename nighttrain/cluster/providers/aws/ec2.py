@@ -1,0 +1,107 @@
+"""Calls to AWS that cannot hang, and the tags by which a cluster's instances are found."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from datetime import UTC
+from typing import Any, NamedTuple
+
+from nighttrain.cluster.lease import Lease
+from nighttrain.cluster.providers.aws.refusals import Refusal
+
+Client = Any
+
+INSTALLATION_TAG = "nighttrain:installation"
+CLUSTER_TAG = "nighttrain:cluster"
+RUN_TAG = "nighttrain:run"
+EXPIRY_TAG = "nighttrain:expires"
+# A stopped instance still has its disks, so it counts.
+EXISTING_STATES = ["pending", "running", "stopping", "stopped", "shutting-down"]
+
+
+class Instance(NamedTuple):
+    id: str
+    state: str
+    is_head: bool
+    node_type: str
+    is_untouched: bool
+    """Ray has not begun to set it up."""
+    addresses: dict[str, str | None]
+    """By `aws.connect`."""
+
+
+def client(service: str, region: str) -> Client:
+    import botocore.session
+    from botocore.config import Config
+
+    session = botocore.session.get_session()  # a new one, since credentials change under a process that serves for days
+    session.register_component("data_loader", _service_models())
+    config = Config(connect_timeout=5, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 3})
+    with aws_errors("connect to AWS"):
+        return session.create_client(service, region_name=region, config=config)
+
+
+@functools.cache
+def _service_models() -> Any:
+    from botocore.loaders import Loader
+
+    return Loader()
+
+
+@contextlib.contextmanager
+def aws_errors(action: str, *, harmless: tuple[str, ...] = ()) -> Iterator[None]:
+    """Turns boto's errors into ours, which say: could not `action`, why, and what to do."""
+    from botocore import exceptions
+
+    try:
+        yield
+    except exceptions.ClientError as error:
+        details = error.response.get("Error", {})
+        if details.get("Code") not in harmless:
+            raise Refusal(details.get("Code", ""), details.get("Message", "")).error(action) from None
+    except exceptions.BotoCoreError as error:
+        is_network = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
+        raise Refusal("Unreachable" if is_network else type(error).__name__, str(error)).error(action) from None
+
+
+def account_id(region: str) -> str:
+    with aws_errors("identify the AWS account"):
+        return str(client("sts", region).get_caller_identity()["Account"])
+
+
+def tags_of(lease: Lease) -> dict[str, str]:
+    return {
+        **identity_of(lease),
+        RUN_TAG: lease.run_id,
+        EXPIRY_TAG: f"{lease.expires_at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
+    }
+
+
+def identity_of(lease: Lease) -> dict[str, str]:
+    return {INSTALLATION_TAG: lease.installation, CLUSTER_TAG: lease.cluster_id}
+
+
+def instances(ec2: Client, lease: Lease) -> list[Instance]:
+    """The cluster's instances, the head first."""
+    filters = [{"Name": f"tag:{key}", "Values": [value]} for key, value in identity_of(lease).items()]
+    filters.append({"Name": "instance-state-name", "Values": EXISTING_STATES})
+    with aws_errors("list the cluster's instances"):
+        pages = ec2.get_paginator("describe_instances").paginate(Filters=filters)
+        found = [_instance(described) for described in pages.search("Reservations[].Instances[]")]
+    return sorted(found, key=lambda instance: (not instance.is_head, instance.id))
+
+
+def running_head(ec2: Client, lease: Lease) -> Instance | None:
+    return next((one for one in instances(ec2, lease) if one.is_head and one.state == "running"), None)
+
+
+def _instance(described: dict[str, Any]) -> Instance:
+    tags = {tag["Key"]: tag["Value"] for tag in described["Tags"]}
+    return Instance(
+        id=described["InstanceId"],
+        state=described["State"]["Name"],
+        is_head=tags.get("ray-node-type") == "head",
+        node_type=tags.get("ray-user-node-type", ""),
+        is_untouched=tags.get("ray-node-status") == "uninitialized",
+        addresses={"private": described.get("PrivateIpAddress"), "public": described.get("PublicIpAddress")},
+    )

@@ -1,0 +1,97 @@
+"""The configuration that Ray's launcher gets, and passes on to the autoscaler on the head."""
+
+import copy
+import math
+from pathlib import Path
+from typing import Any
+
+from nighttrain.cluster.files import ClusterFile
+from nighttrain.cluster.lease import Lease
+from nighttrain.cluster.model import Layout
+from nighttrain.cluster.providers.aws import node_setup
+from nighttrain.cluster.providers.aws.ec2 import tags_of
+from nighttrain.cluster.providers.aws.node_types import HEAD, NodeType
+from nighttrain.cluster.providers.aws.settings import RESERVED_TAGS, AwsSettings
+from nighttrain.cluster.providers.aws.user_data import MAX_BYTES, user_data
+from nighttrain.errors import InputError
+
+
+def launcher_config(
+    lease: Lease,
+    aws: AwsSettings,
+    file: ClusterFile,
+    layout: Layout,
+    nodes: list[NodeType],
+    *,
+    private_key: Path,
+    public_key: str,
+    files: list[Path],
+) -> dict[str, Any]:
+    custom_resources = {  # Ray's schema wants integers
+        group.name: {name: math.ceil(amount) for name, amount in group.custom_resources.items()}
+        for group in file.groups
+    }
+    shapes = [
+        {"resources": {"CPU": 0, "GPU": 0}, "min_workers": 0, "max_workers": 0},
+        *(group.node_type(custom_resources[group.name]) for group in layout.groups),
+    ]
+    most = sum(group.max_nodes for group in layout.groups)
+    proxy = {"ssh_proxy_command": aws.ssh_proxy_command} if aws.ssh_proxy_command else {}
+    return {
+        "cluster_name": f"nighttrain-{lease.cluster_id}",
+        "max_workers": most if file.max_workers is None else min(most, file.max_workers),
+        "idle_timeout_minutes": layout.idle_timeout_s / 60,
+        "provider": {
+            "type": "aws",
+            "region": lease.place["region"],
+            "use_internal_ips": aws.connect == "private",
+            "cache_stopped_nodes": False,  # or idle workers would be stopped, and keep their disks
+        },
+        "auth": {"ssh_user": aws.ssh_user, "ssh_private_key": str(private_key), **proxy},
+        "auth_mode": "token",
+        "head_node_type": HEAD,
+        "available_node_types": {
+            node.name: {**shape, "node_config": launch_request(node, lease, aws, public_key)}
+            for node, shape in zip(nodes, shapes, strict=True)
+        },
+        "file_mounts": {f"{node_setup.NODE_FOLDER}/{path.name}": str(path) for path in files},
+        **node_setup.commands(lease.place["region"]),
+    }
+
+
+def launch_request(node: NodeType, lease: Lease, aws: AwsSettings, public_key: str) -> dict[str, Any]:
+    """Whatever the file says: born with our tags, ends by itself, can be terminated, and leaves nothing behind."""
+    config = copy.deepcopy(node.config)
+    config["TagSpecifications"] = _tag_specifications(config.get("TagSpecifications", []), aws.tags | tags_of(lease))
+    config["UserData"] = user_data(lease.cluster_id, lease.expires_at, aws.ssh_user, public_key, config.get("UserData"))
+    if len(config["UserData"].encode()) > MAX_BYTES:
+        raise InputError(
+            f"The UserData of {node.title} leaves no room for the expiry timer within EC2's {MAX_BYTES >> 10} KiB. "
+            "Move some of it to aws.setup_commands."
+        )
+    config["InstanceInitiatedShutdownBehavior"] = "terminate"
+    config.pop("DisableApiTermination", None)
+    config.pop("DisableApiStop", None)
+    config.setdefault("MetadataOptions", {"HttpTokens": "required"})
+    for disk in config["BlockDeviceMappings"]:
+        if "Ebs" in disk:
+            disk["Ebs"]["DeleteOnTermination"] = True
+    if cards := config.pop("NetworkInterfaces", None):  # EC2 then takes subnets and groups only on the cards
+        network = {"SubnetId": config.pop("SubnetIds")[0], "Groups": config.pop("SecurityGroupIds")}
+        config["NetworkInterfaces"] = [{**network, **card, "DeleteOnTermination": True} for card in cards]
+    return config
+
+
+def _tag_specifications(theirs: list[dict[str, Any]], ours: dict[str, str]) -> list[dict[str, Any]]:
+    tags: dict[str, dict[str, str]] = {"instance": {}, "volume": {}}
+    for specification in theirs:
+        tags.setdefault(specification.get("ResourceType", "instance"), {}).update(
+            (tag["Key"], tag.get("Value", ""))
+            for tag in specification.get("Tags", [])
+            if "Key" in tag and not tag["Key"].startswith(RESERVED_TAGS)
+        )
+    return [
+        {"ResourceType": kind, "Tags": [{"Key": key, "Value": value} for key, value in (given | ours).items()]}
+        for kind, given in tags.items()
+        if kind != "spot-instances-request"  # EC2 refuses these for a node that is on demand, as the head is
+    ]
