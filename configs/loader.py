@@ -143,6 +143,12 @@ def is_from_top_level(request: Request, key: str) -> bool:
     return key in top and key not in overrides and key not in sections.get(request.preset.name, {})
 
 
+def texts_in_file(request: Request, keys: Sequence[str]) -> list[str]:
+    """What the settings file now gives for these keys, at its top level or to any deployment."""
+    top, sections = _read_file(request.settings_file) if request.settings_file else ({}, {})
+    return [str(layer[key].value) for layer in (top, *sections.values()) for key in keys if key in layer]
+
+
 def _read_file(file: Path) -> tuple[dict[str, _Given], dict[str, dict[str, _Given]]]:
     content = _mapping(parse_yaml(read_text(file, "settings file"), str(file)), str(file))
     if (version := content.pop("version", SETTINGS_VERSION)) not in (SETTINGS_VERSION, str(SETTINGS_VERSION)):

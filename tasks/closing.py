@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from prefect import task
 
 from nighttrain.cluster.lease import our_leases
+from nighttrain.configs.loader import texts_in_file
 from nighttrain.configs.plan import all_stages
 from nighttrain.configs.preset import NIGHTLY, presets
 from nighttrain.record import RunRecord
@@ -15,7 +16,7 @@ from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.history import remember
 from nighttrain.results.notice import notice_of
 from nighttrain.results.report import render_report
-from nighttrain.results.retention import note_end, prune_old_runs, retained
+from nighttrain.results.retention import CHECKPOINT_SETTINGS, follows_a_failure, note_end, prune_old_runs
 from nighttrain.storage import retry
 from nighttrain.tasks.artifacts import publish_run
 from nighttrain.tasks.context import RunContext
@@ -38,9 +39,7 @@ def store_record(run: RunContext) -> RunRecord:
         retry(lambda: attempt.write_end(record))
         run.links = [f"Record: {attempt.record_file}"]
         with _dispensable(run, "The run was not indexed"):
-            outcomes = (end.outcome for end in retained(run.storage, record.name))
-            last_outcome = next((one for one in outcomes if one not in ("cancelled", "partial")), None)
-            run.follows_a_failure = last_outcome in ("failed", "crashed")
+            run.follows_a_failure = follows_a_failure(record, run.storage)
             is_partial = record.status == "completed" and not _is_whole(run)
             note_end(record, run.storage, "partial" if is_partial else record.status)
             remember(record, run.storage)
@@ -76,7 +75,8 @@ def prune(run: RunContext) -> None:
     """Deletes the checkpoints and logs of old runs."""
     with one_try(run, "prune"), _dispensable(run, "Old runs were not pruned"):
         busy = {lease.run_id for lease in our_leases(run.storage)}
-        if pruned := prune_old_runs(run.storage, run.record.name, run.settings.retention, busy):
+        named = texts_in_file(run.request, CHECKPOINT_SETTINGS)
+        if pruned := prune_old_runs(run.storage, run.record.name, run.settings.retention, busy, named):
             run.say(f"Pruned the checkpoints and logs of {len(pruned)} old runs (retention.keep_runs). Records stay.")
 
 

@@ -20,6 +20,7 @@ from nighttrain.results.settings import RetentionSettings
 from nighttrain.storage import Location
 
 PIN = "keep"
+CHECKPOINT_SETTINGS = ("train.weights", "validation.checkpoint")
 _RAYS_OWN = r"(checkpoint_manager_snapshot\.json|\.validate_storage_marker)"
 _OURS = re.compile(
     "|".join(
@@ -52,12 +53,24 @@ def retained(storage: Location, deployment: str) -> list[Retained]:
     return [Retained(parts[0], parts[1], parts[2], marker) for parts, marker in named if len(parts) == 3]
 
 
+def follows_a_failure(record: RunRecord, storage: Location) -> bool:
+    """Whether the last whole run like it failed. A rehearsal is unlike a real run, and a refused run is like either."""
+    history = History(storage)
+    for end in retained(storage, record.name):
+        if end.outcome in ("cancelled", "partial"):
+            continue
+        other = history.read(end.run_id)
+        if other is None or (other.name == record.name and (other.emulated == record.emulated or not other.cluster)):
+            return end.outcome in ("failed", "crashed")
+    return False
+
+
 def prune_old_runs(
     storage: Location, deployment: str, settings: RetentionSettings, busy: set[str], named: Iterable[str | None] = ()
 ) -> list[str]:
     """Returns the pruned. `named` are the paths that current settings name: a run that holds one is spared."""
     history, ends = History(storage), retained(storage, deployment)
-    old = _old_runs(history, ends, settings.keep_runs) if settings.keep_runs else []
+    old = _old_runs(history, deployment, ends, settings.keep_runs) if settings.keep_runs else []
     old = [run_id for run_id in old if run_id not in busy and not (run_folder(storage, run_id) / PIN).exists()]
     if not old:
         return []
@@ -80,18 +93,19 @@ def prune_old_runs(
     return pruned
 
 
-def _old_runs(history: History, ends: list[Retained], keep_runs: int) -> list[str]:
+def _old_runs(history: History, deployment: str, ends: list[Retained], keep_runs: int) -> list[str]:
     """Real runs, rehearsals and refused runs are counted apart, and each kind keeps its newest that passed."""
     whole = {end.run_id for end in ends if end.outcome == "completed"}
     run_ids = list(dict.fromkeys(end.run_id for end in ends))
     counts, has_passed, old = Counter[tuple[bool, bool]](), set(), []
     # A record that is damaged, or from a newer nighttrain, reads as None, and its run is left alone.
     for run_id, record in zip(run_ids, history.map(history.read, run_ids), strict=True):
-        if record is None:
+        if record is None or record.name != deployment:  # team/weekly and team-weekly share their markers' folder
             continue
         kind = (record.emulated, bool(record.cluster))
         counts[kind] += 1
-        if run_id in whole and not record.regressed and kind not in has_passed:
+        is_green = record.status == "completed" and not record.regressed
+        if run_id in whole and is_green and kind not in has_passed:
             has_passed.add(kind)
         elif counts[kind] > keep_runs:
             old.append(run_id)
@@ -100,7 +114,7 @@ def _old_runs(history: History, ends: list[Retained], keep_runs: int) -> list[st
 
 def _named_by(history: History, run_id: str) -> list[str | None]:
     record = history.read(run_id)
-    return [setting(record, "train.weights"), setting(record, "validation.checkpoint")] if record else []
+    return [setting(record, key) for key in CHECKPOINT_SETTINGS] if record else []
 
 
 def _holds(run: Location, path: str) -> bool:

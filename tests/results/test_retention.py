@@ -1,11 +1,14 @@
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
+from nighttrain.configs.loader import Request
 from nighttrain.record import RunRecord
 from nighttrain.results.alerts.accepting import accept
 from nighttrain.results.history import History
-from nighttrain.results.retention import note_end, prune_old_runs
+from nighttrain.results.retention import follows_a_failure, note_end, prune_old_runs, retained
 from nighttrain.results.settings import RetentionSettings
 from nighttrain.storage import Location
+from nighttrain.tasks import closing
 from tests.support.records import a_record, judged
 
 RECORDS = ["attempts/1/record.json", "attempts/1/stages/train.json", "attempts/1/start.json"]
@@ -97,6 +100,52 @@ def test_a_run_stays_while_settings_name_its_checkpoint(tmp_path):
     (tmp_path / "best.pt").symlink_to(f"{checkpoint(linked)}/state.pt")
     assert pruned(storage, named=[None, str(tmp_path / "best.pt")]) == [unnamed]
     assert pruned(storage) == [linked]
+
+
+def test_the_task_spares_what_the_file_names_for_a_deployment_that_has_never_run(tmp_path):
+    storage = Location(uri=str(tmp_path / "kept"))
+    _, scored, weights, *newest = (ended(storage, night) for night in range(5))
+    (tmp_path / "nighttrain.yaml").write_text(f"""
+        storage: {{uri: kept}}
+        retention: {{keep_runs: 2}}
+        validate/checkpoint: {{validation.checkpoint: kept/runs/{scored}/checkpoints/train-1-1/step-0000008}}
+        train/compare: {{train.weights: kept/runs/{weights}/checkpoints/train-1-1/step-0000008/state.pt}}
+    """)
+    request, said = Request("nightly", tmp_path), []
+    run = SimpleNamespace(request=request, settings=request.settings, storage=storage, say=said.append)
+    run.record, run.tries, run.seconds_left = a_record(), {"prune": 0}, lambda _: 60
+    closing.prune.fn(run)
+    assert {end.run_id for end in retained(storage, "nightly/full")} == {scored, weights, *newest}, said
+
+
+def test_a_run_whose_retry_failed_is_not_the_last_that_passed(tmp_path):
+    storage = Location(uri=str(tmp_path))
+    passed, retried = ended(storage, 0), ended(storage, 1)
+    ended(storage, 1, attempt=2, status="failed")
+    for night in (2, 3):
+        ended(storage, night, status="failed")
+    assert pruned(storage) == [retried]
+    assert passed in {end.run_id for end in retained(storage, "nightly/full")}
+
+
+def test_a_flow_whose_name_is_alike_is_not_pruned(tmp_path):
+    storage = Location(uri=str(tmp_path))
+    ended(storage, 0, name="nightly-full")
+    ours = [ended(storage, night) for night in range(1, 4)]
+    assert pruned(storage) == ours[:1]
+
+
+def test_only_a_run_like_the_one_that_failed_recovers_from_it(tmp_path):
+    storage, real = Location(uri=str(tmp_path)), a_record(9).model_copy(update={"emulated": False})
+    ended(storage, 0, emulated=False, status="failed")
+    assert not follows_a_failure(a_record(9), storage)
+    ended(storage, 1)
+    ended(storage, 2, emulated=False, status="cancelled")
+    assert follows_a_failure(real, storage)
+    ended(storage, 3, emulated=False)
+    assert not follows_a_failure(real, storage)
+    ended(storage, 4, emulated=False, cluster={}, status="failed")
+    assert follows_a_failure(a_record(9), storage)
 
 
 def test_a_link_is_not_followed(tmp_path):

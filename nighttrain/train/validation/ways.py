@@ -121,5 +121,7 @@ def _as_metrics(returned: Any, name: str) -> dict[str, float]:
         number = value.item() if getattr(value, "ndim", None) == 0 else value
         if not isinstance(number, numbers.Real) or not math.isfinite(number):
             raise UserCodeError(f"{name} returned {value!r:.100} for {key}, which is not a finite number")
+        if key == "duration_s":  # the second value of one series would hide a broken limit
+            raise UserCodeError(f"{name} returned duration_s, which nighttrain measures itself. Give it another name.")
         metrics[str(key)] = float(number)
     return metrics

@@ -5,12 +5,13 @@ from pydantic import ValidationError
 
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
-from nighttrain.errors import InputError
+from nighttrain.errors import InputError, UserCodeError
 from nighttrain.record import Metric, StageResult
 from nighttrain.results.alerts.accepting import accept, open_alerts, overdue
 from nighttrain.results.history import History
 from nighttrain.results.metric_names import STAGE_OF
 from nighttrain.results.settings import AlertSettings
+from nighttrain.train.validation.ways import _as_metrics
 from tests.results.test_series import released
 from tests.support.records import FIRST_NIGHT, a_history, a_record, judged, store
 
@@ -58,6 +59,11 @@ def test_a_resumed_training_is_held_to_its_limits(storage):
     assert judged(record, storage, limits=[{"metric": "train.loss", "max": 0.1}]).regressed
     assert [alert.kind for alert in open_alerts(History(storage))["nightly/full"]] == ["limit"]
     assert not judged(record, storage, limits=[{"metric": "train.loss", "max": 9}]).regressed
+
+
+def test_a_validation_cannot_return_a_metric_that_we_measure():
+    with pytest.raises(UserCodeError, match="theirs:score returned duration_s"):
+        _as_metrics({"f1": 0.5, "duration_s": 900}, "theirs:score")
 
 
 def with_a_benchmark(night=0, status="completed"):
