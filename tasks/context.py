@@ -22,10 +22,10 @@ from nighttrain.home import home
 from nighttrain.record import Failure, RunRecord, StageResult
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.claims import Claim
-from nighttrain.results.environment import describe_environment
 from nighttrain.run_ids import short_id
 from nighttrain.storage import retry
 from nighttrain.tasks.artifacts import CheckpointTable
+from nighttrain.tasks.environment import describe_environment
 from nighttrain.tasks.listener import Listener
 from nighttrain.text import printable
 from nighttrain.train.tracking.relay import Trackers
