@@ -18,6 +18,7 @@ from nighttrain.home import home
 from nighttrain.progress import Progress
 from nighttrain.record import StageResult
 from nighttrain.results.attempts import run_folder
+from nighttrain.stages import STAGES
 
 LIFETIME_S = 7200
 STAGE_TIMEOUT_S = 1800
@@ -60,22 +61,19 @@ class Run:
     def context(self, job_id: str) -> StageContext:
         return StageContext(run_folder=self.folder, attempt=1, job_id=job_id, layout=self.plan.layout)
 
+    def run(self, key: str, *earlier: StageResult) -> StageResult:
+        """One of STAGES, given the results of the stages that it needs."""
+        stage = STAGES[key]
+        return self.stage(stage.name, stage.function, **stage.arguments(self.settings, *earlier))
+
     def ingest(self) -> StageResult:
-        settings = self.settings
-        arguments = {"settings": settings.ingest, "data": settings.data, "train": settings.train}
-        return self.stage("ingest", "nighttrain.train.ingest_stage:ingest", **arguments)
+        return self.run("ingest")
 
     def train(self) -> StageResult:
-        settings = self.settings
-        arguments = {"data": settings.data, "checkpoint": settings.checkpoint, "validation": settings.validation}
-        return self.stage("train", "nighttrain.train.stage:train", settings=settings.train, **arguments)
+        return self.run("train")
 
     def validate(self, trained: StageResult) -> StageResult:
-        settings, function = self.settings, "nighttrain.train.validation.stage:validate"
-        arguments = {"data": settings.data, "train": settings.train, "checkpoint": settings.checkpoint}
-        return self.stage(
-            "validate", function, settings=settings.validation, trained_by=trained.details["job_id"], **arguments
-        )
+        return self.run("validate", trained)
 
     def stage(self, name: str, function: str, **arguments: Any) -> StageResult:
         context, api = self.context(f"{name}-{self.id}-{next(self._jobs)}"), self.cluster.api

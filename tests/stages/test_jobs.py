@@ -31,7 +31,7 @@ def test_a_slow_link_is_named_among_all_pairs(cluster):
         "warmup": 1,
     }
     run = cluster.new_run({f"p2p.{key}": value for key, value in settings.items()} | {"p2p.directions": "one-way"})
-    result = run.stage("sendrecv", "nighttrain.p2p.stage:sendrecv", settings=run.settings.p2p)
+    result = run.run("sendrecv")
     assert result.status == "completed", result.failure
     assert len({metric.labels["link"] for metric in result.metrics}) == 6
     [slow] = [note for note in result.notes if " is slow" in note]
