@@ -9,15 +9,15 @@ from nighttrain.cluster.spec import StageContext
 from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.decode import Transform
 from nighttrain.ingest.ledger import check_every_row_once, worst
-from nighttrain.ingest.loaders.feed import Feed
-from nighttrain.ingest.loaders.passes import Pass, dataloader_workers, open_loader
+from nighttrain.ingest.loaders.config import LoaderConfig
+from nighttrain.ingest.loaders.passes import Loader, dataloader_workers, open_loader
 from nighttrain.ingest.loaders.ray_data import parquet_reads
 from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.ingest.sources.throttled import ThrottledSource
 from nighttrain.ingest.steps import Step, sleeping, timed_pass
 from nighttrain.ingest.trace import Trace, total_ledger
-from nighttrain.ingest.work import BLOCK_ROWS, Work, cycle
+from nighttrain.ingest.work import BLOCK_ROWS, ReadPlan, cycle
 from nighttrain.progress import Ticker
 from nighttrain.record import Check
 
@@ -47,7 +47,7 @@ def measure(
 ) -> Measurements:
     layout, catalog = context.layout, Catalog.load(context.data_folder)
     index, rows = catalog.splits["train"], settings.rows_for(layout)
-    feed = feed_of(catalog, settings, data, layout)
+    config = loader_config(catalog, settings, data, layout)
     block_rows = _block_rows(settings, rows, layout)
     work = cycle(index, rows, block_rows, data.seed)
     step = Step()
@@ -56,7 +56,7 @@ def measure(
     elif settings.step == "model":
         step = model(catalog, trainer)
 
-    def run(blocks: Pass, of: Work, number: int) -> list[Trace]:
+    def run(blocks: Loader, of: ReadPlan, number: int) -> list[Trace]:
         tick, text = Ticker(), f"repeat {number} of {settings.repeats}" if number else "warming up"
 
         def report(done: int) -> None:
@@ -66,13 +66,13 @@ def measure(
 
     # The warm-up gives every task slot a block or two, so that no repeat pays for a worker's imports.
     # A DataLoader's workers serve one set of rows, so it warms up on them all.
-    timed = open_loader(settings.loader, work, feed, trainer)
+    timed = open_loader(settings.loader, work, config, trainer)
     few = 2 * block_rows * max(layout.loading_cpus, layout.trainers)
     if rows <= few or settings.loader == "torch":
         warm_up = run(timed, work, 0)
     else:
         start = cycle(index, few, block_rows, data.seed)
-        warm_up = run(open_loader(settings.loader, start, feed, trainer), start, 0)
+        warm_up = run(open_loader(settings.loader, start, config, trainer), start, 0)
     repeats = [run(timed, work, number + 1) for number in range(settings.repeats)]
 
     reads_apart = catalog.source.embedded and settings.loader in ("tuned", "reference")
@@ -81,17 +81,17 @@ def measure(
         repeats,
         worst(check_every_row_once(total_ledger(ranks), rows_of(work.rows)) for ranks in repeats),
         files=min(rows, len(index)),
-        readers=min(feed.parquet_readers, len(parquet_reads(work))) if reads_apart else None,
+        readers=min(config.parquet_readers, len(parquet_reads(work))) if reads_apart else None,
         dataloader_workers=sum(trainer.gather(dataloader_workers())),
     )
 
 
-def feed_of(catalog: Catalog, settings: IngestSettings, data: DataSettings, layout: Layout) -> Feed:
+def loader_config(catalog: Catalog, settings: IngestSettings, data: DataSettings, layout: Layout) -> LoaderConfig:
     source, transform = catalog.source, Transform(settings.image_size, "imagenet", data.max_pixels)
     if settings.node_rows_per_s:
         tasks_per_node = max(group.cpus_per_node or 1 for group in layout.loading_groups)
         source = ThrottledSource(**vars(source), rows_per_s=settings.node_rows_per_s / tasks_per_node)
-    return Feed(source, transform, data.seed, layout.data_selector, layout.loading_cpus)
+    return LoaderConfig(source, transform, data.seed, layout.data_selector, layout.loading_cpus)
 
 
 def _block_rows(settings: IngestSettings, rows: int, layout: Layout) -> int:

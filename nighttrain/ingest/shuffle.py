@@ -16,7 +16,7 @@ CHUNK_ROWS = 128
 Positions = NDArray[np.int64]
 
 
-class Order(NamedTuple):
+class RowOrder(NamedTuple):
     ids: Positions
     shards: Positions
     """For each row the number of its shard: a run of rows that one task should read."""
@@ -26,10 +26,10 @@ def is_embedded(index: pa.Table) -> bool:
     return bool(index["row_group"][0].as_py() >= 0)
 
 
-def streaming_order(index: pa.Table, random: np.random.Generator) -> Order:
+def streaming_order(index: pa.Table, random: np.random.Generator) -> RowOrder:
     """The cheapest to read: files in any order, or row groups in any order and their rows shuffled in windows."""
     if not is_embedded(index):
-        return Order(random.permutation(len(index)), np.arange(len(index)))
+        return RowOrder(random.permutation(len(index)), np.arange(len(index)))
 
     groups = _row_groups(index)
     packed: list[list[Positions]] = [[]]
@@ -47,7 +47,7 @@ def streaming_order(index: pa.Table, random: np.random.Generator) -> Order:
     return _joined(shards)
 
 
-def training_order(index: pa.Table, random: np.random.Generator, blocks: Positions) -> Order:
+def training_order(index: pa.Table, random: np.random.Generator, blocks: Positions) -> RowOrder:
     """Mixes the classes however the files are sorted. `blocks` gives each position's block, in ascending order."""
     labels = index["label"].to_numpy().astype(np.int64)
     order = streaming_order(index, random)
@@ -57,7 +57,7 @@ def training_order(index: pa.Table, random: np.random.Generator, blocks: Positio
     ids, shards = _stratified_shards(_row_groups(index), labels, random)
     # A block that began in one shard and ended in the next would have its task read the row groups of both.
     shards = shards[np.searchsorted(blocks, blocks)]
-    return Order(ids[np.lexsort((random.random(len(ids)), shards))], shards)
+    return RowOrder(ids[np.lexsort((random.random(len(ids)), shards))], shards)
 
 
 def _is_mixed(labels: Positions) -> bool:
@@ -72,7 +72,7 @@ def _is_mixed(labels: Positions) -> bool:
     return freedom == 0 or bool(chi_squared <= freedom + 5 * math.sqrt(2 * freedom))
 
 
-def _stratified_shards(groups: list[Positions], labels: Positions, random: np.random.Generator) -> Order:
+def _stratified_shards(groups: list[Positions], labels: Positions, random: np.random.Generator) -> RowOrder:
     """Gives every shard its share of every class, by dealing out random chunks of the row groups, class by class.
 
     A row group is read once for each shard that has a chunk of it, so chunks are as large as the classes allow.
@@ -93,5 +93,5 @@ def _row_groups(index: pa.Table) -> list[Positions]:
     return np.split(np.arange(len(index)), np.flatnonzero(is_new) + 1)
 
 
-def _joined(shards: list[Positions]) -> Order:
-    return Order(np.concatenate(shards), np.repeat(np.arange(len(shards)), [len(shard) for shard in shards]))
+def _joined(shards: list[Positions]) -> RowOrder:
+    return RowOrder(np.concatenate(shards), np.repeat(np.arange(len(shards)), [len(shard) for shard in shards]))

@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.ingest.batches import Batch
-from nighttrain.ingest.loaders.passes import Pass
+from nighttrain.ingest.loaders.passes import Loader
 from nighttrain.ingest.trace import Trace, trace_pass
 
 
@@ -25,7 +25,7 @@ def sleeping(rows_per_s: float) -> Step:
 
 
 def timed_pass(
-    blocks: Pass, step: Step, trainer: Trainer, batch_size: int, report: Callable[[int], None]
+    blocks: Loader, step: Step, trainer: Trainer, batch_size: int, report: Callable[[int], None]
 ) -> list[Trace]:
     """Every rank calls this together, and gets all ranks' traces. Rank 0 reports about how many rows are done."""
     done = 0

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from nighttrain.ingest.shuffle import Order, Positions, is_embedded, streaming_order, training_order
+from nighttrain.ingest.shuffle import Positions, RowOrder, is_embedded, streaming_order, training_order
 
 BLOCK_ROWS = 128
 
 
 @dataclass(frozen=True)
-class Work:
+class ReadPlan:
     rows: pa.Table
     """The index's columns, and each row's `id`, `epoch`, `step` (0 outside training) and `shard`."""
     cuts: Positions
     """Block i is the rows from cuts[i] up to cuts[i + 1]."""
 
-    def reads(self, at_least: int = 1, slots: int | None = None) -> list["Work"]:
+    def reads(self, at_least: int = 1, slots: int | None = None) -> list["ReadPlan"]:
         """Runs of whole blocks, one for each read task. Splitting a shard would read it twice.
 
         Given the number of task `slots`, the runs start long and get shorter, so that all slots finish together.
@@ -34,14 +34,14 @@ class Work:
                 starts.append(int(block))
         bounds = [self.cuts[first : last + 1] for first, last in itertools.pairwise([*starts, len(shards)])]
         # `take` copies; a slice would drag the whole table along wherever it is pickled.
-        return [Work(self.rows.take(np.arange(cuts[0], cuts[-1])), cuts - cuts[0]) for cuts in bounds]
+        return [ReadPlan(self.rows.take(np.arange(cuts[0], cuts[-1])), cuts - cuts[0]) for cuts in bounds]
 
     def blocks(self) -> Iterator[pa.Table]:
         for start, stop in itertools.pairwise(self.cuts):
             yield self.rows.slice(start, stop - start)
 
 
-def cycle(index: pa.Table, rows: int, block_rows: int, seed: int = 0) -> Work:
+def cycle(index: pa.Table, rows: int, block_rows: int, seed: int = 0) -> ReadPlan:
     """`rows` rows that nothing learns from: whole epochs while they fit, then the start of one more."""
     epochs = range(math.ceil(rows / len(index)))
     orders = [streaming_order(index, np.random.default_rng([seed, epoch])) for epoch in epochs]
@@ -49,7 +49,7 @@ def cycle(index: pa.Table, rows: int, block_rows: int, seed: int = 0) -> Work:
     table = pa.concat_tables(tables).slice(0, rows).combine_chunks()
     edges = _edges(table["shard"].to_numpy()) if is_embedded(index) else np.array([0, rows])
     starts = [np.arange(start, stop, block_rows) for start, stop in itertools.pairwise(edges)]
-    return Work(table, np.concatenate([*starts, [rows]]))
+    return ReadPlan(table, np.concatenate([*starts, [rows]]))
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Schedule:
         steps = math.ceil(len(self.index) / (self.trainers * self.batch_size))
         return max(1, min(steps, len(self.index) // (self.trainers * min(2, self.batch_size))))
 
-    def work(self, done: int, until: int) -> Work:
+    def work(self, done: int, until: int) -> ReadPlan:
         """The rows of the steps after step `done`, up to and including step `until`. The first step is 1."""
         epochs = range(done // self.steps_per_epoch, math.ceil(until / self.steps_per_epoch))
         parts = [self._epoch(epoch) for epoch in epochs]
@@ -78,7 +78,7 @@ class Schedule:
         blocks = np.concatenate([numbers for _, numbers in parts])
         steps = rows["step"].to_numpy()
         wanted = (steps > done) & (steps <= until)
-        return Work(rows.filter(wanted).combine_chunks(), _edges(blocks[wanted]))
+        return ReadPlan(rows.filter(wanted).combine_chunks(), _edges(blocks[wanted]))
 
     def _epoch(self, epoch: int) -> tuple[pa.Table, Positions]:
         """The epoch's rows with their steps, and the number of each row's block."""
@@ -92,7 +92,7 @@ class Schedule:
         return _rows(self.index, order, epoch, steps=epoch * steps + step[batch_of_row] + 1), blocks
 
 
-def _rows(index: pa.Table, order: Order, epoch: int, steps: Positions) -> pa.Table:
+def _rows(index: pa.Table, order: RowOrder, epoch: int, steps: Positions) -> pa.Table:
     rows = index.take(order.ids)
     shards = order.shards + epoch * len(index)
     for name, column in {"id": order.ids, "epoch": np.full_like(steps, epoch), "step": steps, "shard": shards}.items():

@@ -7,7 +7,7 @@ from nighttrain.errors import CheckError
 from nighttrain.ingest.block import ROW, Rows, Skipped, rows_of
 from nighttrain.ingest.ledger import EVERY_ROW_ONCE, Ledger, check_every_row_once
 from nighttrain.ingest.sources import Catalog
-from nighttrain.ingest.work import Work
+from nighttrain.ingest.work import ReadPlan
 from nighttrain.record import Check
 
 
@@ -34,7 +34,7 @@ class Account:
     def unreadable(self) -> dict[str, str]:
         return Ledger(skipped=list(self._skipped.values())).unreadable
 
-    def expect(self, work: Work) -> None:
+    def expect(self, work: ReadPlan) -> None:
         rows = rows_of(work.rows)
         self._due = np.concatenate([self._due, rows[np.argsort(rows["step"], kind="stable")]])
 

@@ -10,7 +10,7 @@ from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.errors import CheckError
 from nighttrain.ingest.batches import Batch, batches
 from nighttrain.ingest.decode import Transform
-from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.passes import open_tuned
 from nighttrain.ingest.sources import Catalog
 from nighttrain.ingest.work import Schedule
@@ -111,13 +111,15 @@ class _Training:
         """The batch of each remaining step, with an account kept of every row."""
         job, layout, trainer = self.job, self.job.context.layout, self.trainer
         transform = Transform(job.recipe.image_size, job.recipe.augmentation, job.data.max_pixels)
-        feed = Feed(self.catalog.source, transform, job.recipe.seed, layout.data_selector, layout.loading_cpus)
+        config = LoaderConfig(
+            self.catalog.source, transform, job.recipe.seed, layout.data_selector, layout.loading_cpus
+        )
         span = self.schedule.steps_per_epoch * math.ceil(ROWS_PER_DATASET / len(self.schedule.index))
         while self.step < self.report.steps:
             until = min(self.report.steps, (self.step // span + 1) * span)
             work = self.schedule.work(self.step, until)
             self.account.expect(work)
-            blocks = open_tuned(work, feed, trainer, in_order=True)()
+            blocks = open_tuned(work, config, trainer, in_order=True)()
             for batch in batches(self.account.ledger.watch(blocks), trainer.device):
                 if (batch.rows["step"] != self.step + 1).any():
                     raise CheckError(f"Ray Data delivered step {batch.rows['step'][0]}'s rows at step {self.step + 1}")

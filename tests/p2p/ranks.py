@@ -13,7 +13,7 @@ from nighttrain.p2p.settings import P2PSettings
 from nighttrain.p2p.transports import Endpoint, find_factory
 from nighttrain.rendezvous import host_store, join_store
 
-PATIENCE_S = 120
+TIMEOUT_S = 120
 CPU = torch.device("cpu")
 QUICK = {"sizes": [4, 70_001], "iterations": 5, "warmup": 1, "channels": [1, 3], "signal_count": 15}
 
@@ -50,7 +50,7 @@ def started(function, arguments_of_each):
 
 def outcome(pipe):
     """What the call returned or raised, or "died"."""
-    assert pipe.poll(PATIENCE_S), "a rank hangs"
+    assert pipe.poll(TIMEOUT_S), "a rank hangs"
     try:
         return pipe.recv()
     except EOFError:
@@ -72,7 +72,7 @@ def _rank(benchmark, settings, port, rank, nodes, on_gpus, environment):
     result = run_rank(
         benchmark,
         settings,
-        store=join_store("127.0.0.1", port, PATIENCE_S),
+        store=join_store("127.0.0.1", port, TIMEOUT_S),
         rank=rank,
         world_size=len(nodes),
         node=nodes[rank],
@@ -84,7 +84,7 @@ def _rank(benchmark, settings, port, rank, nodes, on_gpus, environment):
 
 def run_ranks(benchmark, nodes="aa", only=None, on_gpus=False, environment=(), **settings):
     """Each rank's outcome. `nodes` names the node of each rank."""
-    store = host_store("127.0.0.1", PATIENCE_S)
+    store = host_store("127.0.0.1", TIMEOUT_S)
     chosen = P2PSettings(**QUICK | settings)
     return outcomes(
         _rank, [(benchmark, chosen, store.port, rank, nodes, on_gpus, environment) for rank in range(len(nodes))], only
@@ -106,7 +106,7 @@ def meet(store, name, side):
 
 
 def end_of_pair(script, transport, settings, port, side):
-    store = join_store("127.0.0.1", port, PATIENCE_S)
+    store = join_store("127.0.0.1", port, TIMEOUT_S)
     meet(store, "started", side)
     device = _device(side, transport in ("nccl", "cuda"))
     if device.type == "cuda":
@@ -120,7 +120,7 @@ def end_of_pair(script, transport, settings, port, side):
 
 def run_pair(script, transport, only=None, **settings):
     """The outcomes of `script(transport, side)` at both ends of a connection."""
-    store = host_store("127.0.0.1", PATIENCE_S)
+    store = host_store("127.0.0.1", TIMEOUT_S)
     return outcomes(
         end_of_pair, [(script, transport, P2PSettings(**settings), store.port, side) for side in (0, 1)], only
     )

@@ -14,7 +14,7 @@ from torch.distributed.run import get_args_parser
 from nighttrain.p2p.command import option_parser
 from nighttrain.record import StageResult
 from nighttrain.rendezvous import host_store
-from tests.p2p.ranks import PATIENCE_S, outcomes
+from tests.p2p.ranks import TIMEOUT_S, outcomes
 
 QUICK = {"sendrecv": "--sizes 8 64k --iterations 5 --warmup 1", "signal": "--channels 1,2 --signal-count 10 --warmup 1"}
 
@@ -30,7 +30,7 @@ def _as_rank(benchmark, arguments, port, rank, world_size):
 
 
 def launch(benchmark, arguments, world_size=2):
-    store = host_store("127.0.0.1", PATIENCE_S)
+    store = host_store("127.0.0.1", TIMEOUT_S)
     arguments = f"{QUICK[benchmark]} {arguments}"
     return outcomes(_as_rank, [(benchmark, arguments, store.port, rank, world_size) for rank in range(world_size)])
 

@@ -11,7 +11,7 @@ from nighttrain.p2p.signal import measure as signal
 from nighttrain.p2p.transports import Op
 from nighttrain.p2p.transports.shm import SEGMENT_LABEL
 from nighttrain.rendezvous import host_store
-from tests.p2p.ranks import PATIENCE_S, end_of_pair, run, run_pair, started
+from tests.p2p.ranks import TIMEOUT_S, end_of_pair, run, run_pair, started
 from tests.p2p.test_transports import send_every_size
 
 
@@ -59,7 +59,7 @@ def segments(pid):
 
 
 def test_a_segment_has_no_name_to_outlive_a_kill_even_before_the_peer_attaches():
-    store = host_store("127.0.0.1", PATIENCE_S)
+    store = host_store("127.0.0.1", TIMEOUT_S)
     store.set("started/1", "")
     with started(end_of_pair, [(send_every_size, "shm", P2PSettings(), store.port, 0)]) as [(process, _)]:
         assert Path(store.get("pair/segment").decode()).stat().st_nlink == 0

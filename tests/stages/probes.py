@@ -15,7 +15,7 @@ from nighttrain.ingest.batches import batches
 from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.decode import Transform
 from nighttrain.ingest.ledger import Ledger, check_every_row_once
-from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.passes import open_loader
 from nighttrain.ingest.sources import DataSettings, scan
 from nighttrain.ingest.work import cycle
@@ -42,9 +42,9 @@ def _load_each_way(layout, paths, rows, trainer):
     found = {}
     for path, loader in itertools.product(paths, ["reference", "tuned", "torch", "mock"]):
         catalog = scan(DataSettings(path=path))
-        feed = Feed(catalog.source, Transform(32, "none"), 0, layout.data_selector, layout.loading_cpus)
+        config = LoaderConfig(catalog.source, Transform(32, "none"), 0, layout.data_selector, layout.loading_cpus)
         work, ledger, tensors = cycle(catalog.splits["train"], rows, block_rows=8), Ledger(), {}
-        for batch in batches(ledger.watch(open_loader(loader, work, feed, trainer)()), trainer.device, 4):
+        for batch in batches(ledger.watch(open_loader(loader, work, config, trainer)()), trainer.device, 4):
             ledger.used.append(batch.rows)
             for row, image, label in zip(batch.rows, batch.images, batch.labels, strict=True):
                 tensors[int(row["epoch"]), int(row["id"])] = (image.cpu().numpy().copy(), int(label))

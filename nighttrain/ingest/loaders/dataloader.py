@@ -8,40 +8,40 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from nighttrain.ingest.block import Block, decode_block
-from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.torchvision_recipes import pillow_first
-from nighttrain.ingest.work import Work
+from nighttrain.ingest.work import ReadPlan
 
 STALL_TIMEOUT_S = 600
 
 
 class _Images(IterableDataset[Block]):
-    def __init__(self, reads: list[Work], feed: Feed) -> None:
-        self._reads, self._feed = reads, feed
+    def __init__(self, reads: list[ReadPlan], config: LoaderConfig) -> None:
+        self._reads, self._feed = reads, config
 
     def __iter__(self) -> Iterator[Block]:
-        worker, feed = get_worker_info(), self._feed
+        worker, config = get_worker_info(), self._feed
         assert worker is not None
-        recipe, size = pillow_first(feed.transform), feed.transform.size
+        recipe, size = pillow_first(config.transform), config.transform.size
 
         def into(out: torch.Tensor, data: bytes, seed: int) -> None:
             out.copy_(recipe(data))
 
         for work in self._reads[worker.id :: worker.num_workers]:
-            encoded = feed.source.read(work.rows)
+            encoded = config.source.read(work.rows)
             for rows in work.blocks():
                 images = torch.empty(rows.num_rows, 3, size, size).share_memory_()
-                yield decode_block(rows, encoded, images, into, feed.source, feed.seed)
+                yield decode_block(rows, encoded, images, into, config.source, config.seed)
 
 
 def _unchanged(block: Block) -> Block:
     return block
 
 
-def data_loader(reads: list[Work], feed: Feed, workers: int) -> DataLoader[Block]:
+def data_loader(reads: list[ReadPlan], config: LoaderConfig, workers: int) -> DataLoader[Block]:
     torch.multiprocessing.set_forkserver_preload([__name__])
     return DataLoader(
-        _Images(reads, feed),
+        _Images(reads, config),
         batch_size=None,
         collate_fn=_unchanged,  # type: ignore[arg-type]
         num_workers=workers,

@@ -8,9 +8,9 @@ import ray.data
 from ray.data.block import BlockMetadata
 
 from nighttrain.cluster.jobs.nodes import TOKEN_MEMORY
-from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.shuffle import SHUFFLE_WINDOW
-from nighttrain.ingest.work import Work
+from nighttrain.ingest.work import ReadPlan
 
 ROWS_PER_TASK = 2048
 
@@ -24,7 +24,7 @@ def place_data_tasks(selector: dict[str, str]) -> None:
 
 
 class _Reads(ray.data.Datasource):
-    def __init__(self, reads: list[Work], read: Callable[[Work], Iterable[pa.Table]]) -> None:
+    def __init__(self, reads: list[ReadPlan], read: Callable[[ReadPlan], Iterable[pa.Table]]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._reads, self._read = reads, read
 
@@ -39,27 +39,29 @@ class _Reads(ray.data.Datasource):
         return [ray.data.ReadTask(_read_function(self._read, work), unknown) for work in self._reads]
 
 
-def _read_function(read: Callable[[Work], Iterable[pa.Table]], work: Work) -> Callable[[], Iterable[pa.Table]]:
+def _read_function(read: Callable[[ReadPlan], Iterable[pa.Table]], work: ReadPlan) -> Callable[[], Iterable[pa.Table]]:
     return lambda: read(work)  # not a partial: Ray asks for the __name__ of a task that is over 1 MB
 
 
-def parquet_reads(work: Work) -> list[Work]:
+def parquet_reads(work: ReadPlan) -> list[ReadPlan]:
     return work.reads(at_least=2 * SHUFFLE_WINDOW)
 
 
-def read_work(work: Work, feed: Feed, read: Callable[[Work], Iterable[pa.Table]], streaming: bool) -> ray.data.Dataset:
+def read_work(
+    work: ReadPlan, config: LoaderConfig, read: Callable[[ReadPlan], Iterable[pa.Table]], streaming: bool
+) -> ray.data.Dataset:
     """`streaming` tasks deliver many blocks each, and so hold their CPUs while the consumer pauses."""
     options: dict[str, Any] = {}
-    if feed.source.embedded:
+    if config.source.embedded:
         # A Parquet reader streams for a long time. If it held a CPU, it could starve the decoders that it waits for.
         options = {
             "num_cpus": 0,
             "memory": TOKEN_MEMORY,
-            "compute": ray.data.TaskPoolStrategy(size=feed.parquet_readers),
+            "compute": ray.data.TaskPoolStrategy(size=config.parquet_readers),
         }
         reads = parquet_reads(work)
     else:
         # Ray Data hands out tasks only ten times a second, and a block takes about that long.
-        reads = work.reads(ROWS_PER_TASK, feed.cpus) if streaming else work.reads()
+        reads = work.reads(ROWS_PER_TASK, config.cpus) if streaming else work.reads()
     dataset: ray.data.Dataset = ray.data.read_datasource(_Reads(reads, read), override_num_blocks=len(reads), **options)
     return dataset

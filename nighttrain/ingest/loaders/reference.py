@@ -13,18 +13,18 @@ import ray.data
 from nighttrain.cluster.jobs.nodes import this_node
 from nighttrain.ingest.block import ROW, Block, Skipped
 from nighttrain.ingest.decode import UnreadableImage
-from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.ray_data import read_work
 from nighttrain.ingest.loaders.torchvision_recipes import float_first
 from nighttrain.ingest.sources import Unreadable
-from nighttrain.ingest.work import Work
+from nighttrain.ingest.work import ReadPlan
 
 
-def dataset(work: Work, feed: Feed) -> ray.data.Dataset:
-    encoded = read_work(work, feed, partial(_read, feed), streaming=False)
-    if feed.source.embedded:
+def dataset(work: ReadPlan, config: LoaderConfig) -> ray.data.Dataset:
+    encoded = read_work(work, config, partial(_read, config), streaming=False)
+    if config.source.embedded:
         encoded.context.target_max_block_size = 32 << 20  # a read block grows fivefold when it is decoded
-    return encoded.map(partial(_decode_row, feed, float_first(feed.transform)))
+    return encoded.map(partial(_decode_row, config, float_first(config.transform)))
 
 
 def blocks(shard: ray.data.DataIterator) -> Iterator[Block]:
@@ -44,8 +44,8 @@ def blocks(shard: ray.data.DataIterator) -> Iterator[Block]:
         )
 
 
-def _read(feed: Feed, work: Work) -> Iterator[pa.Table]:
-    encoded = feed.source.read(work.rows)
+def _read(config: LoaderConfig, work: ReadPlan) -> Iterator[pa.Table]:
+    encoded = config.source.read(work.rows)
     for rows in work.blocks():
         began = time.perf_counter()
         items = list(itertools.islice(encoded, rows.num_rows))
@@ -58,19 +58,19 @@ def _read(feed: Feed, work: Work) -> Iterator[pa.Table]:
         yield pa.table({**dict(zip(rows.column_names, rows.columns, strict=True)), **added})
 
 
-def _decode_row(feed: Feed, recipe: Callable[[bytes], Any], row: dict[str, Any]) -> dict[str, Any]:
+def _decode_row(config: LoaderConfig, recipe: Callable[[bytes], Any], row: dict[str, Any]) -> dict[str, Any]:
     began, reason = time.perf_counter(), row["reason"]
     try:
         if reason:
             raise UnreadableImage(reason)
         image = np.array(recipe(row["image"]))
     except UnreadableImage as error:
-        image, reason = np.zeros((3, feed.transform.size, feed.transform.size), np.float32), str(error)
+        image, reason = np.zeros((3, config.transform.size, config.transform.size), np.float32), str(error)
     return {
         **{name: row[name] for name in (*(ROW.names or ()), "read_s", "read_on")},
         "image": image,
         "reason": reason,
-        "name": feed.source.name(row) if reason else "",
+        "name": config.source.name(row) if reason else "",
         "decoded_on": this_node(),
         "decode_s": time.perf_counter() - began,
     }

@@ -18,19 +18,19 @@ import ray.data
 from nighttrain.cluster.jobs.nodes import this_node
 from nighttrain.ingest.block import Block, decode_block
 from nighttrain.ingest.decode import decoder_name
-from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.ray_data import read_work
 from nighttrain.ingest.sources import Unreadable
-from nighttrain.ingest.work import Work
+from nighttrain.ingest.work import ReadPlan
 
 
-def dataset(work: Work, feed: Feed, in_order: bool = False) -> ray.data.Dataset:
-    if feed.source.embedded:
-        encoded = read_work(work, feed, partial(_read, feed), streaming=True)
-        blocks = encoded.map_batches(partial(_decode_read, feed), batch_size=None, batch_format="pyarrow")
+def dataset(work: ReadPlan, config: LoaderConfig, in_order: bool = False) -> ray.data.Dataset:
+    if config.source.embedded:
+        encoded = read_work(work, config, partial(_read, config), streaming=True)
+        blocks = encoded.map_batches(partial(_decode_read, config), batch_size=None, batch_format="pyarrow")
     else:
         # Training pauses for inline validation, which then needs the CPUs.
-        encoded = blocks = read_work(work, feed, partial(_read_and_decode, feed), streaming=not in_order)
+        encoded = blocks = read_work(work, config, partial(_read_and_decode, config), streaming=not in_order)
     for context in (encoded.context, blocks.context):
         context.target_max_block_size = 1  # every block is over this, so each leaves its task at once, alone
         context.execution_options.preserve_order = in_order
@@ -59,23 +59,23 @@ def _pack(block: Block) -> pa.Table:
     return pa.table({"metadata": [metadata], "pixels": pixels})
 
 
-def _decode(feed: Feed, rows: pa.Table, encoded: Iterable[bytes | Unreadable]) -> Block:
-    size = feed.transform.size
+def _decode(config: LoaderConfig, rows: pa.Table, encoded: Iterable[bytes | Unreadable]) -> Block:
+    size = config.transform.size
     images = np.empty((rows.num_rows, size, size, 3), np.uint8)
-    block = decode_block(rows, encoded, images, feed.transform.begin, feed.source, feed.seed)
+    block = decode_block(rows, encoded, images, config.transform.begin, config.source, config.seed)
     block.nodes, block.decoder = (this_node(),), decoder_name()
     return block
 
 
-def _read_and_decode(feed: Feed, work: Work) -> Iterator[pa.Table]:
-    encoded = feed.source.read(work.rows)
+def _read_and_decode(config: LoaderConfig, work: ReadPlan) -> Iterator[pa.Table]:
+    encoded = config.source.read(work.rows)
     for rows in work.blocks():
-        yield _pack(_decode(feed, rows, encoded))
+        yield _pack(_decode(config, rows, encoded))
 
 
-def _read(feed: Feed, work: Work) -> Iterator[pa.Table]:
+def _read(config: LoaderConfig, work: ReadPlan) -> Iterator[pa.Table]:
     """The first half, for Parquet: one reader streams a row group, however large, to many decoders."""
-    encoded = feed.source.read(work.rows)
+    encoded = config.source.read(work.rows)
     for rows in work.blocks():
         began = time.perf_counter()
         items = list(itertools.islice(encoded, rows.num_rows))
@@ -83,8 +83,8 @@ def _read(feed: Feed, work: Work) -> Iterator[pa.Table]:
         yield pa.table({"read": pa.array([pickle.dumps(read)], pa.large_binary())})
 
 
-def _decode_read(feed: Feed, table: pa.Table) -> Iterator[pa.Table]:
+def _decode_read(config: LoaderConfig, table: pa.Table) -> Iterator[pa.Table]:
     for read in table["read"]:
         rows, items, node, read_s = pickle.loads(read.as_buffer())
-        block = _decode(feed, rows, items)
+        block = _decode(config, rows, items)
         yield _pack(dataclasses.replace(block, read_s=read_s, nodes=(node, *block.nodes)))

@@ -14,11 +14,11 @@ from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.cluster.model import any_of
 from nighttrain.cluster.spec import StageContext
 from nighttrain.ingest import figures
-from nighttrain.ingest.benchmark import feed_of
+from nighttrain.ingest.benchmark import loader_config
 from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.ledger import check_every_row_once
-from nighttrain.ingest.loaders.feed import Feed
-from nighttrain.ingest.loaders.passes import Pass, open_tuned
+from nighttrain.ingest.loaders.config import LoaderConfig
+from nighttrain.ingest.loaders.passes import Loader, open_tuned
 from nighttrain.ingest.scaling import NOTICE_NODES_S
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sizing.model import MEASURED_SIZES, Supply
@@ -58,7 +58,11 @@ def run_trials(
     context: StageContext, settings: SizingSettings, ingest: IngestSettings, data: DataSettings, trainer: Trainer
 ) -> Trials:
     layout, catalog = context.layout, Catalog.load(context.data_folder)
-    group, index, feed = layout.with_role("data")[0], catalog.splits["train"], feed_of(catalog, ingest, data, layout)
+    group, index, config = (
+        layout.with_role("data")[0],
+        catalog.splits["train"],
+        loader_config(catalog, ingest, data, layout),
+    )
     held, tick, batch_size = contextlib.ExitStack(), Ticker(), ingest.batch_size
 
     def hold_nodes(count: int) -> tuple[list[str], float | None]:
@@ -66,17 +70,17 @@ def run_trials(
         nodes = held.enter_context(holding_nodes(layout, group, count))
         return nodes[:count], None if were_up else time.monotonic() - began
 
-    def run(blocks: Pass, step: Step, text: str) -> list[Trace]:
+    def run(blocks: Loader, step: Step, text: str) -> list[Trace]:
         return timed_pass(blocks, step, trainer, batch_size, lambda done: tick(None, text))
 
     def trial(count: int, step: Step) -> Trial:
         nodes, start_s = trainer.from_rank_zero(lambda: hold_nodes(count))
         noticed_at = time.monotonic() + (0 if start_s is None else NOTICE_NODES_S)
         cpus = count * (group.cpus_per_node or 1)
-        slots, on_nodes = max(cpus, trainer.world_size), _confined(feed, nodes, cpus)
+        slots, on_nodes = max(cpus, trainer.world_size), _confined(config, nodes, cpus)
 
         few = WARM_UP_BATCHES * batch_size * slots
-        blocks = open_tuned(cycle(index, few, batch_size, feed.seed), on_nodes, trainer)
+        blocks = open_tuned(cycle(index, few, batch_size, config.seed), on_nodes, trainer)
         text = f"warming up {count} data nodes"
         run(blocks, step, text)
         while any(trainer.gather(time.monotonic() < noticed_at)):
@@ -84,7 +88,7 @@ def run_trials(
         rate = figures.rows_per_s(run(blocks, step, text))
 
         rounds = max(3, math.ceil(rate * settings.seconds / STEADY_SHARE / few))
-        work = cycle(index, rounds * few, batch_size, feed.seed)
+        work = cycle(index, rounds * few, batch_size, config.seed)
         ranks = run(open_tuned(work, on_nodes, trainer), step, f"measuring {count} data nodes")
         ledger = total_ledger(ranks)
         used = ledger.nodes
@@ -103,11 +107,11 @@ def run_trials(
         return Trials(measured, supply, needed, trial(min(needed or most, most), sleeping(each)))
 
 
-def _confined(feed: Feed, nodes: list[str], cpus: int) -> Feed:
+def _confined(config: LoaderConfig, nodes: list[str], cpus: int) -> LoaderConfig:
     # Without a limit, Ray Data would ask the autoscaler for more nodes than this size has.
     options = ray.data.DataContext.get_current().execution_options
     options.resource_limits = ray.data.ExecutionResources.for_limits(cpu=cpus)
-    return dataclasses.replace(feed, selector=feed.selector | {"ray.io/node-id": any_of(nodes)}, cpus=cpus)
+    return dataclasses.replace(config, selector=config.selector | {"ray.io/node-id": any_of(nodes)}, cpus=cpus)
 
 
 def _steady_rows_per_s(ranks: list[Trace], slots: int) -> float:

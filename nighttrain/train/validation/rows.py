@@ -16,9 +16,9 @@ from nighttrain.errors import CheckError, InputError
 from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.decode import Transform
 from nighttrain.ingest.ledger import Ledger, check_every_row_once
-from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.sources import Catalog
-from nighttrain.ingest.work import BLOCK_ROWS, Work, cycle
+from nighttrain.ingest.work import BLOCK_ROWS, ReadPlan, cycle
 from nighttrain.record import Check, Failure
 from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.job import Job
@@ -43,7 +43,7 @@ def tally_or_raise(outcome: Tally | Failure) -> Tally:
     return outcome
 
 
-def validation_rows(job: Job, catalog: Catalog, workers: int) -> tuple[Work, Feed]:
+def validation_rows(job: Job, catalog: Catalog, workers: int) -> tuple[ReadPlan, LoaderConfig]:
     """Labelled by the checkpoint's own label map, whatever classes the data has now."""
     layout, recipe, index = job.context.layout, job.recipe, catalog.splits["val"]
     position = {name: label for label, name in enumerate(recipe.classes)}
@@ -54,11 +54,11 @@ def validation_rows(job: Job, catalog: Catalog, workers: int) -> tuple[Work, Fee
     index = index.set_column(index.schema.get_field_index("label"), "label", pa.array(labels))
 
     transform = Transform(recipe.image_size, recipe.augmentation, job.data.max_pixels).for_evaluation()
-    feed = Feed(catalog.source, transform, recipe.seed, layout.data_selector, layout.loading_cpus)
+    config = LoaderConfig(catalog.source, transform, recipe.seed, layout.data_selector, layout.loading_cpus)
     if job.validation.fn != "inline":
         cpus = sum(group.max_cpus for group in layout.with_role("validate"))
-        feed = dataclasses.replace(feed, selector=layout.validation_selector, cpus=cpus)
-    return cycle(index, len(index), min(BLOCK_ROWS, math.ceil(len(index) / workers))), feed
+        config = dataclasses.replace(config, selector=layout.validation_selector, cpus=cpus)
+    return cycle(index, len(index), min(BLOCK_ROWS, math.ceil(len(index) / workers))), config
 
 
 def begin_validation(job: Job) -> Validation:
@@ -68,7 +68,7 @@ def begin_validation(job: Job) -> Validation:
     )
 
 
-def judge(job: Job, validation: Validation, tally: Tally, work: Work) -> None:
+def judge(job: Job, validation: Validation, tally: Tally, work: ReadPlan) -> None:
     """Fills in `validation`, or raises if a row was lost or the scores are not numbers."""
     ledger = tally.ledger
     validation.nodes = nodes_by_group(job.context.layout, ledger.nodes)
@@ -80,7 +80,7 @@ def judge(job: Job, validation: Validation, tally: Tally, work: Work) -> None:
     validation.metrics = {"accuracy": tally.correct / ledger.rows, "loss": tally.loss / ledger.rows}
 
 
-def judge_unreadable(job: Job, validation: Validation, ledger: Ledger, work: Work) -> None:
+def judge_unreadable(job: Job, validation: Validation, ledger: Ledger, work: ReadPlan) -> None:
     validation.unreadable = ledger.unreadable
     _require(ledger.check_readable(len(work.rows), job.data.max_unreadable))
 

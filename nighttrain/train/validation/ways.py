@@ -20,11 +20,11 @@ from nighttrain.errors import InfrastructureError, UserCodeError
 from nighttrain.ingest.batches import batches
 from nighttrain.ingest.ledger import Ledger
 from nighttrain.ingest.loaders import tuned
-from nighttrain.ingest.loaders.feed import Feed
+from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.passes import open_tuned
 from nighttrain.ingest.loaders.ray_data import place_data_tasks
 from nighttrain.ingest.sources import Catalog
-from nighttrain.ingest.work import Work
+from nighttrain.ingest.work import ReadPlan
 from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.job import Job
@@ -35,24 +35,24 @@ from nighttrain.user_code import blaming, load_function
 
 def validate_here(job: Job, checkpoint: StoredCheckpoint, validation: Validation) -> Validation:
     try:
-        work, feed = validation_rows(job, Catalog.load(job.context.data_folder), job.context.layout.validators)
-        place_data_tasks(feed.selector)
+        work, config = validation_rows(job, Catalog.load(job.context.data_folder), job.context.layout.validators)
+        place_data_tasks(config.selector)
         if job.validation.fn in _BUILT_IN:
-            tally = _BUILT_IN[job.validation.fn](job, checkpoint, work, feed)
+            tally = _BUILT_IN[job.validation.fn](job, checkpoint, work, config)
             tally.ledger.nodes.add(this_node())
             judge(job, validation, tally, work)
         else:
-            _by_user(job, checkpoint, work, feed, validation)
+            _by_user(job, checkpoint, work, config, validation)
     except Exception as error:
         validation.failure = failure_of(error)
         validation.failure.node = validation.failure.node or this_node_name()
     return validation
 
 
-def _by_map_batches(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed) -> Tally:
+def _by_map_batches(job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, config: LoaderConfig) -> Tally:
     layout = job.context.layout
     assert layout.validation_group is not None
-    outcomes = tuned.dataset(work, feed).map_batches(
+    outcomes = tuned.dataset(work, config).map_batches(
         Scorer,
         fn_constructor_args=(job, checkpoint),
         batch_size=1,  # one block
@@ -64,11 +64,11 @@ def _by_map_batches(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Fe
     return Tally.total(tally_or_raise(pickle.loads(row["outcome"])) for row in outcomes.iter_rows())
 
 
-def _by_trainer(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed) -> Tally:
+def _by_trainer(job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, config: LoaderConfig) -> Tally:
     layout = job.context.layout
     assert layout.validation_group is not None
     return run_trainers(
-        partial(_score_share, job, checkpoint, work, feed),
+        partial(_score_share, job, checkpoint, work, config),
         group=layout.validation_group,
         count=layout.validators,
         emulated=layout.emulated,
@@ -76,19 +76,23 @@ def _by_trainer(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed) 
     )
 
 
-def _score_share(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed, trainer: Trainer) -> Tally:
-    blocks = open_tuned(work, feed, trainer)
+def _score_share(
+    job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, config: LoaderConfig, trainer: Trainer
+) -> Tally:
+    blocks = open_tuned(work, config, trainer)
     return Tally.total(trainer.gather(score(job, load_model(checkpoint, trainer.device), blocks(), trainer.device)))
 
 
 _BUILT_IN = {"map_batches": _by_map_batches, "trainer": _by_trainer}
 
 
-def _by_user(job: Job, checkpoint: StoredCheckpoint, work: Work, feed: Feed, validation: Validation) -> None:
+def _by_user(
+    job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, config: LoaderConfig, validation: Validation
+) -> None:
     name, device, ledger = job.validation.fn, device_of(job), Ledger(nodes={this_node()})
 
     def validation_batches() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        blocks = ledger.watch(tuned.blocks(tuned.dataset(work, feed).iterator()))
+        blocks = ledger.watch(tuned.blocks(tuned.dataset(work, config).iterator()))
         try:
             for batch in batches(blocks, device, job.validation.batch_size):
                 yield batch.images.clone(memory_format=torch.contiguous_format), batch.labels

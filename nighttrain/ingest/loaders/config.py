@@ -7,7 +7,7 @@ from nighttrain.ingest.sources import Source
 
 
 @dataclass(frozen=True)
-class Feed:
+class LoaderConfig:
     source: Source
     transform: Transform
     seed: int
