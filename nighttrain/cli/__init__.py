@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from nighttrain.cli import alerts, check, cluster, compare, data, deploy, export, history, init, report, run, serve
+from nighttrain.cli.output import echo
 from nighttrain.errors import InputError, NighttrainError
 
 app = typer.Typer(
@@ -27,7 +28,7 @@ def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        typer.echo(f"nighttrain {version('nighttrain')}")
+        echo(f"nighttrain {version('nighttrain')}")
         raise typer.Exit
 
 
@@ -47,8 +48,8 @@ def main() -> None:
     try:
         app(prog_name="nighttrain")
     except NighttrainError as error:
-        typer.echo(f"nighttrain: {error}", err=True)
+        echo(f"nighttrain: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:  # such as a disk that filled up after the check
-        typer.echo(f"nighttrain: {error}", err=True)
+        echo(f"nighttrain: {error}", err=True)
         sys.exit(1)

@@ -9,6 +9,7 @@ import typer
 
 from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config
+from nighttrain.cli.output import echo
 
 app = typer.Typer(help="List the open alerts; accept a new level; try the detector.")
 
@@ -31,16 +32,16 @@ def alerts(
     name_the_damaged(history)
     if as_json:
         listed = [{"deployment": name, **one.model_dump(mode="json")} for name, its in found.items() for one in its]
-        typer.echo(json.dumps(listed, indent=2))
+        echo(json.dumps(listed, indent=2))
         return
     for name, its in found.items():
-        typer.echo(name)
+        echo(name)
         for alert in its:
-            typer.echo("\n    ".join([f"  {alert.text}", *alert.details()]))
+            echo("\n    ".join([f"  {alert.text}", *alert.details()]))
     if not found:
         latest = next(history.records(history.runs()), None)
         said = latest.verdict.summary if latest and latest.verdict else "not judged"
-        typer.echo(f"No open alerts. The last run: {said}." if latest else f"No runs in {history.storage}.")
+        echo(f"No open alerts. The last run: {said}." if latest else f"No runs in {history.storage}.")
 
 
 @app.command()
@@ -55,7 +56,7 @@ def accept(
 
     settings = settings_of(None, config or context.obj[0], context.obj[1] + (assignments or []))
     accepted = accepting.accept(history_in(settings), ids or [])
-    typer.echo("\n".join(f"Accepted {alert.id}: {alert.title}" for alert in accepted) or "No alert to accept.")
+    echo("\n".join(f"Accepted {alert.id}: {alert.title}" for alert in accepted) or "No alert to accept.")
 
 
 @app.command()
@@ -70,4 +71,4 @@ def backtest(
 
     settings = settings_of(None, config or context.obj[0], context.obj[1] + (assignments or []))
     for result in run_backtest(file, settings.alerts.min_change):
-        typer.echo(json.dumps(result))
+        echo(json.dumps(result))

@@ -1,6 +1,5 @@
-import typer
-
 from nighttrain.cli.options import Assignments, Config, Name, Only, Rerun, request_of
+from nighttrain.cli.output import echo
 
 
 def check(
@@ -13,4 +12,4 @@ def check(
 
     plan = make_plan(request_of(name, config, assignments, only, rerun))
     check_schedule_offline(plan.settings.schedule)
-    typer.echo("\n".join([*describe_plan(plan), describe_limits(plan), *describe_changes(plan), "Ready to run."]))
+    echo("\n".join([*describe_plan(plan), describe_limits(plan), *describe_changes(plan), "Ready to run."]))

@@ -7,6 +7,7 @@ import typer
 
 from nighttrain.cli.history import settings_of
 from nighttrain.cli.options import AsJson, Config
+from nighttrain.cli.output import echo
 from nighttrain.errors import InfrastructureError
 
 UNNAMED = "no instance type"
@@ -33,13 +34,13 @@ def show(
             "ignored_keys": cluster.ignored_keys,
             "notes": cluster.notes,
         }
-        typer.echo(json.dumps(shown, indent=2))
+        echo(json.dumps(shown, indent=2))
         return
     lines = [
         f"{group.name} ({group.role}): {group.instance_type or UNNAMED}, {group.describe()}" for group in cluster.groups
     ]
     ignored = [f"Ignored: {', '.join(cluster.ignored_keys)}"] if cluster.ignored_keys else []
-    typer.echo("\n".join([f"head: {cluster.head.instance_type or UNNAMED}", *lines, *cluster.notes, *ignored]))
+    echo("\n".join([f"head: {cluster.head.instance_type or UNNAMED}", *lines, *cluster.notes, *ignored]))
 
 
 @app.command("list")
@@ -59,7 +60,7 @@ def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
         + ("orphaned" if one["orphaned"] else f"until {one['expires_at']}")
         for one in clusters
     ]
-    typer.echo(json.dumps(clusters, indent=2) if as_json else "\n".join(lines) or "No clusters.")
+    echo(json.dumps(clusters, indent=2) if as_json else "\n".join(lines) or "No clusters.")
 
 
 @app.command()
@@ -70,10 +71,10 @@ def reap(config: Config = None) -> None:
 
     removed, failures = lifecycle.reap(settings_of(None, config, None).storage.location)
     for lease in removed:
-        typer.echo(f"Removed {lease.cluster_id} of run {lease.run_id}.")
+        echo(f"Removed {lease.cluster_id} of run {lease.run_id}.")
     for claim in Claim.abandoned():
         claim.close_attempt()
     if failures:
         raise InfrastructureError("\n".join(failures))
     if not removed:
-        typer.echo("No orphans.")
+        echo("No orphans.")

@@ -6,6 +6,7 @@ import typer
 
 from nighttrain.cli.history import columns, history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config
+from nighttrain.cli.output import echo
 
 RUN_HELP = "A run's id as history shows it, or latest, or previous."
 MOST_UNMATCHED_NAMED = 3
@@ -27,7 +28,7 @@ def compare(
     comparison = comparing.compare(history.find(a), history.find(b), settings.alerts.min_change)
     name_the_damaged(history)
     if as_json:
-        typer.echo(comparison.model_dump_json(indent=2))
+        echo(comparison.model_dump_json(indent=2))
         return
     table, rest = comparing.comparison_table(comparison, everything)
     lines = [table.title, *comparison.warnings]
@@ -39,4 +40,4 @@ def compare(
             lines.append(f"Only in {side}: {', '.join(keys[:MOST_UNMATCHED_NAMED])}{more}")
     if comparison.changes:
         lines.append("Intervals come from the samples within each run. From one run to the next, figures vary more.")
-    typer.echo("\n".join(lines).replace("\n\n\n", "\n\n"))
+    echo("\n".join(lines).replace("\n\n\n", "\n\n"))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from nighttrain.cli.output import echo
 from nighttrain.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def show(
         splits = {split: _read_split(catalog, split, settings.max_pixels, progress) for split in catalog.splits}
     summary = {key: value for key, value in catalog.describe().items() if key != "rows"} | {"splits": splits}
     if as_json:
-        typer.echo(json.dumps(summary, indent=2))
+        echo(json.dumps(summary, indent=2))
     else:
         _print(summary)
 

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from nighttrain.cli.options import Config, TakeOver, request_of
+from nighttrain.cli.output import echo
 
 
 def deploy(
@@ -20,4 +21,4 @@ def deploy(
         from nighttrain.deployments.catalog import deploy_all
 
         schedules = deploy_all(request, take_over, pool)
-    typer.echo(f"Registered all deployments on the work pool {pool}; {schedules}.")
+    echo(f"Registered all deployments on the work pool {pool}; {schedules}.")

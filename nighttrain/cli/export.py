@@ -9,6 +9,7 @@ import typer
 
 from nighttrain.cli.history import full_name, history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import Assignments, Config
+from nighttrain.cli.output import echo
 from nighttrain.errors import InputError
 
 
@@ -40,7 +41,7 @@ def export(
     runs = digests(history, history.runs(full_name(name, history))[::-1])
     if file:
         rows = exporting.export_to_file(runs, file, "csv" if ending == "csv" else "parquet")
-        typer.echo(f"Wrote {count(rows, 'row')} to {file}.")
+        echo(f"Wrote {count(rows, 'row')} to {file}.")
     else:
         exporting.export(runs, sys.stdout.buffer, "csv")
     name_the_damaged(history)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nighttrain.cli.options import AsJson, Assignments, Config, request_of
+from nighttrain.cli.output import echo
 from nighttrain.errors import InputError
 from nighttrain.run_ids import short_id
 
@@ -56,7 +57,7 @@ def full_name(name: str | None, stored: "History") -> str | None:
 
 def name_the_damaged(history: "History") -> None:
     for warning in history.warnings():
-        typer.echo(warning, err=True)
+        echo(warning, err=True)
 
 
 def columns(rows: list[list[str]], right: tuple[int, ...] = ()) -> str:
@@ -97,7 +98,7 @@ def _show_runs(stored: "History", name: str | None, last: int | None, as_json: b
     runs = stored.runs(name)
     shown = list(digests(stored, runs[:last]))
     if as_json:
-        typer.echo("[" + ",\n".join(run.model_dump_json(exclude={"alerts"}) for run in shown) + "]")
+        echo("[" + ",\n".join(run.model_dump_json(exclude={"alerts"}) for run in shown) + "]")
         return
     rows = [
         [
@@ -111,9 +112,9 @@ def _show_runs(stored: "History", name: str | None, last: int | None, as_json: b
         for run in shown
     ]
     heading = ["run", "started (UTC)", "deployment", "status", "took", "verdict"]
-    typer.echo(columns([heading, *rows], right=(4,)) if rows else f"No runs in {stored.storage}.")
+    echo(columns([heading, *rows], right=(4,)) if rows else f"No runs in {stored.storage}.")
     if last and len(runs) > last:
-        typer.echo(f"The last {last:,} of {len(runs):,} runs; --last shows more.")
+        echo(f"The last {last:,} of {len(runs):,} runs; --last shows more.")
 
 
 def _show_series(stored: "History", name: str | None, wanted: str, last: int | None, as_json: bool) -> None:
@@ -128,7 +129,7 @@ def _show_series(stored: "History", name: str | None, wanted: str, last: int | N
         raise InputError(f"no recent run has a metric with {wanted!r} in its name. Try rows_per_s, or latency_us.")
     found = [trend for trend in trends_in(stored, record) if wanted in trend.series.key]
     if as_json:
-        typer.echo(json.dumps([asdict(trend) for trend in found], default=lambda moment: moment.isoformat()))
+        echo(json.dumps([asdict(trend) for trend in found], default=lambda moment: moment.isoformat()))
         return
     rows = [
         [
@@ -139,8 +140,8 @@ def _show_series(stored: "History", name: str | None, wanted: str, last: int | N
         ]
         for trend in found
     ]
-    typer.echo(f"{record.name}, up to run {short_id(record.run_id)}")
-    typer.echo(columns([["series", "latest", "nights", "detectable"], *rows], right=(1, 3)))
+    echo(f"{record.name}, up to run {short_id(record.run_id)}")
+    echo(columns([["series", "latest", "nights", "detectable"], *rows], right=(1, 3)))
 
 
 def _sparkline(values: list[float]) -> str:

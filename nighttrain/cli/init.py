@@ -2,8 +2,7 @@ import contextlib
 import json
 from pathlib import Path
 
-import typer
-
+from nighttrain.cli.output import echo
 from nighttrain.errors import InputError
 
 
@@ -17,7 +16,7 @@ def init() -> None:
         raise InputError(f"{SETTINGS_FILE} is already here, and was left as it is. Move it away to start anew.")
     has_both = _create(PREFECT_FILE, prefect_template(Path.cwd()))
     other = f" and {PREFECT_FILE}" if has_both else f", and left your {PREFECT_FILE} as it is"
-    typer.echo(f"Wrote {SETTINGS_FILE}{other}. Next: nighttrain check nightly")
+    echo(f"Wrote {SETTINGS_FILE}{other}. Next: nighttrain check nightly")
 
 
 def _create(name: str, text: str) -> bool:
@@ -38,4 +37,4 @@ def schema() -> None:
     """Print the JSON Schema of nighttrain.yaml, for an editor."""
     from nighttrain.configs.schema import settings_schema
 
-    typer.echo(json.dumps(settings_schema(), indent=2))
+    echo(json.dumps(settings_schema(), indent=2))

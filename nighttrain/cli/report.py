@@ -7,6 +7,7 @@ import typer
 
 from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import Assignments, Config
+from nighttrain.cli.output import echo
 from nighttrain.errors import InputError
 from nighttrain.run_ids import short_id
 
@@ -32,4 +33,4 @@ def report(
         file.write_text(html, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write {file}: {error.strerror}. Name another file with --output.") from error
-    typer.echo(file.absolute())
+    echo(file.absolute())

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nighttrain.cli.options import AsJson, Assignments, Config, Name, Only, Rerun, request_of
+from nighttrain.cli.output import echo
 from nighttrain.errors import NighttrainError
 
 if TYPE_CHECKING:
@@ -53,9 +54,9 @@ def run(
         raise typer.Exit(INTERRUPTED)
     is_one_benchmark = len(record.stages) <= 2
     tables = [table_text(table) for stage in record.stages for table in stage.tables if is_one_benchmark]
-    typer.echo("\n" + "\n\n".join([*tables, summary_text(record), "\n".join(terminal.links)]), err=as_json)
+    echo("\n" + "\n\n".join([*tables, summary_text(record), "\n".join(terminal.links)]), err=as_json)
     if as_json:
-        typer.echo(record.model_dump_json(indent=2))
+        echo(record.model_dump_json(indent=2))
     raise typer.Exit(_exit_status(record, fail_on_regression))
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from nighttrain.cli.options import Config, TakeOver, request_of
+from nighttrain.cli.output import echo
 
 
 def serve(
@@ -31,7 +32,7 @@ def serve(
         set_up = 'eval "$(nighttrain env)"' if is_our_server else f"export PREFECT_API_URL={url}"
 
         def announce(schedules: str) -> None:
-            typer.echo(
+            echo(
                 f"Serving all deployments; {schedules}.\n"
                 f"UI: {url.removesuffix('/api')}{login}\n"
                 "To start a run from another shell:\n"
@@ -40,7 +41,7 @@ def serve(
             )
 
         for sentence in [*close_dead_runs(), *reap().failures]:
-            typer.echo(sentence, err=True)
+            echo(sentence, err=True)
         serve_all(request, take_over, announce)
 
 
@@ -49,4 +50,4 @@ def env() -> None:
     from nighttrain.deployments.server import shell_variables
 
     for name, value in shell_variables().items():
-        typer.echo(f"export {name}={shlex.quote(value)}")
+        echo(f"export {name}={shlex.quote(value)}")

@@ -87,3 +87,10 @@ def test_init_on_a_full_disk_leaves_nothing_in_the_way(tmp_path):
     )
     assert (full.returncode, "cannot be written" in full.stderr, list(tmp_path.iterdir())) == (2, True, [])
     assert nighttrain("init", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize("key", ["data.path", "storage.uri"])
+def test_control_characters_in_a_name_are_escaped(tmp_path, key):
+    done = nighttrain("check", "ingest/fixed", *sets({"data.generated_rows": 8, key: '"\\e[2Jname"'}), cwd=tmp_path)
+    assert "\x1b" not in done.stdout + done.stderr
+    assert "\\u001b[2J" in done.stdout + done.stderr

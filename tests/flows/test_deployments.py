@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 import httpx
 import pytest
 
+from nighttrain.configs.preset import presets
 from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
 from tests.support.commands import BIN, cluster_processes, nighttrain, wait_until
@@ -131,6 +132,21 @@ def test_restarts_keep_schedules_and_pauses_and_missed_nights_are_skipped(tmp_pa
             _run_on_a_worker(served, tmp_path, env)
         finally:
             served.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.slow
+def test_prefects_own_deploy_takes_the_file_that_init_writes(tmp_path):
+    env, project = {"NIGHTTRAIN_HOME": str(tmp_path / "home")}, tmp_path / "project"
+    project.mkdir()
+    (tmp_path / "nighttrain.yaml").write_text("project: {name: other}\nschedule: {cron: null}")
+    assert nighttrain("init", cwd=project).returncode == 0
+    with serving(tmp_path, env) as served:
+        served.post("/work_pools/", name="pool", type="process")
+        done = served.prefect("--no-prompt", "deploy", "--all", "--pool", "pool", cwd=project)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert {served.deployment(name)["work_pool_name"] for name in presets()} == {"pool"}, done.stdout
+        assert [one["schedule"]["cron"] for one in served.deployment("nightly/full")["schedules"]] == ["0 4 * * *"]
+        _run_on_a_worker(served, tmp_path, env)
 
 
 def _run_on_a_worker(served, folder, env):

@@ -42,6 +42,19 @@ def lose_the_cluster():
 lose_the_cluster()
 """
 
+UNJUDGED = """
+from unittest.mock import patch
+from prefect import flow
+from nighttrain.flows import open_run
+
+@flow
+def unjudged():
+    with patch("nighttrain.results.alerts.judge", side_effect=KeyError("a bug")), open_run("unjudged"):
+        pass
+
+unjudged()
+"""
+
 
 def run_script(served, folder, text):
     (folder / "nighttrain.yaml").write_text("storage: {uri: storage}\ndata: {generated_rows: 128}")
@@ -73,3 +86,8 @@ def test_a_lost_cluster_is_replaced_and_a_task_that_raises_still_ends_it(served,
     assert (done.returncode, record.status, record.stage("signal").status) == (1, "failed", "completed"), done.stderr
     assert (record.failure.kind, "my task is broken" in record.failure.message) == ("user code", True)
     assert "inside its `with open_run(…)` block" in done.stdout
+
+
+def test_a_run_that_could_not_be_judged_does_not_pass(served, tmp_path):
+    done, record = run_script(served, tmp_path, UNJUDGED)
+    assert (done.returncode, record.status, record.failure.message[:6]) == (1, "failed", "judge:"), done.stderr
