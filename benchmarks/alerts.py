@@ -58,6 +58,8 @@ def watched_series() -> dict[str, list[Series]]:
     for family, name, labels in metrics:
         stage = {"checkpoint": "train", "validation": "validate"}.get(family, family)
         metric = Metric(name=f"{family}.{name}", value=1, unit="", better="lower", labels=labels)
+        metric.role = "headline" if name in ("rows_per_s", "blocked_s", "accuracy") else "watched"
+        metric.group = "checkpoints" if family == "checkpoint" else ""
         stages.setdefault(stage, []).append(Series.of(stage, metric))
     return stages
 

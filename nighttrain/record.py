@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, Field
 
 from nighttrain.errors import FailureKind, NighttrainError
 from nighttrain.redaction import redact
@@ -19,6 +19,14 @@ MOST_FRAMES = 6
 Status = Literal["completed", "failed", "skipped", "cancelled", "crashed"]
 Better = Literal["higher", "lower"]
 Redacted = Annotated[str, AfterValidator(redact)]
+Role = Literal["headline", "watched", "part", "detail", "derived"]
+"""A headline or a watched metric raises alerts. A part of one, or else a detail, explains them. A derived one only
+restates another."""
+
+
+def default_role(name: str) -> Role:
+    """For a metric of the user's that states none: a tail is too noisy for an alert."""
+    return "detail" if any(word in name for word in ("_p50_", "_p99_", "_max_")) else "watched"
 
 
 class Metric(BaseModel):
@@ -28,6 +36,9 @@ class Metric(BaseModel):
     better: Better
     labels: dict[str, str | int] = {}
     samples: list[float] = []
+    role: Role = Field(default_factory=lambda fields: default_role(fields.get("name", "")))
+    group: str = ""
+    """Metrics of one group share an alert. Default: that of its stage, and of its label `transport`."""
 
     @classmethod
     def median(cls, name: str, samples: Sequence[float], unit: str, better: Better, **labels: str | int) -> Self:
@@ -47,6 +58,7 @@ class Table(BaseModel):
     title: str
     columns: list[str]
     rows: list[list[str]]
+    is_link_matrix: bool = False
 
 
 class Failure(BaseModel):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nighttrain.ingest.trace import Trace, total_ledger
-from nighttrain.record import Better, Metric, Table
+from nighttrain.record import Better, Metric, Role, Table
 
 MS = 1000
 
@@ -43,24 +43,26 @@ def throughput_metrics(repeats: list[list[Trace]], batch_size: int, has_step: bo
     spread = (max(rates) - min(rates)) / median if len(rates) > 1 and median else None
     metrics = []
 
-    def add(name: str, unit: str, better: Better, samples: Sequence[float | None], **labels: str) -> None:
+    def add(name: str, role: Role, unit: str, better: Better, samples: Sequence[float | None], **labels: str) -> None:
         if known := [sample for sample in samples if sample is not None]:
             metrics.append(Metric.median(name, known, unit, better, loader=loader, **labels))
+            metrics[-1].role = role
 
-    add("ingest.rows_per_s", "rows/s", "higher", rates)
-    add("ingest.spread", "ratio", "lower", [spread])
-    add("ingest.upstream_rows_per_s", "rows/s", "higher", [upstream_rows_per_s(ranks, batch_size) for ranks in repeats])
-    add("ingest.rows", "rows", "higher", [total.rows for total in totals])
-    add("ingest.skipped_rows", "rows", "lower", [len(total.skipped) for total in totals])
-    add("ingest.first_batch_s", "s", "lower", [first_batch_s(ranks) for ranks in repeats])
+    upstream_rates = [upstream_rows_per_s(ranks, batch_size) for ranks in repeats]
+    add("ingest.rows_per_s", "headline", "rows/s", "higher", rates)
+    add("ingest.spread", "detail", "ratio", "lower", [spread])
+    add("ingest.upstream_rows_per_s", "derived", "rows/s", "higher", upstream_rates)
+    add("ingest.rows", "derived", "rows", "higher", [total.rows for total in totals])
+    add("ingest.skipped_rows", "watched", "rows", "lower", [len(total.skipped) for total in totals])
+    add("ingest.first_batch_s", "watched", "s", "lower", [first_batch_s(ranks) for ranks in repeats])
     if has_step:
-        add("ingest.accelerator_utilization", "ratio", "higher", [utilization(ranks) for ranks in repeats])
+        add("ingest.accelerator_utilization", "watched", "ratio", "higher", [utilization(ranks) for ranks in repeats])
     for name, share in (("ingest.wait_p50_ms", 50), ("ingest.wait_p99_ms", 99), ("ingest.wait_max_ms", 100)):
-        add(name, "ms", "lower", [float(np.percentile(wait, share)) for wait in waits if len(wait)])
+        add(name, "detail", "ms", "lower", [float(np.percentile(wait, share)) for wait in waits if len(wait)])
     read_ms = [MS * total.read_s / total.rows for total in totals if total.rows]
     decode_ms = [MS * total.decode_s / total.rows for total in totals if total.rows]
-    add("ingest.operator_ms_per_row", "ms", "lower", read_ms, operator="read")
-    add("ingest.operator_ms_per_row", "ms", "lower", decode_ms, operator="decode")
+    add("ingest.operator_ms_per_row", "part", "ms", "lower", read_ms, operator="read")
+    add("ingest.operator_ms_per_row", "part", "ms", "lower", decode_ms, operator="decode")
     return metrics
 
 

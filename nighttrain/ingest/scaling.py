@@ -84,8 +84,8 @@ def judge_nodes(intervals: list[Interval], nodes_at_start: int, layout: Layout, 
     node_seconds = sum(interval.data_nodes * interval.seconds for interval in intervals)
     findings = Findings(
         [
-            Metric(name="cluster.peak_data_nodes", value=peak, unit="nodes", better="lower"),
-            Metric(name="cluster.data_node_seconds", value=node_seconds, unit="s", better="lower"),
+            Metric(name="cluster.peak_data_nodes", value=peak, unit="nodes", better="lower", role="detail"),
+            Metric(name="cluster.data_node_seconds", value=node_seconds, unit="s", better="lower", role="detail"),
         ]
     )
     groups = layout.with_role("data")
@@ -94,8 +94,8 @@ def judge_nodes(intervals: list[Interval], nodes_at_start: int, layout: Layout, 
 
     seconds, most = intervals[-1].at_s, sum(group.max_nodes for group in groups)
     findings.metrics += [
-        Metric(name="cluster.initial_data_nodes", value=nodes_at_start, unit="nodes", better="lower"),
-        Metric(name="cluster.fixed_data_node_seconds", value=most * seconds, unit="s", better="lower"),
+        Metric(name="cluster.initial_data_nodes", value=nodes_at_start, unit="nodes", better="lower", role="detail"),
+        Metric(name="cluster.fixed_data_node_seconds", value=most * seconds, unit="s", better="lower", role="detail"),
     ]
     if peak == nodes_at_start:
         if starved and peak < most and seconds > layout.node_start_s:
@@ -108,8 +108,8 @@ def judge_nodes(intervals: list[Interval], nodes_at_start: int, layout: Layout, 
     first = next(interval.at_s for interval in intervals if interval.data_nodes > nodes_at_start)
     last = next(interval.at_s for interval in intervals if interval.data_nodes == peak)
     findings.metrics += [
-        Metric(name="cluster.first_data_node_s", value=first, unit="s", better="lower"),
-        Metric(name="cluster.last_data_node_s", value=last, unit="s", better="lower"),
+        Metric(name="cluster.first_data_node_s", value=first, unit="s", better="lower", role="detail"),
+        Metric(name="cluster.last_data_node_s", value=last, unit="s", better="lower", role="detail"),
     ]
     detail = f"from {nodes_at_start} to {peak}; the first after {first:.0f} s, the last after {last:.0f} s"
     findings.checks.append(Check(name="data nodes come on demand", passed=True, detail=detail))

@@ -58,7 +58,7 @@ def ingest(context: StageContext, settings: IngestSettings, data: DataSettings, 
         name="ingest",
         metrics=[
             *figures.throughput_metrics(repeats, settings.batch_size, settings.step != "skip", settings.loader),
-            Metric(name="ingest.cold_first_batch_s", value=cold_start, unit="s", better="lower"),
+            Metric(name="ingest.cold_first_batch_s", value=cold_start, unit="s", better="lower", role="detail"),
             *_object_store_metrics(samples),
             *nodes.metrics,
         ],
@@ -89,8 +89,8 @@ def _object_store_metrics(samples: list[Sample]) -> list[Metric]:
     peak = max(reading.used_bytes for reading in readings)
     spilled = max(reading.spilled_bytes for reading in readings) - readings[0].spilled_bytes
     return [
-        Metric(name="ingest.object_store_peak_mb", value=peak / 1e6, unit="MB", better="lower"),
-        Metric(name="ingest.spilled_mb", value=spilled / 1e6, unit="MB", better="lower"),
+        Metric(name="ingest.object_store_peak_mb", value=peak / 1e6, unit="MB", better="lower", role="detail"),
+        Metric(name="ingest.spilled_mb", value=spilled / 1e6, unit="MB", better="lower", role="detail"),
     ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from nighttrain.p2p.ranks import Link, Rank
 from nighttrain.p2p.timing import Measurement
-from nighttrain.record import Better, Check, Metric, Table
+from nighttrain.record import Better, Check, Metric, Role, Table
 
 MOST_LINKS_IN_DETAIL = 4
 
@@ -18,9 +18,11 @@ def figure(value: float) -> str:
     return f"{value:.{max(0, decimals)}f}"
 
 
-def metric(name: str, value: float, unit: str, better: Better, labels: Labels, samples: list[float]) -> Metric:
+def metric(
+    name: str, value: float, unit: str, better: Better, labels: Labels, samples: list[float], role: Role
+) -> Metric:
     rounded = [float(f"{each:.5g}") for each in (value, *samples)]
-    return Metric(name=name, value=rounded[0], unit=unit, better=better, labels=labels, samples=rounded[1:])
+    return Metric(name=name, value=rounded[0], unit=unit, better=better, labels=labels, samples=rounded[1:], role=role)
 
 
 def transports_of(measurements: list[Measurement]) -> list[str]:
@@ -93,7 +95,7 @@ def matrix(
     cells = {frozenset(m.link.ends): figure(value(m)) for m in measurements}
     shown = [rank for rank in ranks if any(rank in ends for ends in cells)]
     rows = [[row.name, *(cells.get(frozenset((row, column)), "-") for column in shown)] for row in shown]
-    return Table(title=title, columns=["rank", *(rank.name for rank in shown)], rows=rows)
+    return Table(title=title, columns=["rank", *(rank.name for rank in shown)], rows=rows, is_link_matrix=True)
 
 
 def at_point(measurements: list[Measurement], transport: str, mode: str, amount: int) -> list[Measurement]:

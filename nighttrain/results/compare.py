@@ -4,7 +4,7 @@ import math
 import statistics
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from scipy.special import stdtrit
 
 from nighttrain.record import Better, Metric, RunRecord, Table
@@ -32,6 +32,7 @@ class Change(BaseModel):
     interval: tuple[float, float] | None
     """Of the change. None unless both have two samples or more."""
     outcome: Outcome
+    is_of_a_link: bool = Field(exclude=True)
 
 
 class Comparison(BaseModel):
@@ -116,6 +117,7 @@ def _change(series: Series, a: Metric, b: Metric, min_change: float) -> Change:
         change=relative_change(a.value, b.value),
         interval=interval,
         outcome=outcome,
+        is_of_a_link="transport" in series.labels,
     )
 
 
@@ -160,4 +162,4 @@ def comparison_table(comparison: Comparison, everything: bool) -> tuple[Table, s
 
 
 def _is_notable(change: Change) -> bool:
-    return change.outcome in ("better", "worse") or "transport=" not in change.series
+    return change.outcome in ("better", "worse") or not change.is_of_a_link

@@ -1,15 +1,11 @@
-"""A series is one metric under comparable conditions. This says which conditions count, and what each metric is for."""
+"""A series is one metric under comparable conditions. This says which conditions count."""
 
 import hashlib
 import json
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import cache
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from nighttrain.record import Better, Metric, RunRecord, StageResult
-
-Role = Literal["headline", "watched", "finer"]
+from nighttrain.record import Better, Metric, Role, RunRecord, StageResult
 
 # Settings that say how much work is done, and of what kind. Any other setting says how it is done: a change of it
 # continues the series, and is shown as a possible cause. Sizes, transports and modes are labels of the metrics.
@@ -38,17 +34,6 @@ SPLITS = ("data.train", "data.val")
 OBSERVED = {"image_size": (64, 224), "augmentation": ("imagenet",), "weights_revision": ()}
 """Of a training's recipe, with the usual choices. Which of the two sizes it is follows from the model."""
 SHAPE = ("role", "min_nodes", "max_nodes", "cpus_per_node", "gpus_per_node", "accelerator")
-
-HEADLINES = ("ingest.rows_per_s", "train.rows_per_s", "checkpoint.blocked_s", "validation.accuracy")
-# These explain an alert and raise none: parts of a whole, restatements of another metric, tails and one-off readings.
-PARTS = ("ingest.operator_ms_per_row", "train.step_s", "train.final_wait_s", "checkpoint.step_slowdown")
-RESTATEMENTS = ("ingest.upstream_rows_per_s", "ingest.rows", "sendrecv.bandwidth_gb_s")
-FINER = (
-    *PARTS,
-    *RESTATEMENTS,
-    *("*_p50_*", "*_p99_*", "*_max_*", "cluster.*", "ingest.spread", "sizing.prediction_error"),
-    *("ingest.cold_first_batch_s", "ingest.object_store_peak_mb", "ingest.spilled_mb"),
-)
 HUGE = 1e100
 """Statistics take a larger figure as this one, whose square a float still holds."""
 LABELS_OF_THE_RUN = ("loader", "transport")
@@ -64,21 +49,19 @@ class Series:
     labels: dict[str, str | int]
     unit: str
     better: Better
+    role: Role
+    group: str
+    """Series of one group share an alert."""
 
     @classmethod
     def of(cls, stage: str, metric: Metric) -> Self:
-        return cls(key_of(metric), stage, metric.name, metric.labels, metric.unit, metric.better)
+        group = f"{stage} over {metric.labels['transport']}" if "transport" in metric.labels else stage
+        key, labels = key_of(metric), metric.labels
+        return cls(key, stage, metric.name, labels, metric.unit, metric.better, metric.role, metric.group or group)
 
     @property
-    def role(self) -> Role:
-        return _role(self.metric)
-
-    @property
-    def group(self) -> str:
-        """Series of one group share an alert."""
-        if "transport" in self.labels:
-            return f"{self.stage} over {self.labels['transport']}"
-        return "checkpoints" if self.metric.startswith("checkpoint.") else self.stage
+    def raises_alerts(self) -> bool:
+        return self.role in ("headline", "watched")
 
     def title(self, apart_from: "Series | None" = None) -> str:
         """For a sentence: the metric, and the labels that tell it from its neighbours."""
@@ -90,13 +73,6 @@ class Series:
 def key_of(metric: Metric) -> str:
     labels = ",".join(f"{name}={value}" for name, value in sorted(metric.labels.items()))
     return f"{metric.name}{{{labels}}}" if labels else metric.name
-
-
-@cache
-def _role(metric: str) -> Role:
-    if metric in HEADLINES:
-        return "headline"
-    return "finer" if any(fnmatchcase(metric, pattern) for pattern in FINER) else "watched"
 
 
 def is_comparable(stage: StageResult) -> bool:

@@ -9,7 +9,7 @@ from nighttrain.cluster.jobs.trainers import run_trainers
 from nighttrain.cluster.spec import StageContext
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.progress import Progress
-from nighttrain.record import Better, Metric, StageResult
+from nighttrain.record import Better, Metric, Role, StageResult
 from nighttrain.train.checkpoints.transfer import abort_uploads
 from nighttrain.train.job import Job
 from nighttrain.train.loop import Report, train_on_worker
@@ -82,21 +82,25 @@ def run_training(job: Job) -> StageResult:
 def _metrics(job: Job, report: Report, final_wait_s: float) -> list[Metric]:
     labels = {"mode": job.checkpoint.mode, "validation": job.validation.fn}
 
-    def metric(name: str, samples: list[float], unit: str, better: Better = "lower") -> list[Metric]:
-        return [Metric.median(name, samples, unit, better, **labels)] if samples else []
+    def metric(
+        name: str, samples: list[float], unit: str, role: Role, better: Better = "lower", group: str = ""
+    ) -> list[Metric]:
+        stated = {"role": role, "group": group}
+        return [Metric.median(name, samples, unit, better, **labels).model_copy(update=stated)] if samples else []
 
     quiet, during = report.quiet_steps_s[1:], report.steps_during_upload_s  # the first step warms up
     slowdown = [statistics.median(during) / statistics.median(quiet)] if quiet and during else []
     # The time from the last step to the last checkpoint's `report` belongs to both the loop and the final wait.
     last_pause_s = report.began_at + report.seconds - report.last_step_at
+    blocked_s, durable_s = [one.blocked_s for one in report.timings], [one.durable_s for one in report.timings]
     return [
-        *metric("train.rows_per_s", [report.rows / report.seconds], "rows/s", "higher"),
-        *metric("train.loss", [] if report.loss is None else [report.loss], "nats"),
-        *metric("train.step_s", [statistics.median(quiet)] if quiet else [], "s"),
-        *metric("train.final_wait_s", [final_wait_s - last_pause_s], "s"),
-        *metric("train.total_s", [report.seconds + final_wait_s - last_pause_s], "s"),
-        *metric("checkpoint.blocked_s", [timing.blocked_s for timing in report.timings], "s"),
-        *metric("checkpoint.durable_s", [timing.durable_s for timing in report.timings], "s"),
-        *metric("checkpoint.step_slowdown", slowdown, "ratio"),
-        *metric("validation.blocked_s", report.inline_validations_s, "s"),
+        *metric("train.rows_per_s", [report.rows / report.seconds], "rows/s", "headline", "higher"),
+        *metric("train.loss", [] if report.loss is None else [report.loss], "nats", "watched"),
+        *metric("train.step_s", [statistics.median(quiet)] if quiet else [], "s", "part"),
+        *metric("train.final_wait_s", [final_wait_s - last_pause_s], "s", "part"),
+        *metric("train.total_s", [report.seconds + final_wait_s - last_pause_s], "s", "watched"),
+        *metric("checkpoint.blocked_s", blocked_s, "s", "headline", group="checkpoints"),
+        *metric("checkpoint.durable_s", durable_s, "s", "watched", group="checkpoints"),
+        *metric("checkpoint.step_slowdown", slowdown, "ratio", "part", group="checkpoints"),
+        *metric("validation.blocked_s", report.inline_validations_s, "s", "watched"),
     ]

@@ -100,7 +100,7 @@ def test_a_delayed_pair_is_named_and_stands_out_in_the_matrix(benchmark):
     result = run(benchmark, "abcd", transports=f"{FAULTY}:DelaysOnePair", **ONE_POINT_ON_ALL_PAIRS)
     assert result.status == "completed"
     assert any(note.startswith("Link b/0:c/0 is slow") for note in result.notes)
-    matrix = next(table for table in result.tables if table.title.startswith("Link matrix"))
+    matrix = next(table for table in result.tables if table.is_link_matrix)
     assert matrix.columns == ["rank", "a/0", "b/0", "c/0", "d/0"]
     assert sum(cell != "-" for row in matrix.rows for cell in row[1:]) == 12
     assert float(matrix.rows[1][3]) == float(matrix.rows[2][2]) >= SLOW_LINK_S * 1e6

@@ -19,6 +19,14 @@ STAGES = ("ingest", "train", "validate", "sendrecv", "signal")
 SIZES = (8, 1024, 65536, 2**20, 2**24)
 LINKS = {"gloo": ("0-1", "0-2"), "shm": ("0-1",)}
 SLOW_DECODING = {"ingest.rows_per_s*": 0.5, "ingest.operator_ms_per_row*decode*": 2.2}
+ROLES = {
+    **dict.fromkeys(
+        ["ingest.rows_per_s", "train.rows_per_s", "checkpoint.blocked_s", "validation.accuracy"], "headline"
+    ),
+    **dict.fromkeys(["ingest.operator_ms_per_row", "train.step_s"], "part"),
+    **dict.fromkeys(["ingest.rows", "sendrecv.bandwidth_gb_s"], "derived"),
+    "cluster.peak_data_nodes": "detail",
+}
 
 
 def usual_metrics(stage, sizes=SIZES, links=LINKS):
@@ -67,6 +75,8 @@ def a_stage(name, rng, noise=0.02, times=None):
     metrics = []
     for metric_name, value, unit, better, labels in usual_metrics(name):
         metric = Metric(name=metric_name, value=value, unit=unit, better=better, labels=labels)
+        metric.role = ROLES.get(metric_name, metric.role)
+        metric.group = "checkpoints" if metric_name.startswith("checkpoint.") else ""
         factors = [factor for pattern, factor in (times or {}).items() if fnmatchcase(key_of(metric), pattern)]
         if None in factors:
             continue

@@ -51,7 +51,7 @@ def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: Ing
         checks=[*map(worst, zip(*(trial.checks for trial in every), strict=True)), holds],
         metrics=[
             Metric(name="sizing.rows_per_s_of_one_node", value=every[0].rows_per_s, unit="rows/s", better="higher"),
-            Metric(name="sizing.prediction_error", value=error, unit="ratio", better="lower"),
+            Metric(name="sizing.prediction_error", value=error, unit="ratio", better="lower", role="detail"),
             *([Metric(name="sizing.data_nodes", value=nodes, unit="nodes", better="lower")] if nodes else []),
         ],
         notes=[

@@ -51,7 +51,7 @@ def _metrics(m: Measurement) -> list[Metric]:
     labels: report.Labels = {"transport": m.transport, "bytes": m.amount, "direction": m.mode, "link": m.link.name}
     bandwidths = [gigabytes_per_second(m.amount, m.mode, sample) for sample in m.samples]
     return [
-        report.metric("sendrecv.latency_us", m.p50, "µs", "lower", labels, m.samples),
-        report.metric("sendrecv.latency_p99_us", m.p99, "µs", "lower", labels, []),
-        report.metric("sendrecv.bandwidth_gb_s", _gb_s(m), "GB/s", "higher", labels, bandwidths),
+        report.metric("sendrecv.latency_us", m.p50, "µs", "lower", labels, m.samples, "watched"),
+        report.metric("sendrecv.latency_p99_us", m.p99, "µs", "lower", labels, [], "detail"),
+        report.metric("sendrecv.bandwidth_gb_s", _gb_s(m), "GB/s", "higher", labels, bandwidths, "derived"),
     ]

@@ -43,6 +43,6 @@ def _channels(number: int) -> str:
 def _metrics(m: Measurement) -> list[Metric]:
     labels: report.Labels = {"transport": m.transport, "pattern": m.mode, "channels": m.amount, "link": m.link.name}
     return [
-        report.metric("signal.latency_us", m.p50, "µs", "lower", labels, m.samples),
-        report.metric("signal.latency_p99_us", m.p99, "µs", "lower", labels, []),
+        report.metric("signal.latency_us", m.p50, "µs", "lower", labels, m.samples, "watched"),
+        report.metric("signal.latency_p99_us", m.p99, "µs", "lower", labels, [], "detail"),
     ]

@@ -4,7 +4,7 @@ import statistics
 from itertools import pairwise
 
 from nighttrain.results.facts import differences
-from nighttrain.results.series import PARTS, RESTATEMENTS, Series
+from nighttrain.results.series import Series
 from nighttrain.results.stage_history import StageHistory, StageRun
 from nighttrain.results.wording import movement, relative_change
 from nighttrain.verdict import Difference
@@ -42,11 +42,11 @@ def finer_metric(nights: StageHistory, lead: Series, first: StageRun, worse: boo
     moved = []
     for series in nights.tonight.series.values():
         shared = series.labels.keys() & lead.labels.keys()
-        if series.role != "finer" or any(series.labels[name] != lead.labels[name] for name in shared):
+        if series.role not in ("part", "detail") or any(series.labels[name] != lead.labels[name] for name in shared):
             continue
         before = [night.values[series.key] for night in nights.having(series.key) if night.at < first.at]
         since = nights.values(series.key)[len(before) :]
-        if len(before) < 2 or series.metric in RESTATEMENTS:
+        if len(before) < 2:
             continue
         before = before[-2 * STEADY_NIGHTS :]
         old, new = statistics.median(before), statistics.median(since)
@@ -55,5 +55,5 @@ def finer_metric(nights: StageHistory, lead: Series, first: StageRun, worse: boo
         if same_way and (deviations := abs(new - old) / noise) >= MOVED_DEVIATIONS:
             clearly = deviations * min(abs(relative_change(old, new) or 1), 1)
             text = movement(series.title(apart_from=lead), old, new, series.unit)
-            moved.append((series.metric in PARTS, clearly, text))
+            moved.append((series.role == "part", clearly, text))
     return max(moved)[-1] if moved else ""

@@ -63,7 +63,7 @@ def judge(
 def judge_stage(nights: StageHistory, settings: AlertSettings, accepted: Set[str], rerun: changes.Rerun) -> Verdict:
     alerts = [alert for alert in standing.carried(nights, accepted) if alert.kind != "limit"]
     ignored = {key for key, series in nights.tonight.series.items() if is_ignored(series, settings)}
-    watched = [series for key, series in nights.tonight.series.items() if series.role != "finer" and key not in ignored]
+    watched = [series for key, series in nights.tonight.series.items() if series.raises_alerts and key not in ignored]
     alerts = [alert for alert in alerts if not all(member.series in ignored for member in alert.members)]
     for alert in alerts:
         if alert.kind == "regression":

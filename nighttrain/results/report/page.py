@@ -82,5 +82,4 @@ def _templates() -> Environment:
         "NOTICEABLE": NOTICEABLE,
         "CHARTED_STAGES": CHARTED_STAGES,
     }
-    templates.tests["link_matrix"] = lambda table: table.title.startswith("Link matrix")
     return templates

@@ -42,7 +42,7 @@ def series_tables(record: RunRecord, trends: Sequence[Trend]) -> list[SeriesTabl
 
     def table(stage: StageResult) -> SeriesTable:
         def urgency(metric: Metric) -> tuple[bool, bool]:
-            return (stage.name, key_of(metric)) not in alerted, Series.of(stage.name, metric).role == "finer"
+            return (stage.name, key_of(metric)) not in alerted, not Series.of(stage.name, metric).raises_alerts
 
         shown = [(metric, (stage.name, key_of(metric))) for metric in sorted(stage.metrics, key=urgency)[:room]]
         rows = [_row(metric, by_key.get(key), alerts, key in alerted) for metric, key in shown]

@@ -8,7 +8,7 @@ from nighttrain.cluster.spec import StageContext
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.progress import Progress
-from nighttrain.record import Check, Failure, Metric, StageResult, Table
+from nighttrain.record import Check, Failure, Metric, StageResult, Table, default_role
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.retention import best_first, lower_is_better, prune, ranking_metric
 from nighttrain.train.checkpoints.store import DamagedCheckpoint, StoredCheckpoint
@@ -152,6 +152,7 @@ def _metrics(job: Job, best: StoredCheckpoint, checkpoints: list[StoredCheckpoin
                 unit={"accuracy": "ratio", "loss": "nats"}.get(name, ""),
                 better="lower" if lower_is_better(name, settings) else "higher",
                 labels=labels,
+                role="headline" if name == "accuracy" else default_role(name),
             )
             for name, value in best.scores.items()
         ),

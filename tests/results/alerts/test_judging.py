@@ -99,6 +99,24 @@ def test_one_size_alone_can_raise_an_alert_and_a_tail_cannot(storage):
     assert (len(alert.members), alert.state) == (1, "open")
 
 
+@pytest.mark.parametrize(
+    ("name", "stated", "is_sent"),
+    [
+        ("disks.read_s", {}, True),
+        ("disks.read_s", {"role": "detail"}, False),
+        ("disks.read_p99_s", {}, False),
+        ("disks.read_p99_s", {"role": "watched"}, True),
+        ("cluster.boot_s", {}, True),
+    ],
+)
+def test_a_metric_says_whether_it_raises_alerts(storage, name, stated, is_sent):
+    for night, value in enumerate([1] * 8 + [3] * 2):
+        record, metric = a_record(night, stages=[]), Metric(name=name, value=value, unit="s", better="lower", **stated)
+        record.stages = [StageResult(name="disks", metrics=[metric])]
+        judged(record, storage)
+    assert record.regressed == is_sent
+
+
 def test_it_is_sent_once_stays_listed_recovers_and_can_come_back(storage):
     a_history(storage, 10, **INGEST)
     rates = [0.6, 0.6, 0.6, 0.85, 0.85, 1, 0.6]

@@ -68,6 +68,7 @@ def with_links(record, ranks=RANKS, slow=None, sizes=(8, 1024, 65536, 2**20, 2**
                 Metric.median("sendrecv.latency_us", [latency], "µs", "lower", **labels),
                 Metric.median("sendrecv.bandwidth_gb_s", [size / latency / 1000], "GB/s", "higher", **labels),
             ]
+            metrics[-1].role = "derived"
     return record
 
 
