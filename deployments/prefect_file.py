@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, CommentedMap
 
 from nighttrain.configs.model import ScheduleSettings
 from nighttrain.configs.preset import NIGHTLY, presets
@@ -12,16 +12,20 @@ from nighttrain.configs.preset import NIGHTLY, presets
 PREFECT_FILE = "prefect.yaml"
 SCHEDULE_SLUG = "nightly"
 HEADER = """\
-# For `prefect deploy --all --pool NAME`. The workers need nighttrain installed, and this folder at this path.
+# For `prefect deploy --all`, after `prefect work-pool create nighttrain --type process`; or name your pool below.
+# Its workers need nighttrain installed, and this folder at this path.
 # `prefect deploy` takes names and schedules from here; `nighttrain deploy` and `serve`, from nighttrain.yaml.
 """
 
 
 def prefect_template(project: Path) -> str:
+    pool = CommentedMap(name="nighttrain")
+    pool.yaml_set_anchor("pool")
     content = {
         "name": project.name,
+        "definitions": {"work_pool": pool},
         "pull": [{"prefect.deployments.steps.set_working_directory": {"directory": str(project)}}],
-        "deployments": [_deployment(name, project) for name in presets()],
+        "deployments": [_deployment(name, project) | {"work_pool": pool} for name in presets()],
     }
     text = io.StringIO()
     YAML().dump(content, text)

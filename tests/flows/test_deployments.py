@@ -129,7 +129,7 @@ def test_restarts_keep_schedules_and_pauses_and_missed_nights_are_skipped(tmp_pa
 
         served.process.send_signal(signal.SIGSTOP)  # only its server stays, so the run can go to no one but the worker
         try:
-            _run_on_a_worker(served, tmp_path, env)
+            _run_on_a_worker(served, "pool", tmp_path, env)
         finally:
             served.process.send_signal(signal.SIGCONT)
 
@@ -141,18 +141,18 @@ def test_prefects_own_deploy_takes_the_file_that_init_writes(tmp_path):
     (tmp_path / "nighttrain.yaml").write_text("project: {name: other}\nschedule: {cron: null}")
     assert nighttrain("init", cwd=project).returncode == 0
     with serving(tmp_path, env) as served:
-        served.post("/work_pools/", name="pool", type="process")
-        done = served.prefect("--no-prompt", "deploy", "--all", "--pool", "pool", cwd=project)
+        served.post("/work_pools/", name="nighttrain", type="process")
+        done = served.prefect("--no-prompt", "deploy", "--all", cwd=project)
         assert done.returncode == 0, done.stdout + done.stderr
-        assert {served.deployment(name)["work_pool_name"] for name in presets()} == {"pool"}, done.stdout
+        assert {served.deployment(name)["work_pool_name"] for name in presets()} == {"nighttrain"}, done.stdout
         assert [one["schedule"]["cron"] for one in served.deployment("nightly/full")["schedules"]] == ["0 4 * * *"]
-        _run_on_a_worker(served, tmp_path, env)
+        _run_on_a_worker(served, "nighttrain", tmp_path, env)
 
 
-def _run_on_a_worker(served, folder, env):
+def _run_on_a_worker(served, pool, folder, env):
     overrides = {"cluster.file": "gpu-only", "p2p.signal_count": 20}
     run_id = served.start("p2p/signal", parameters={"overrides": overrides})
-    command = [BIN / "prefect", "worker", "start", "--pool", "pool", "--run-once", "--install-policy", "never"]
+    command = [BIN / "prefect", "worker", "start", "--pool", pool, "--run-once", "--install-policy", "never"]
     environment = os.environ | env | served.env
     done = subprocess.run(command, cwd="/", env=environment, capture_output=True, text=True, timeout=600)
     assert served.ended(run_id)["type"] == "COMPLETED", done.stdout + done.stderr
