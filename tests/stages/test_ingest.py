@@ -1,8 +1,13 @@
 import time
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from nighttrain.storage import Location
+from tests.ingest.decode.images import encode
 from tests.support.data import write_folders, write_parquet
 
 pytestmark = pytest.mark.slow
@@ -23,6 +28,27 @@ def test_every_loader_delivers_the_same_rows_as_the_same_tensors(cluster, tmp_pa
         if not case.endswith("mock"):
             assert found["unreadable"] == (["train/red/0002.jpg"] if "folders " in case else []), case
             assert found["distance"] < 0.15, case  # two different pictures of noise are 0.3 apart
+
+
+def write_six_tints(file, labels):
+    """One row group of noise, which is tinted by its class."""
+    random, images = np.random.default_rng(len(labels)), []
+    for label in labels:
+        tint = [(label + 1) >> channel & 1 for channel in range(3)]
+        pixels = random.integers(0, 200, (16, 16, 3)) + 20 * np.array(tint)
+        images.append(encode(Image.fromarray(pixels.astype(np.uint8)), "PNG"))
+    pq.write_table(pa.table({"image": images, "label": labels}), file)
+
+
+def test_parquet_sorted_by_class_is_learned_in_one_epoch(cluster, tmp_path):
+    write_six_tints(tmp_path / "train.parquet", np.repeat(np.arange(6), 1100))
+    write_six_tints(tmp_path / "val.parquet", np.repeat(np.arange(6), 100))
+    run = cluster.new_run(
+        {"data.path": str(tmp_path), "train.model": "small", "train.epochs": 1, "validation.fn": "inline"}
+    )
+    trained = run.train()
+    assert trained.status == "completed", trained.failure
+    assert run.validate(trained).details["checkpoints"][-1]["metrics"]["accuracy"] > 0.85
 
 
 def test_one_row_group_of_very_many_rows_is_read(cluster, tmp_path):
