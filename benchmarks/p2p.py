@@ -25,11 +25,10 @@ from nighttrain.errors import CheckError, InputError
 from nighttrain.p2p.command import option_parser, print_table, settings_from
 from nighttrain.p2p.report import figure
 from nighttrain.p2p.sendrecv import measure as sendrecv
-from nighttrain.p2p.sendrecv.report import gigabytes_per_second
 from nighttrain.p2p.settings import Direction, P2PSettings
 from nighttrain.p2p.signal import measure as signal
 from nighttrain.p2p.sizes import KIB, MIB
-from nighttrain.p2p.timing import Timing, slower_side
+from nighttrain.p2p.timing import Timing, gigabytes_per_second, slower_side
 from nighttrain.p2p.transports import Endpoint
 from nighttrain.p2p.transports.gloo import GlooTransport
 from nighttrain.p2p.transports.shm import ShmTransport
@@ -136,10 +135,13 @@ def report(medians: Medians, settings: P2PSettings) -> int:
         python, gap = small["MPICH, mpi4py"] - small["MPICH, C"], small["MPICH, mpi4py"] - small["shm"]
         print(f"At 8 B, Python's calls are {figure(python)} µs of the {figure(gap)} µs between mpi4py and shm.")
     print()
-    verdicts = targets(medians, settings)
+    binding, for_information = targets(medians, "one-way"), targets(medians, "two-way")
+    for pattern in settings.patterns:
+        binding.append((f"signal {pattern}, 100× Gloo", medians[pattern, 1]["Gloo"] / medians[pattern, 1]["shm"], 100))
+    verdicts = binding + for_information
     rows = [[target, f"{figure(ratio)}×", "met" if ratio >= wanted else "missed"] for target, ratio, wanted in verdicts]
     print_table(Table(title="Targets for shm", columns=["target", "measured", ""], rows=rows))
-    return int(any(ratio < wanted for target, ratio, wanted in verdicts if not target.startswith("two-way")))
+    return 1 if any(ratio < wanted for _, ratio, wanted in binding) else 0
 
 
 def transfer_table(direction: Direction, rows: dict[int, dict[str, float]]) -> Table:
@@ -155,21 +157,15 @@ def transfer_table(direction: Direction, rows: dict[int, dict[str, float]]) -> T
     )
 
 
-def targets(medians: Medians, settings: P2PSettings) -> list[tuple[str, float, float]]:
+def targets(medians: Medians, direction: Direction) -> list[tuple[str, float, float]]:
     """(what is asked, how many times faster shm is, how many times it should be)."""
     found = []
     for peer in PEERS:
-        for direction in settings.directions:
-            ratios = {size: medians[direction, size][peer] / medians[direction, size]["shm"] for size in settings.sizes}
+        if ratios := {size: row[peer] / row["shm"] for (mode, size), row in medians.items() if mode == direction}:
             worst = min(ratios, key=lambda size: ratios[size])
             found.append((f"{direction}, no slower than {peer} (closest: {format_size(worst)})", ratios[worst], 1.0))
-            found += [
-                (f"{direction}, 1.5× {peer} at {format_size(size)}", ratios[size], 1.5)
-                for size in (64 * KIB, MIB)
-                if size in ratios
-            ]
-    for pattern in settings.patterns:
-        found.append((f"signal {pattern}, 100× Gloo", medians[pattern, 1]["Gloo"] / medians[pattern, 1]["shm"], 100.0))
+        for size in sorted(ratios.keys() & {64 * KIB, MIB}):
+            found.append((f"{direction}, 1.5× {peer} at {format_size(size)}", ratios[size], 1.5))
     return found
 
 

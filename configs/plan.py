@@ -21,8 +21,7 @@ from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.home import home, make_home_private
 from nighttrain.ingest.sizing.model import refuse_nothing_to_size
 from nighttrain.ingest.sources import Catalog, DataSettings
-from nighttrain.p2p.availability import refuse_missing
-from nighttrain.p2p.placement import place_ranks
+from nighttrain.p2p.placement import check_links
 from nighttrain.project import Project, check_project, code_digests, require_extra, require_packages
 from nighttrain.quiet import LOOPBACK
 from nighttrain.record import RunRecord
@@ -83,7 +82,7 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     if "sizing" in stages:
         refuse_nothing_to_size(cluster_plan.layout)
     if stages & {"sendrecv", "signal"}:
-        _check_links(settings, cluster_plan)
+        check_links(cluster_plan.layout, settings.p2p, cluster_plan.is_on_this_machine)
 
     checkpoint = find_checkpoint(settings) if preset.name == "validate/checkpoint" else None
     if checkpoint and settings.data.path is None:
@@ -153,18 +152,6 @@ def _not_for_the_nodes(request: Request, settings: RunSettings) -> dict[Path, st
         request.settings_file: "settings",
     }
     return {Path(place): reason for place, reason in reasons.items() if place}
-
-
-def _check_links(settings: RunSettings, cluster_plan: ClusterPlan) -> None:
-    slots = place_ranks(cluster_plan.layout, settings.p2p.pairs)
-    if len(slots) < 2:
-        raise InputError("The p2p benchmarks need two ranks, and this cluster has room for one. Set train.workers=2.")
-    refuse_missing(
-        settings.p2p,
-        gpus=0 if cluster_plan.layout.emulated else len(slots),
-        shared_host=cluster_plan.is_on_this_machine or len({slot.name for slot in slots}) < len(slots),
-        on_this_machine=cluster_plan.is_on_this_machine,
-    )
 
 
 def _refuse_loopback(cluster_plan: ClusterPlan, storage: Location) -> None:

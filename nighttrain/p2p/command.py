@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from datetime import timedelta
-from typing import get_args
 
 from pydantic import ValidationError
 from rich.console import Console
@@ -20,19 +19,8 @@ from nighttrain.record import Failure, StageResult, Table
 
 _LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _LISTS = {"transports", "sizes", "directions", "channels", "patterns"}
-_ONLY_FOR = {
-    "sendrecv": {
-        "sizes",
-        "directions",
-        "iterations",
-        "bytes_per_size",
-        "staging_size",
-        "depth",
-        "chunk_size",
-        "gpu_staging_size",
-    },
-    "signal": {"channels", "patterns", "signal_count"},
-}
+_FOR_BOTH = {"transports", "pairs", "warmup", "slow_factor", "timeout_s"}
+_FOR_SIGNAL = {"channels", "patterns", "signal_count"}
 
 
 def main(benchmark: Benchmark, arguments: Sequence[str] | None = None) -> int:
@@ -44,16 +32,14 @@ def main(benchmark: Benchmark, arguments: Sequence[str] | None = None) -> int:
     try:
         with redirect_stdout(sys.stderr):  # a user's transport may print
             result = _run(benchmark, settings_from(options), options.node_name)
-    except InputError as error:
+    except NighttrainError as error:
         # Each rank says it: torchrun ends the others when the first exits, and that may not be rank 0.
         print(f"error: {error}", file=sys.stderr)
-        return 2
-    except NighttrainError as error:
-        print(f"error: {error}", file=sys.stderr)
+        if isinstance(error, InputError):
+            return 2
         if options.json and os.environ["RANK"] == "0":
-            print(
-                StageResult(name=benchmark, failure=Failure.of(error, "infrastructure")).model_dump_json(), flush=True
-            )
+            failed = StageResult(name=benchmark, failure=Failure.of(error, "infrastructure"))
+            print(failed.model_dump_json(), flush=True)
         return 1
     if result is None:
         return 0
@@ -69,9 +55,9 @@ def option_parser(benchmark: Benchmark, description: str | None) -> argparse.Arg
     parser = argparse.ArgumentParser(
         prog=f"torchrun --nproc-per-node 2 -m nighttrain.p2p.{benchmark}", description=description, allow_abbrev=False
     )
-    unused = set().union(*(_ONLY_FOR[other] for other in get_args(Benchmark) if other != benchmark))
+    used = _FOR_BOTH | _FOR_SIGNAL if benchmark == "signal" else P2PSettings.model_fields.keys() - _FOR_SIGNAL
     for name, field in P2PSettings.model_fields.items():
-        if name not in unused:
+        if name in used:
             default = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
             help_text = f"{field.description}{'' if default is None else f' Default: {default}.'}"
             parser.add_argument(_option(name), nargs="+" if name in _LISTS else None, metavar="VALUE", help=help_text)
@@ -123,7 +109,7 @@ def _run(benchmark: Benchmark, settings: P2PSettings, node: str) -> StageResult 
     import torch
     import torch.distributed as dist
 
-    from nighttrain.p2p.run import run_rank
+    from nighttrain.p2p.run import RankContext, run_rank
 
     try:
         store, rank, world_size = next(dist.rendezvous("env://", timeout=timedelta(seconds=settings.timeout_s)))
@@ -140,13 +126,4 @@ def _run(benchmark: Benchmark, settings: P2PSettings, node: str) -> StageResult 
         if fraction < 1:
             print(f"{fraction:4.0%} {text}", file=sys.stderr)
 
-    return run_rank(
-        benchmark,
-        settings,
-        store=attempt,
-        rank=rank,
-        world_size=world_size,
-        node=node,
-        device=device,
-        progress=progress,
-    )
+    return run_rank(benchmark, settings, RankContext(attempt, rank, world_size, node, device), progress)

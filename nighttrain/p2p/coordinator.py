@@ -1,8 +1,8 @@
 """How ranks wait for each other through the store: asleep, with a deadline, and told of any rank's failure."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from torch.distributed import PrefixStore, Store
 
@@ -11,7 +11,9 @@ from nighttrain.errors import CheckError, InfrastructureError, InputError, Night
 LONGEST_SLEEP_S = 0.1
 HEARTBEAT_S = 0.25
 
-_ERRORS = {error.kind: error for error in (InputError, InfrastructureError, CheckError, UserCodeError)}
+_ERRORS: dict[str, type[NighttrainError]] = {
+    error.kind: error for error in (InputError, InfrastructureError, CheckError, UserCodeError)
+}
 
 
 class Coordinator:
@@ -37,8 +39,8 @@ class Coordinator:
         timeout_s = 2 * self._timeout_s
         beats, deadline, sleep_s = -1, 0.0, 0.001
         while not self.store.check([f"{topic}/{rank}" for rank in ranks]):
-            if failure := self.first_failure():
-                raise failure
+            if self.store.check(["failure"]):
+                raise _parse_failure(self.store.get("failure"))
             if (now_beats := self.store.add("heartbeats", 0)) != beats:
                 beats, deadline = now_beats, time.monotonic() + timeout_s
             if time.monotonic() > deadline:
@@ -55,16 +57,19 @@ class Coordinator:
             self._last_heartbeat = time.monotonic()
             self.on_tick()
 
-    def fail(self, error: NighttrainError) -> NighttrainError:
-        """Tells the others, and returns the first failure of any rank: later ones are only its effects."""
-        with suppress(RuntimeError):  # the store may be what failed
+    @contextmanager
+    def sharing_failure(self) -> Iterator[None]:
+        """Tells the others of an error, and raises the first one of any rank: later ones are only its effects."""
+        try:
+            yield
+        except NighttrainError as error:
             mine = f"{error.kind}:{error}"
-            if self.store.compare_set("failure", "", mine).decode() != mine:
-                return self.first_failure() or error
-        return error
+            with suppress(RuntimeError):  # the store may be what failed
+                if (first := self.store.compare_set("failure", "", mine)) != mine.encode():
+                    raise _parse_failure(first) from error
+            raise
 
-    def first_failure(self) -> NighttrainError | None:
-        if not self.store.check(["failure"]):
-            return None
-        kind, _, message = self.store.get("failure").decode().partition(":")
-        return next(error(message) for known, error in _ERRORS.items() if known == kind)
+
+def _parse_failure(stored: bytes) -> NighttrainError:
+    kind, _, message = stored.decode().partition(":")
+    return _ERRORS[kind](message)

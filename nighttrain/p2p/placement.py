@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nighttrain.cluster.model import Layout, NodeGroup
+from nighttrain.errors import InputError
+from nighttrain.p2p.availability import shm_error
+from nighttrain.p2p.plan import make_plan
+from nighttrain.p2p.ranks import Rank
+from nighttrain.p2p.settings import P2PSettings
 
 
 @dataclass(frozen=True)
@@ -31,3 +36,16 @@ def place_ranks(layout: Layout, pairs: Literal["sample", "all"]) -> list[RankSlo
         return slots
     within = [slot for slot in slots if slot == slots[0]][:2]
     return within + [slot for slot in slots if slot != slots[0]][:1]
+
+
+def check_links(layout: Layout, settings: P2PSettings, on_this_machine: bool) -> None:
+    """Plans for the ranks that the cluster will have, which raises InputError for a transport that cannot run."""
+    slots = place_ranks(layout, "sample")
+    if len(slots) < 2:
+        raise InputError("The p2p benchmarks need two ranks, and this cluster has room for one. Set train.workers=2.")
+    error = shm_error() if on_this_machine and "shm" in (settings.transports or []) else ""
+    ranks = []
+    for rank, slot in enumerate(slots):
+        host, gpu = "localhost" if on_this_machine else slot.name, "" if layout.emulated else str(rank)
+        ranks.append(Rank(rank=rank, node=slot.name, host=host, cores=1, gpu=gpu, shm_error=error))
+    make_plan(ranks, settings)

@@ -1,10 +1,11 @@
 """Which pairs are measured, over which transports, and in what order. Every rank works out the same plan."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from nighttrain.p2p.availability import ranks_may_share_a_gpu, refusal
+from nighttrain.errors import InputError
 from nighttrain.p2p.ranks import Link, Rank
 from nighttrain.p2p.settings import BUILT_IN_TRANSPORTS, P2PSettings
 
@@ -36,7 +37,8 @@ def make_plan(ranks: list[Rank], settings: P2PSettings) -> Plan:
             else:
                 usable, reason = [], "no two ranks share a node"
         if not usable and settings.transports:
-            raise refusal(transport, reason)
+            advice = "Remove it, or leave p2p.transports unset to run what the hardware has."
+            raise InputError(f"p2p.transports: {transport} cannot run: {reason}. {advice}")
         if not usable:
             left_out.setdefault(reason, []).append(transport)
         elif reason and transport == "shm":
@@ -79,19 +81,17 @@ def _sample(links: list[Link]) -> list[Link]:
 def _usable_links(transport: str, links: list[Link]) -> tuple[list[Link], str]:
     """The links that can run it, and what stops it on all links, or on a node where it should have run."""
     if transport in ("nccl", "cuda"):
-        may_share = transport == "cuda" and ranks_may_share_a_gpu()
-        links = [
-            link
-            for link in links
-            if link.first.gpu and link.second.gpu and (may_share or link.first.gpu != link.second.gpu)
-        ]
+        # torch's own switch, which lets cuda be tried on a machine with one GPU.
+        may_share = transport == "cuda" and os.environ.get("TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES") == "1"
+        links = [link for link in links if link.first.gpu and link.second.gpu]
+        links = [link for link in links if may_share or link.first.gpu != link.second.gpu]
         if not links:
             return [], "no two ranks have a real GPU each"
     if transport in ("shm", "cuda"):
         links = [link for link in links if link.can_share_memory]
         if not links:
             return [], "no two ranks share a host"
-    if transport == "shm" and (blocked := [rank for link in links for rank in link.ends if rank.shm_obstacle]):
-        links = [link for link in links if not (link.first.shm_obstacle or link.second.shm_obstacle)]
-        return links, f"on {blocked[0].node}, {blocked[0].shm_obstacle}"
+    if transport == "shm" and (blocked := [rank for link in links for rank in link.ends if rank.shm_error]):
+        links = [link for link in links if not (link.first.shm_error or link.second.shm_error)]
+        return links, f"on {blocked[0].node}, {blocked[0].shm_error}"
     return links, ""

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from pydantic import BaseModel, ConfigDict
 
 from nighttrain.cluster.machine import cores
@@ -24,7 +23,7 @@ class Rank(BaseModel):
     """Ranks of one host can share memory if this is the same too. Separate containers cannot."""
     gpu: str = ""
     """The UUID of a real GPU."""
-    shm_obstacle: str = ""
+    shm_error: str = ""
     index: int = 0
     """Its place among the ranks of its node."""
 
@@ -56,14 +55,13 @@ class Link:
         return (self.first.host, self.first.process_space) == (self.second.host, self.second.process_space)
 
 
-def describe_self(rank: int, node: str, device: torch.device, shm_obstacle: str) -> Rank:
+def describe_self(rank: int, node: str, gpu: str, shm_error: str) -> Rank:
     host, process_space = socket.gethostname(), ""
     with suppress(OSError):
         host = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         process_space = f"{Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
-    gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else ""
     return Rank(
-        rank=rank, node=node, host=host, cores=cores(), process_space=process_space, gpu=gpu, shm_obstacle=shm_obstacle
+        rank=rank, node=node, host=host, cores=cores(), process_space=process_space, gpu=gpu, shm_error=shm_error
     )
 
 

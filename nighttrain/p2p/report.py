@@ -1,15 +1,54 @@
-"""What the reports of both benchmarks have in common."""
+"""Turns either benchmark's measurements into metrics, checks and tables."""
 
 import math
+import statistics
 from collections.abc import Callable
 
-from nighttrain.p2p.ranks import Link, Rank
+from nighttrain.p2p.outliers import far_from_peers
+from nighttrain.p2p.plan import Plan
+from nighttrain.p2p.ranks import Rank
+from nighttrain.p2p.settings import Benchmark
 from nighttrain.p2p.timing import Measurement
-from nighttrain.record import Better, Check, Metric, Role, Table
+from nighttrain.record import Better, Check, Metric, Role, StageResult, Table
+from nighttrain.wording import count, format_size
 
 MOST_LINKS_IN_DETAIL = 4
+OPERATIONS = {"exchange": " (add, wait for at least)", "ping-pong": " (set, wait for equal)"}
 
 Labels = dict[str, str | int]
+
+
+def stage_result(benchmark: Benchmark, measurements: list[Measurement], plan: Plan, slow_factor: float) -> StageResult:
+    mode = min(m.mode for m in measurements)
+    smallest, largest = min(m.amount for m in measurements), max(m.amount for m in measurements)
+    describe: Callable[[int], str]
+    if benchmark == "sendrecv":
+        sent, describe, metrics_of = "payloads", format_size, _sendrecv_metrics
+        headline_amounts, scope = {"µs": smallest, "GB/s": largest}, f"{describe(smallest)} and {describe(largest)}"
+    else:
+        sent, describe, metrics_of = "signals", lambda channels: count(channels, "channel"), _signal_metrics
+        headline_amounts, scope = {"µs": smallest}, f"{mode} on {describe(smallest)}"
+    tables, checks, headlines = _link_tables(benchmark, measurements), [], []
+    for transport in dict.fromkeys(m.transport for m in measurements):
+        own, medians = [m for m in measurements if m.transport == transport], []
+        for unit, amount in headline_amounts.items():
+            measured = [m for m in own if (m.mode, m.amount) == (mode, amount)]
+            cells = {frozenset(m.link.ends): m.p50 if unit == "µs" else m.gb_s(m.p50) for m in measured}
+            medians.append(f"{figure(statistics.median(cells.values()))} {unit}")
+            if len(cells) > 1:
+                title = f"Link matrix, {transport}, {mode}: {unit} at {describe(amount)}"
+                tables.append(_matrix(title, plan.ranks, cells))
+        headlines.append(f"{transport} {', '.join(medians)}")
+        checks.append(_check(own, sent, describe))
+    return StageResult(
+        name=benchmark,
+        summary=f"{'; '.join(headlines)} ({scope}, {count(len(plan.transports), 'link')})",
+        metrics=[metric for m in measurements if not m.faults for metric in metrics_of(m)],
+        checks=checks,
+        notes=far_from_peers(measurements, slow_factor, describe) + plan.notes,
+        tables=tables,
+        details={"rounds": [[link.name for link in links] for links in plan.rounds]},
+    )
 
 
 def figure(value: float) -> str:
@@ -18,85 +57,80 @@ def figure(value: float) -> str:
     return f"{value:.{max(0, decimals)}f}"
 
 
-def metric(
-    name: str, value: float, unit: str, better: Better, labels: Labels, samples: list[float], role: Role
+def _sendrecv_metrics(m: Measurement) -> list[Metric]:
+    labels: Labels = {"transport": m.transport, "bytes": m.amount, "direction": m.mode, "link": m.link.name}
+    bandwidths = [m.gb_s(sample) for sample in m.samples]
+    return [
+        _metric("sendrecv.latency_us", "watched", m.p50, "µs", "lower", labels, m.samples),
+        _metric("sendrecv.latency_p99_us", "detail", m.p99, "µs", "lower", labels, []),
+        _metric("sendrecv.bandwidth_gb_s", "derived", m.gb_s(m.p50), "GB/s", "higher", labels, bandwidths),
+    ]
+
+
+def _signal_metrics(m: Measurement) -> list[Metric]:
+    labels: Labels = {"transport": m.transport, "pattern": m.mode, "channels": m.amount, "link": m.link.name}
+    return [
+        _metric("signal.latency_us", "watched", m.p50, "µs", "lower", labels, m.samples),
+        _metric("signal.latency_p99_us", "detail", m.p99, "µs", "lower", labels, []),
+    ]
+
+
+def _metric(
+    name: str, role: Role, value: float, unit: str, better: Better, labels: Labels, samples: list[float]
 ) -> Metric:
     rounded = [float(f"{each:.5g}") for each in (value, *samples)]
     return Metric(name=name, value=rounded[0], unit=unit, better=better, labels=labels, samples=rounded[1:], role=role)
 
 
-def transports_of(measurements: list[Measurement]) -> list[str]:
-    return list(dict.fromkeys(m.transport for m in measurements))
+def _check(own: list[Measurement], sent: str, describe: Callable[[int], str]) -> Check:
+    """Of one transport's measurements."""
+    faults = [f"{m.link.name}, {m.mode}, {describe(m.amount)}: {m.faults[0]}" for m in own if m.faults]
+    if faults:
+        detail = f"{faults[0]} ({len(faults)} of {len(own)} measurements were wrong)"
+    else:
+        detail = f"{sum(timing.verified for m in own for timing in m.timings):,} {sent} compared"
+    return Check(name=f"{sent} intact over {own[0].transport}", passed=not faults, detail=detail)
 
 
-def checks(measurements: list[Measurement], noun: str, describe: Callable[[int], str]) -> list[Check]:
-    """One for each transport."""
-    found = []
-    for transport in transports_of(measurements):
-        own = [m for m in measurements if m.transport == transport]
-        faults = [f"{m.link.name}, {m.mode}, {describe(m.amount)}: {m.faults[0]}" for m in own if m.faults]
-        if faults:
-            detail = f"{faults[0]} ({len(faults)} of {len(own)} measurements were wrong)"
-        else:
-            detail = f"{sum(timing.verified for m in own for timing in m.timings):,} {noun} compared"
-        found.append(Check(name=f"{noun} intact over {transport}", passed=not faults, detail=detail))
-    return found
-
-
-def link_tables(
-    measurements: list[Measurement],
-    titles: dict[str, str],
-    headings: tuple[str, str],
-    format_amount: Callable[[int], str],
-    extra: dict[str, Callable[[Measurement], float]],
-) -> list[Table]:
-    """One for each link and each mode in `titles`. `headings` name the amount and the number of iterations."""
-    columns = [headings[0], "transport", headings[1], "p50 (µs)", "p99 (µs)", *extra, "speed-up", "saved (µs)", "check"]
-
-    def row(m: Measurement, others: list[Measurement]) -> list[str]:
-        figures = map(figure, [m.p50, m.p99, *(value(m) for value in extra.values())])
-        point = [format_amount(m.amount), m.transport, str(len(m.microseconds))]
-        return [*point, *figures, *_comparison(m, others), "WRONG" if m.faults else "ok"]
-
-    tables = []
-    for link in _links_in_detail(measurements):
-        where = "within a node" if link.within_node else "across nodes"
-        for mode, title in titles.items():
-            measured = sorted((m for m in measurements if (m.link, m.mode) == (link, mode)), key=lambda m: m.amount)
-            rows = [row(m, measured) for m in measured]
-            tables.append(Table(title=f"{title}, {link.name} ({where})", columns=columns, rows=rows))
-    return tables
-
-
-def _comparison(measurement: Measurement, others: list[Measurement]) -> list[str]:
-    """Speed-up and latency saved against the baseline on the same link: NCCL for GPU memory, otherwise Gloo."""
-    wanted = ("nccl" if measurement.on_gpu else "gloo", measurement.link, measurement.mode, measurement.amount)
-    baseline = next((m for m in others if (m.transport, m.link, m.mode, m.amount) == wanted), None)
-    if baseline is measurement:
-        return ["baseline", ""]
-    if baseline is None or baseline.faults or measurement.faults:
-        return ["-", "-"]
-    return [f"{figure(baseline.p50 / measurement.p50)}×", figure(baseline.p50 - measurement.p50)]
-
-
-def _links_in_detail(measurements: list[Measurement]) -> list[Link]:
-    """Of many links, one of each kind and any that failed; the matrix and the metrics have the rest."""
+def _link_tables(benchmark: Benchmark, measurements: list[Measurement]) -> list[Table]:
+    """One for each link and mode. Of many links, one of each kind and one that failed; the metrics have the rest."""
     links = list(dict.fromkeys(m.link for m in measurements))
     if len(links) > MOST_LINKS_IN_DETAIL:
         firsts = {(m.link.within_node, m.transport): m.link for m in reversed(measurements)}
         shown = {*firsts.values(), *[m.link for m in measurements if m.faults][:1]}
         links = [link for link in links if link in shown]
-    return links
+    tables = []
+    for link in links:
+        where = "within a node" if link.within_node else "across nodes"
+        for mode in dict.fromkeys(m.mode for m in measurements):
+            measured = sorted((m for m in measurements if (m.link, m.mode) == (link, mode)), key=lambda m: m.amount)
+            rows = [_row(benchmark, m, measured) for m in measured]
+            title = f"{benchmark} {mode}{OPERATIONS.get(mode, '')}, {link.name} ({where})"
+            tables.append(Table(title=title, columns=list(rows[0]), rows=[list(row.values()) for row in rows]))
+    return tables
 
 
-def matrix(
-    title: str, ranks: list[Rank], measurements: list[Measurement], value: Callable[[Measurement], float]
-) -> Table:
-    cells = {frozenset(m.link.ends): figure(value(m)) for m in measurements}
+def _row(benchmark: Benchmark, m: Measurement, table: list[Measurement]) -> dict[str, str]:
+    """The baseline is NCCL for GPU memory, and otherwise Gloo."""
+    wanted = ("nccl" if m.on_gpu else "gloo", m.amount)
+    baseline = next((other for other in table if (other.transport, other.amount) == wanted), None)
+    if baseline is m:
+        speed_up, saved = "baseline", ""
+    elif baseline is None or baseline.faults or m.faults:
+        speed_up, saved = "-", "-"
+    else:
+        speed_up, saved = f"{figure(baseline.p50 / m.p50)}×", figure(baseline.p50 - m.p50)
+    iterations, latencies = str(len(m.microseconds)), {"p50 (µs)": figure(m.p50), "p99 (µs)": figure(m.p99)}
+    if benchmark == "sendrecv":
+        row = {"size": format_size(m.amount), "transport": m.transport, "iters": iterations, **latencies}
+        row["GB/s"] = figure(m.gb_s(m.p50))
+    else:
+        row = {"channels": str(m.amount), "transport": m.transport, "steps": iterations, **latencies}
+    return row | {"speed-up": speed_up, "saved (µs)": saved, "check": "WRONG" if m.faults else "ok"}
+
+
+def _matrix(title: str, ranks: list[Rank], values: dict[frozenset[Rank], float]) -> Table:
+    cells = {ends: figure(value) for ends, value in values.items()}
     shown = [rank for rank in ranks if any(rank in ends for ends in cells)]
     rows = [[row.name, *(cells.get(frozenset((row, column)), "-") for column in shown)] for row in shown]
     return Table(title=title, columns=["rank", *(rank.name for rank in shown)], rows=rows, is_link_matrix=True)
-
-
-def at_point(measurements: list[Measurement], transport: str, mode: str, amount: int) -> list[Measurement]:
-    return [m for m in measurements if (m.transport, m.mode, m.amount) == (transport, mode, amount)]

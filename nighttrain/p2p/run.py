@@ -1,35 +1,38 @@
 """One rank's part in a benchmark: meet the others, measure its pairs round by round, and on rank 0 report."""
 
 import time
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from typing import NamedTuple
 
 import torch
 from pydantic import BaseModel
 from torch.distributed import PrefixStore, Store
 
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError, UserCodeError
-from nighttrain.p2p.availability import shm_obstacle
+from nighttrain.p2p import report
+from nighttrain.p2p.availability import shm_error
 from nighttrain.p2p.coordinator import Coordinator
 from nighttrain.p2p.plan import Plan, make_plan
 from nighttrain.p2p.ranks import Link, Rank, describe_self, number_within_nodes
-from nighttrain.p2p.sendrecv import measure as sendrecv_measure
-from nighttrain.p2p.sendrecv import report as sendrecv_report
+from nighttrain.p2p.sendrecv import measure as sendrecv
 from nighttrain.p2p.settings import BUILT_IN_TRANSPORTS, Benchmark, P2PSettings
-from nighttrain.p2p.signal import measure as signal_measure
-from nighttrain.p2p.signal import report as signal_report
+from nighttrain.p2p.signal import measure as signal
 from nighttrain.p2p.timing import Measurement, Timing
 from nighttrain.p2p.transports import Endpoint, find_factory
 from nighttrain.record import StageResult
 
 PROGRESS_EVERY_S = 3.0
 
-_POINTS: dict[str, Callable[[P2PSettings], Sized]] = {
-    "sendrecv": sendrecv_measure.points,
-    "signal": signal_measure.points,
-}
-_SWEEPS = {"sendrecv": sendrecv_measure.sweep, "signal": signal_measure.sweep}
-_REPORTS = {"sendrecv": sendrecv_report.stage_result, "signal": signal_report.stage_result}
+_MEASURES = {"sendrecv": sendrecv, "signal": signal}
+
+
+class RankContext(NamedTuple):
+    store: Store
+    rank: int
+    world_size: int
+    node: str
+    device: torch.device
 
 
 class _Sweep(BaseModel):
@@ -40,97 +43,76 @@ class _Sweep(BaseModel):
 
 
 def run_rank(
-    benchmark: Benchmark,
-    settings: P2PSettings,
-    *,
-    store: Store,
-    rank: int,
-    world_size: int,
-    node: str,
-    device: torch.device,
-    progress: Callable[[float, str], None],
+    benchmark: Benchmark, settings: P2PSettings, context: RankContext, progress: Callable[[float, str], None]
 ) -> StageResult | None:
     """Every rank calls this. Rank 0 alone calls `progress` and gets the result, and is the last to use the store.
 
     A wrong payload is a failed check in the result. A dead or stalled peer raises InfrastructureError.
     """
-    if world_size < 2:
-        raise InputError(f"{benchmark} needs at least two ranks, and has {world_size}")
-    started = time.monotonic()
+    rank, started = context.rank, time.monotonic()
+    if context.world_size < 2:
+        raise InputError(f"{benchmark} needs at least two ranks, and has {context.world_size}")
+    torch.set_num_threads(1)  # after writing a payload, idle pool threads would spin on the cores that are being timed
     with _named_failures("joining the other ranks"):
-        coordinator = Coordinator(store, benchmark, rank, settings.timeout_s)
-    try:
-        with _named_failures(f"rank {rank} on {node}"), _one_thread():
-            plan = _agree_on_plan(coordinator, settings, rank, world_size, node, device)
-            points = len(_POINTS[benchmark](settings)) * sum(map(len, plan.transports.values()))
-            for number, links in enumerate(plan.rounds):
-                if rank == 0:
-                    names = ", ".join(link.name for link in links) if len(links) < 3 else f"{len(links)} pairs"
-                    text = f"round {number + 1} of {len(plan.rounds)}: {names}"
-                    coordinator.on_tick = _progress_reporter(coordinator, points, text, progress)
-                    coordinator.on_tick()
-                for link in links:
-                    if rank in (link.first.rank, link.second.rank):
-                        _measure_link(benchmark, settings, coordinator, link, plan.transports[link], rank, device)
-                coordinator.post(f"round {number + 1}")
-                if rank == 0 or links is not plan.rounds[-1]:
-                    coordinator.wait_for(f"round {number + 1}", range(world_size))
-            if rank != 0:
-                return None
-            measurements = list(_collect(coordinator, plan))
-    except NighttrainError as error:
-        first = coordinator.fail(error)
-        if first is error:
-            raise
-        raise first from error
-    result = _REPORTS[benchmark](measurements, plan, settings)
+        coordinator = Coordinator(context.store, benchmark, rank, settings.timeout_s)
+    with coordinator.sharing_failure(), _named_failures(f"rank {rank} on {context.node}"):
+        plan = _agree_on_plan(coordinator, settings, context)
+        points = len(_MEASURES[benchmark].points(settings)) * sum(map(len, plan.transports.values()))
+        for number, links in enumerate(plan.rounds, start=1):
+            if rank == 0:
+                names = ", ".join(link.name for link in links) if len(links) < 3 else f"{len(links)} pairs"
+                text = f"round {number} of {len(plan.rounds)}: {names}"
+                coordinator.on_tick = _progress_reporter(coordinator, points, text, progress)
+                coordinator.on_tick()
+            for link in links:
+                if rank in (link.first.rank, link.second.rank):
+                    for name in plan.transports[link]:
+                        _measure(benchmark, settings, coordinator, context, link, name)
+            coordinator.post(f"round {number}")
+            if rank == 0 or number < len(plan.rounds):
+                coordinator.wait_for(f"round {number}", range(context.world_size))
+        if rank != 0:
+            return None
+        measurements = list(_collect(coordinator, plan))
+    result = report.stage_result(benchmark, measurements, plan, settings.slow_factor)
     result.seconds = time.monotonic() - started
-    result.details = {"rounds": [[link.name for link in links] for links in plan.rounds]}
     progress(1.0, result.summary)
     return result
 
 
-def _agree_on_plan(
-    coordinator: Coordinator, settings: P2PSettings, rank: int, world_size: int, node: str, device: torch.device
-) -> Plan:
+def _agree_on_plan(coordinator: Coordinator, settings: P2PSettings, context: RankContext) -> Plan:
     for name in settings.transports or []:
         find_factory(name)  # a misspelt one fails now, and not after the others were measured
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    obstacle = shm_obstacle() if "shm" in (settings.transports or BUILT_IN_TRANSPORTS) else ""
-    coordinator.post("start", describe_self(rank, node, device, obstacle).model_dump_json())
-    coordinator.wait_for("start", range(world_size))
-    ranks = [Rank.model_validate_json(text) for text in coordinator.read("start", range(world_size))]
+    gpu, everyone = "", range(context.world_size)
+    if context.device.type == "cuda":
+        torch.cuda.set_device(context.device)
+        gpu = str(torch.cuda.get_device_properties(context.device).uuid)
+    error = shm_error() if "shm" in (settings.transports or BUILT_IN_TRANSPORTS) else ""
+    coordinator.post("start", describe_self(context.rank, context.node, gpu, error).model_dump_json())
+    coordinator.wait_for("start", everyone)
+    ranks = [Rank.model_validate_json(text) for text in coordinator.read("start", everyone)]
     return make_plan(number_within_nodes(ranks), settings)
 
 
-def _measure_link(
-    benchmark: Benchmark,
-    settings: P2PSettings,
-    coordinator: Coordinator,
-    link: Link,
-    transports: list[str],
-    rank: int,
-    device: torch.device,
+def _measure(
+    benchmark: Benchmark, settings: P2PSettings, coordinator: Coordinator, context: RankContext, link: Link, name: str
 ) -> None:
-    side = 0 if rank == link.first.rank else 1
-    peer = link.ends[1 - side].rank
-    for name in transports:
-        topic = f"{name} on {link.name}"
-        coordinator.post(f"{topic} to open")
-        coordinator.wait_for(f"{topic} to open", [peer])
-        endpoint = Endpoint(PrefixStore(f"{topic}/store", coordinator.store), side, rank, peer, device, settings)
-        with _named_failures(topic, users_code=name not in BUILT_IN_TRANSPORTS):
-            transport = find_factory(name)(endpoint)
-            with closing(transport), _reported_before_closing(coordinator, topic, name):
-                timings = []
-                for timing in _SWEEPS[benchmark](transport, side, settings, coordinator.heartbeat):
-                    timings.append(timing)
-                    if side == 0:
-                        coordinator.store.add("points done", 1)
-                sweep = _Sweep(on_gpu=transport.device.type == "cuda", timings=timings)
-                coordinator.post(topic, sweep.model_dump_json())
-                coordinator.wait_for(topic, [peer])  # closing earlier could cut off the peer's last receive
+    side = 0 if context.rank == link.first.rank else 1
+    peer, topic, users_code = link.ends[1 - side].rank, f"{name} on {link.name}", name not in BUILT_IN_TRANSPORTS
+    coordinator.post(f"{topic} to open")
+    coordinator.wait_for(f"{topic} to open", [peer])
+    store = PrefixStore(f"{topic}/store", coordinator.store)
+    with _named_failures(topic, users_code):
+        transport = find_factory(name)(Endpoint(store, side, context.rank, peer, context.device, settings))
+        # A failure is shared before closing, or the peer's "connection closed" could be taken for the cause.
+        with closing(transport), coordinator.sharing_failure(), _named_failures(topic, users_code):
+            sweep = _Sweep(on_gpu=transport.device.type == "cuda", timings=[])
+            for timing in _MEASURES[benchmark].sweep(transport, side, settings, coordinator.heartbeat):
+                sweep.timings.append(timing)
+                if side == 0:
+                    coordinator.store.add("points done", 1)
+            coordinator.post(topic, sweep.model_dump_json())
+            coordinator.wait_for(topic, [peer])  # closing earlier could cut off the peer's last receive
 
 
 def _progress_reporter(
@@ -158,17 +140,6 @@ def _collect(coordinator: Coordinator, plan: Plan) -> Iterator[Measurement]:
 
 
 @contextmanager
-def _reported_before_closing(coordinator: Coordinator, topic: str, transport: str) -> Iterator[None]:
-    """Closing makes the peer fail too, and its "connection closed" must not be taken for the cause."""
-    try:
-        with _named_failures(topic, users_code=transport not in BUILT_IN_TRANSPORTS):
-            yield
-    except NighttrainError as error:
-        coordinator.fail(error)
-        raise
-
-
-@contextmanager
 def _named_failures(where: str, users_code: bool = False) -> Iterator[None]:
     """torch reports a lost or silent peer as a RuntimeError, and our transports as an OSError."""
     try:
@@ -182,14 +153,3 @@ def _named_failures(where: str, users_code: bool = False) -> Iterator[None]:
         if users_code:
             raise UserCodeError(f"{where}: {type(error).__name__}: {cause}") from error
         raise
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """After writing a payload, torch's idle pool threads would spin on the cores that are being timed."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from nighttrain.p2p.sizes import KIB, MIB, doubling, parse_size
 from nighttrain.settings import FUNCTION_NAME, Settings
@@ -45,17 +45,32 @@ def _parse_channels(text: str) -> int:
     return int(text)
 
 
+def _known_transports(written: object) -> list[str] | None:
+    if written is None:
+        return None
+    names = _items(written)
+    for name in names:
+        if name not in BUILT_IN_TRANSPORTS and not re.fullmatch(FUNCTION_NAME, name):
+            close = difflib.get_close_matches(name.lower(), BUILT_IN_TRANSPORTS, n=1)
+            hint = f" (did you mean {close[0]}?)" if close else ""
+            choices = ", ".join(BUILT_IN_TRANSPORTS)
+            raise ValueError(f"{name!r} is not a transport{hint}; choose from {choices}, or module:factory")
+    return names
+
+
 Size = Annotated[int, BeforeValidator(parse_size)]
+Sizes = Annotated[list[int], BeforeValidator(lambda written: _sweep(written, parse_size))]
+Channels = Annotated[list[int], BeforeValidator(lambda written: _sweep(written, _parse_channels))]
 
 
 class P2PSettings(Settings):
-    transports: list[str] | None = None
+    transports: Annotated[list[str] | None, BeforeValidator(_known_transports)] = None
     """Any of gloo, nccl, shm and cuda, or your own `module:factory`. By default, what the hardware has."""
 
     pairs: Literal["sample", "all"] = "sample"
     """`sample` measures a pair within a node and a pair across nodes; `all` measures every pair of ranks."""
 
-    sizes: list[int] = Field(default=[8, KIB, 64 * KIB, MIB, 16 * MIB])
+    sizes: Sizes = Field(default=[8, KIB, 64 * KIB, MIB, 16 * MIB])
     """Message sizes, such as 4096, 64k or 1MiB. `4..1GiB` doubles from one end to the other."""
 
     directions: Annotated[list[Direction], BeforeValidator(_items)] = Field(default=["one-way", "two-way"])
@@ -70,7 +85,7 @@ class P2PSettings(Settings):
     bytes_per_size: Size = 128 * MIB
     """Large messages get fewer iterations, and fewer to warm up: as many as fit in this, but at least five."""
 
-    channels: list[int] = Field(default=[1, 4, 32])
+    channels: Channels = Field(default=[1, 4, 32])
     """How many signals, 1 to 32, each step raises and waits for. `1..32` doubles."""
 
     patterns: Annotated[list[Pattern], BeforeValidator(_items)] = Field(default=["exchange", "ping-pong"])
@@ -96,30 +111,6 @@ class P2PSettings(Settings):
 
     timeout_s: float = Field(default=60.0, gt=0, le=86_400)
     """How long a rank waits for a peer that makes no progress."""
-
-    @field_validator("transports", mode="before")
-    @classmethod
-    def _known_transports(cls, written: object) -> list[str] | None:
-        if written is None:
-            return None
-        names = _items(written)
-        for name in names:
-            if name not in BUILT_IN_TRANSPORTS and not re.fullmatch(FUNCTION_NAME, name):
-                close = difflib.get_close_matches(name.lower(), BUILT_IN_TRANSPORTS, n=1)
-                hint = f" (did you mean {close[0]}?)" if close else ""
-                choices = ", ".join(BUILT_IN_TRANSPORTS)
-                raise ValueError(f"{name!r} is not a transport{hint}; choose from {choices}, or module:factory")
-        return names
-
-    @field_validator("sizes", mode="before")
-    @classmethod
-    def _expand_sizes(cls, written: object) -> list[int]:
-        return _sweep(written, parse_size)
-
-    @field_validator("channels", mode="before")
-    @classmethod
-    def _expand_channels(cls, written: object) -> list[int]:
-        return _sweep(written, _parse_channels)
 
     @model_validator(mode="after")
     def _rings_can_be_built(self) -> Self:

@@ -18,6 +18,14 @@ from nighttrain.progress import Progress
 from nighttrain.record import StageResult
 
 
+@dataclass(frozen=True)
+class _Job:
+    benchmark: Benchmark
+    settings: P2PSettings
+    slots: list[RankSlot]
+    on_gpus: bool
+
+
 @ray.remote(num_cpus=0)
 class _Rank:
     # torch is imported in the methods, so that the job's driver does not spend seconds on it.
@@ -33,10 +41,10 @@ class _Rank:
 
         return [str(gpu) for gpu in ray.get_gpu_ids()]
 
-    def run(self, job: "_Job", rank: int, store_at: str, gpus_of_node: list[str]) -> StageResult | None:
+    def run(self, job: _Job, rank: int, store_at: str, gpus_of_node: list[str]) -> StageResult | None:
         import torch
 
-        from nighttrain.p2p.run import run_rank
+        from nighttrain.p2p.run import RankContext, run_rank
         from nighttrain.rendezvous import join_rendezvous
 
         device = torch.device("cpu")
@@ -45,26 +53,15 @@ class _Rank:
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus_of_node)
             device = torch.device("cuda", gpus_of_node.index(self.gpus()[0]))
         try:
-            return run_rank(
-                job.benchmark,
-                job.settings,
-                store=join_rendezvous(store_at, job.settings.timeout_s),
-                rank=rank,
-                world_size=len(job.slots),
-                node=job.slots[rank].name,
-                device=device,
-                progress=lambda fraction, text: Progress(fraction=fraction, text=text).emit(),
-            )
+            store = join_rendezvous(store_at, job.settings.timeout_s)
+            context = RankContext(store, rank, len(job.slots), job.slots[rank].name, device)
+            return run_rank(job.benchmark, job.settings, context, _emit)
         except Exception as error:
             raise Failed(failure_of(error)) from error
 
 
-@dataclass(frozen=True)
-class _Job:
-    benchmark: Benchmark
-    settings: P2PSettings
-    slots: list[RankSlot]
-    on_gpus: bool
+def _emit(fraction: float, text: str) -> None:
+    Progress(fraction=fraction, text=text).emit()
 
 
 def sendrecv(context: StageContext, settings: P2PSettings) -> StageResult:
@@ -89,7 +86,7 @@ def _run(benchmark: Benchmark, settings: P2PSettings, layout: Layout) -> StageRe
 
 
 def _run_ranks(job: _Job, nodes: dict[str, list[str]]) -> StageResult:
-    slots, settings = job.slots, job.settings
+    slots = job.slots
     ranks: list[Any] = [
         _Rank.options(  # type: ignore[attr-defined]
             num_gpus=1 if job.on_gpus else 0,
@@ -97,7 +94,7 @@ def _run_ranks(job: _Job, nodes: dict[str, list[str]]) -> StageResult:
         ).remote()
         for slot in slots
     ]
-    store_at = ranks[0].host.remote(settings.timeout_s)
+    store_at = ranks[0].host.remote(job.settings.timeout_s)
     gpus = ray.get([rank.gpus.remote() for rank in ranks])
 
     def gpus_beside(slot: RankSlot) -> list[str]:

@@ -61,6 +61,13 @@ class Measurement:
         parts = np.array_split(np.array(self.microseconds), min(SAMPLES_KEPT, len(self.microseconds)))
         return [float(np.median(part)) for part in parts]
 
+    def gb_s(self, microseconds: float) -> float:
+        return gigabytes_per_second(self.amount, self.mode, microseconds)
+
+
+def gigabytes_per_second(size: int, direction: str, microseconds: float) -> float:
+    return size * (2 if direction == "two-way" else 1) / microseconds / 1000
+
 
 def latencies_us(nanoseconds: list[int], side: int, are_round_trips: bool) -> list[float]:
     """A round trip is timed by the side that starts it, and counts half."""

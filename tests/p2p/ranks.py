@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 from torch.distributed import PrefixStore
 
-from nighttrain.p2p.run import run_rank
+from nighttrain.p2p.run import RankContext, run_rank
 from nighttrain.p2p.settings import P2PSettings
 from nighttrain.p2p.transports import Endpoint, find_factory
 from nighttrain.rendezvous import host_store, join_store
@@ -69,16 +69,9 @@ def _device(rank, on_gpus):
 def _rank(benchmark, settings, port, rank, nodes, on_gpus, environment):
     os.environ.update(environment)
     cpu_before, started_at = time.process_time(), time.monotonic()
-    result = run_rank(
-        benchmark,
-        settings,
-        store=join_store("127.0.0.1", port, TIMEOUT_S),
-        rank=rank,
-        world_size=len(nodes),
-        node=nodes[rank],
-        device=_device(rank, on_gpus),
-        progress=lambda fraction, text: None,
-    )
+    store = join_store("127.0.0.1", port, TIMEOUT_S)
+    context = RankContext(store, rank, len(nodes), nodes[rank], _device(rank, on_gpus))
+    result = run_rank(benchmark, settings, context, progress=lambda fraction, text: None)
     return result or {"cpu_s": time.process_time() - cpu_before, "wall_s": time.monotonic() - started_at}
 
 

@@ -3,7 +3,7 @@ import time
 import pytest
 from torch.distributed import HashStore
 
-from nighttrain.errors import InfrastructureError
+from nighttrain.errors import InfrastructureError, UserCodeError
 from nighttrain.p2p.coordinator import Coordinator
 
 
@@ -31,5 +31,16 @@ def test_the_deadline_moves_on_while_another_rank_works():
 
 def test_a_store_can_be_used_again_after_a_failure():
     store = HashStore()
-    Coordinator(store, "test", 0, timeout_s=1).fail(InfrastructureError("lost"))
-    assert Coordinator(store, "test", 0, timeout_s=1).first_failure() is None
+    for message in ("lost", "lost again"):
+        with (
+            pytest.raises(InfrastructureError, match=f"^{message}$"),
+            Coordinator(store, "test", 0, 1).sharing_failure(),
+        ):
+            raise InfrastructureError(message)
+
+
+def test_every_rank_raises_the_first_failure():
+    store = HashStore()
+    for rank, error in enumerate([UserCodeError("the cause"), InfrastructureError("an effect")]):
+        with pytest.raises(UserCodeError, match="the cause"), Coordinator(store, "test", rank, 1).sharing_failure():
+            raise error

@@ -48,7 +48,7 @@ def test_shm_crosses_nodes_of_one_host_only_on_request():
 
 
 def test_without_a_compiler_shm_is_left_out_by_default_and_refused_on_request():
-    described = ranks("aa", shm_obstacle="no cc")
+    described = ranks("aa", shm_error="no cc")
     assert "Left out shm: on a, no cc" in planned(described)[1]
     with pytest.raises(InputError, match="shm cannot run: on a, no cc"):
         planned(described, transports="gloo,shm")

@@ -5,8 +5,9 @@ import pytest
 from pydantic import ValidationError
 
 from nighttrain.errors import InputError
-from nighttrain.p2p.availability import refuse_missing
+from nighttrain.p2p.placement import check_links
 from nighttrain.p2p.settings import P2PSettings
+from tests.support.data import layout_of
 
 
 @pytest.mark.parametrize(
@@ -63,28 +64,33 @@ def test_every_setting_has_help():
 
 
 def test_early_checks_need_no_heavy_import():
-    code = "import sys, nighttrain.p2p.availability; print({'torch', 'numpy', 'ray', 'prefect'} & set(sys.modules))"
+    code = "import sys, nighttrain.p2p.placement; print({'torch', 'numpy', 'ray', 'prefect'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+def two_nodes(tmp_path, instance_type, emulated):
+    file = tmp_path / "cluster.yaml"
+    file.write_text(
+        "head_node: {instance_type: m5.xlarge}\n"
+        f"worker_nodes: [{{name: train, instance_type: {instance_type}, min_nodes: 2, max_nodes: 2}}]"
+    )
+    return layout_of(file).model_copy(update={"emulated": emulated})
+
+
 @pytest.mark.parametrize(
-    ("transport", "gpus", "shared_host", "message"),
-    [
-        ("nccl", 0, True, "real GPU"),
-        ("nccl", 1, True, "real GPU"),
-        ("cuda", 0, True, "real GPU"),
-        ("cuda", 2, False, "one host"),
-        ("shm", 0, False, "one host"),
-    ],
+    ("transport", "emulated", "message"),
+    [("nccl", True, "real GPU"), ("cuda", True, "real GPU"), ("cuda", False, "a host"), ("shm", False, "a host")],
 )
-def test_a_transport_that_the_hardware_lacks_is_refused(transport, gpus, shared_host, message):
+def test_a_transport_that_the_hardware_lacks_is_refused(tmp_path, transport, emulated, message):
+    layout = two_nodes(tmp_path, "g5.xlarge", emulated)
     with pytest.raises(InputError, match=f"p2p.transports: {transport} cannot run: .*{message}"):
-        refuse_missing(P2PSettings(transports=transport), gpus=gpus, shared_host=shared_host, on_this_machine=True)
+        check_links(layout, P2PSettings(transports=transport), on_this_machine=False)
 
 
-def test_shm_is_refused_without_a_compiler_only_if_asked_for_and_run_here(monkeypatch):
+def test_shm_is_refused_without_a_compiler_only_if_asked_for_and_run_here(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    refuse_missing(P2PSettings(), gpus=0, shared_host=True, on_this_machine=True)
-    refuse_missing(P2PSettings(transports="shm"), gpus=0, shared_host=True, on_this_machine=False)
+    layout = two_nodes(tmp_path, "g4dn.12xlarge", emulated=False)
+    check_links(layout, P2PSettings(), on_this_machine=True)
+    check_links(layout, P2PSettings(transports="gloo,nccl,shm,cuda"), on_this_machine=False)
     with pytest.raises(InputError, match="no-such-compiler"):
-        refuse_missing(P2PSettings(transports="shm"), gpus=0, shared_host=True, on_this_machine=True)
+        check_links(layout, P2PSettings(transports="shm"), on_this_machine=True)
