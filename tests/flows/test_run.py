@@ -1,12 +1,16 @@
 """`nighttrain run`, for the deployments beside the nightly."""
 
+import contextlib
 import json
+import os
 
+import psutil
 import pytest
 
+from nighttrain.cluster.providers.local import fork_server
 from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
-from tests.support.commands import ending, nighttrain, sets, started
+from tests.support.commands import cluster_processes, ending, nighttrain, sets, started, wait_until
 from tests.support.data import write_folders
 
 pytestmark = pytest.mark.usefixtures("served")
@@ -95,3 +99,30 @@ def test_compare_trains_three_ways_that_agree_and_a_checkpoint_can_be_scored_alo
     assert done.returncode == 0, done.stderr
     [alone] = json.loads(done.stdout)["stages"]
     assert alone["details"]["best"]["metrics"] == pytest.approx(best["sync-inline"]["metrics"], rel=1e-5)
+
+
+@pytest.mark.slow
+def test_the_nightly_passes_without_the_fork_server_as_on_a_machine_with_gpus(tmp_path):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    settings = {
+        "storage.uri": tmp_path / "storage",
+        "cluster.logical_gpus": True,
+        "data.generated_rows": 256,
+        "ingest.rows": 256,
+        "ingest.repeats": 1,
+        "train.epochs": 1,
+        "p2p.sizes": "8",
+        "p2p.signal_count": 20,
+    }
+    with started("nightly", settings, cwd=tmp_path, env=env) as process:
+        wait_until(lambda: list(tmp_path.glob("storage/runs/*/attempts/1/stages/*")) or process.poll(), "a stage")
+        commands = []
+        for one in cluster_processes():
+            with contextlib.suppress(psutil.Error):
+                commands += one.cmdline()
+        status, record, screen = ending(process)
+    assert any(word.endswith("/raylet") for word in commands), screen
+    assert fork_server.__name__ not in commands
+    assert (status, [stage.status for stage in record.stages]) == (0, ["completed"] * 5), screen
