@@ -98,7 +98,11 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     _check_writable("storage.uri", settings.storage.location)
     refuse_unasked_emulation(cluster_plan.layout, settings, preset)
     may_read_data = stages & DATA_STAGES or (request.own_stages is not None and settings.data.path)
-    catalog = plan_data(settings, stages, cluster_plan) if may_read_data else None
+    catalog = (
+        plan_data(settings, stages, cluster_plan, checkpoint.manifest if checkpoint else None)
+        if may_read_data
+        else None
+    )
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]
     if settings.cluster.provider == "local":  # other clusters' nodes are asked once they are up

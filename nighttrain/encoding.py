@@ -4,7 +4,7 @@ import charset_normalizer
 
 # Without such a list, short files are taken for some other code page.
 _NARROW = ["utf_8", "cp1252"]
-_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_8"]  # the last for text that is padded with NUL
 
 
 def decode_text(data: bytes) -> str | None:

@@ -8,6 +8,7 @@ import typer
 
 from nighttrain.cli.output import echo
 from nighttrain.errors import InputError
+from nighttrain.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -35,9 +36,13 @@ def show(
     label_column: Annotated[str | None, typer.Option(help="Column of labels. Default: recognised.")] = None,
     split_column: Annotated[str | None, typer.Option(help="Column of splits. Default: recognised.")] = None,
     max_pixels: Annotated[int | None, typer.Option(help="An image with more pixels counts as unreadable.")] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any data setting, such as data.val=val.csv.")
+    ] = None,
 ) -> None:
     """Read a whole data set, and show its splits, classes, rows and unreadable files."""
     settings = _settings(
+        assignments or [],
         path=path,
         endpoint=endpoint,
         layout=layout,
@@ -57,24 +62,33 @@ def show(
         catalog = scan(settings)
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=stderr) as progress:
         splits = {split: _read_split(catalog, split, settings.max_pixels, progress) for split in catalog.splits}
-    summary = {key: value for key, value in catalog.describe().items() if key != "rows"} | {"splits": splits}
+    about = catalog.describe()
+    summary = {key: about[key] for key in ("path", "layout", "classes", "notes", "fingerprint")} | {"splits": splits}
+    summary["notes"] = catalog.notes + [
+        f"The train and {split} splits share {shared.sum():,} images, of the {len(shared):,} in {split}."
+        for split, shared in catalog.overlaps().items()
+    ]
     if as_json:
         echo(json.dumps(summary, indent=2))
     else:
         _print(summary)
 
 
-def _settings(**options: Any) -> "DataSettings":
+def _settings(assignments: list[str], **options: Any) -> "DataSettings":
     from pydantic import ValidationError
 
+    from nighttrain.configs.loader import parse_assignments
     from nighttrain.ingest.sources.settings import DataSettings
 
+    stated = {key.removeprefix("data."): value for key, value in parse_assignments(assignments).items()}
     try:
-        return DataSettings(**{name: value for name, value in options.items() if value is not None})
+        return DataSettings(**{name: value for name, value in options.items() if value is not None} | stated)
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])
         option = "PATH" if name == "path" else f"--{name.replace('_', '-')}"
+        if name in stated:
+            option = f"--set data.{name}"
         raise InputError(f"{option} {problem['input']!r}: {problem['msg'].removeprefix('Value error, ')}") from error
 
 
@@ -107,14 +121,14 @@ def _print(summary: dict[str, Any]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     classes, splits = summary["classes"], summary["splits"]
     count = "1 class" if len(classes) == 1 else f"{len(classes):,} classes"
-    console.print(f"{summary['path']}: layout {summary['layout']}, {count}", soft_wrap=True)
+    console.print(f"{_escaped(summary['path'])}: layout {summary['layout']}, {count}", soft_wrap=True)
 
     table = Table()
     table.add_column("class", overflow="fold")
     for split in splits:
         table.add_column(split, justify="right")
     for name in classes[:_SHOWN]:
-        table.add_row(name, *(f"{split['rows_by_class'][name]:,}" for split in splits.values()))
+        table.add_row(_escaped(name), *(f"{split['rows_by_class'][name]:,}" for split in splits.values()))
     if len(classes) > _SHOWN:
         table.add_row(f"and {len(classes) - _SHOWN:,} more (see --json)")
     table.add_section()
@@ -123,7 +137,12 @@ def _print(summary: dict[str, Any]) -> None:
     console.print(table)
 
     for note in summary["notes"]:
-        console.print(note, soft_wrap=True)
+        console.print(_escaped(note), soft_wrap=True)
     for split, found in splits.items():
         for name, reason in found["reasons"].items():
-            console.print(f"Unreadable in {split}: {name}: {reason}", soft_wrap=True)
+            console.print(_escaped(f"Unreadable in {split}: {name}: {reason}"), soft_wrap=True)
+
+
+def _escaped(text: str) -> str:
+    """One line: a name may hold a line break too."""
+    return printable(text).replace("\n", "\\n")

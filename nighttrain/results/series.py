@@ -96,6 +96,8 @@ def conditions(record: RunRecord, stage: str) -> dict[str, Any]:
         found |= {"data": record.data.get("path"), "placement": cluster.get("placement")}
         found |= {key: setting(record, key) for key in WORKLOAD[stage]}
         found |= _only_set({key: setting(record, key) for key in WHEN_SET})
+        if stage in ("train", "validate"):  # the first release held out other rows, and did not record that it had
+            found |= _only_set({"held_out": record.data.get("held_out")})
         if found.get("ingest.step") == "model":
             found["train.model"] = setting(record, "train.model")
     return found

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -60,3 +62,31 @@ def test_options_choose_columns(tmp_path):
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(InputError, match=message):
         show(*arguments)
+
+
+def test_control_characters_do_not_reach_the_terminal(tmp_path):
+    place = place_of(tmp_path / "top\x1b[2J")
+    for name in "a\x1b]0;title\x07/1\x1b[31m.jpg", "b\x9b1m/2\nfake line.jpg", "b\x9b1m/1.\x1b[0m":
+        (place / name).write_bytes(b"no image")
+    for arguments in [], ["--json"]:
+        output = show(place.uri, *arguments).stdout
+        assert output.replace("\n", "").isprintable()
+        assert "a\\u001b]0;title" in output
+        assert "\nfake line" not in output
+
+
+def test_control_characters_in_a_refusal_do_not_either(tmp_path):
+    (tmp_path / "a.csv").write_text("path,label\n\x1b[2J.jpg,a\n")
+    command = [sys.executable, "-c", "from nighttrain.cli import main; main()", "data", "show", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 2
+    assert "\\u001b[2J.jpg" in result.stderr
+
+
+def test_any_setting_can_be_stated_and_shared_images_are_said(tmp_path):
+    for name in "first/a/1.jpg", "first/b/1.jpg":
+        (place_of(tmp_path) / name).write_bytes(jpeg())
+    (tmp_path / "second").symlink_to("first")
+    summary = json.loads(show(tmp_path, "--set", "data.train=first", "--set", "val={path: second}", "--json").stdout)
+    assert {split: found["rows"] for split, found in summary["splits"].items()} == {"train": 2, "val": 2}
+    assert summary["notes"] == ["The train and val splits share 2 images, of the 2 in val."]

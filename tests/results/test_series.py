@@ -68,3 +68,10 @@ def test_metrics_keep_their_released_keys():
         "signal": "dea97d57",
         "where": "0db52f40",
     }
+
+
+@pytest.mark.parametrize(("held_out", "restarted"), [(False, []), (True, ["train", "validate"])])
+def test_only_what_depends_on_the_rows_held_out_starts_anew(held_out, restarted):
+    record = released()
+    record.data["held_out"] = held_out
+    assert [stage for stage in STAGES if series_id(record, stage) != series_id(released(), stage)] == restarted

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nighttrain.errors import InputError
-from nighttrain.ingest.sources.index import UNLABELLED
+from nighttrain.ingest.sources.holdout import held_out, row_names, shared_with
+from nighttrain.ingest.sources.sense import STATE_SPLITS, is_many
 from nighttrain.ingest.sources.source import Source
 from nighttrain.storage import Location
 
@@ -28,31 +28,34 @@ class Catalog:
     classes: list[str]
     """The one label map: in every split, a row's label is an index into this."""
     splits: dict[str, pa.Table]
-    """Always train; val and test if the data has them. A row's id is its position in its table."""
+    """Those of train, val and test that the data has. A row's id is its position in its table."""
     source: Source
     notes: list[str] = field(default_factory=list)
     generated: bool = False
+    held_out: bool = False
 
     def with_validation(self, share: float, seed: int) -> Self:
-        """This catalog if it has a val split; else one whose val is the labelled test split, or a hold-out."""
-        if "val" in self.splits:
-            return self
-        train, test = self.splits["train"], self.splits.get("test")
-        if test is not None and test["label"][0].as_py() != UNLABELLED:
-            splits = {"train": train, "val": test}
-            note = "There is no validation split, so the test split is used for validation."
-        else:
-            if train.num_rows < 2:
-                raise InputError(f"{self.path} has one row, too few to hold any out for validation: add more images.")
-            held = _held_out(train["label"].to_numpy(), share, seed)
-            splits = {"train": train.filter(~held), "val": train.filter(held)}
-            if test is not None:
-                splits["test"] = test
-            note = (
-                f"There is no validation split, so {held.sum():,} of {train.num_rows:,} training rows are held out "
-                f"({share * 100:g}% of each class, seed {seed})."
-            )
-        return dataclasses.replace(self, splits=splits, notes=[*self.notes, note])
+        """This catalog with a val split that shares no row with train: its own, or else a hold-out."""
+        splits, notes = dict(self.splits), list(self.notes)
+        for split, shared in self.overlaps().items():
+            overlap = f"{shared.sum():,} of the {len(shared):,} images of the {split} split are in the train split too"
+            if is_many(shared.sum(), len(shared)):
+                raise InputError(f"data.path: in {self.path}, {overlap}. Remove them. {STATE_SPLITS}")
+            splits[split] = splits[split].filter(~shared)
+            notes.append(f"{overlap}, and are not scored.")
+        if "val" not in splits:
+            if len(train := splits.get("train", [])) < 2:
+                raise InputError(f"{self.path} has too few training rows to hold any out. {STATE_SPLITS}")
+            held = held_out(row_names(self._names(train), train), train["label"].to_numpy(), share, seed)
+            splits |= {"train": train.filter(~held), "val": train.filter(held)}
+            notes.append(f"With no validation split, {held.sum():,} of {len(train):,} training rows are held out.")
+        return dataclasses.replace(self, splits=splits, notes=notes, held_out=self.held_out or "val" not in self.splits)
+
+    def overlaps(self) -> dict[str, npt.NDArray[np.bool_]]:
+        """For each split that shares images with train, which of its rows they are."""
+        others = [split for split in self.splits if split != "train" and "train" in self.splits]
+        shared = {split: shared_with(self.splits["train"], self.splits[split]) for split in others}
+        return {split: marks for split, marks in shared.items() if marks.any()}
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -61,6 +64,7 @@ class Catalog:
             "classes": self.classes,
             "rows": {split: table.num_rows for split, table in self.splits.items()},
             "notes": self.notes,
+            "held_out": self.held_out,
             "fingerprint": self._fingerprint(),
         }
 
@@ -69,18 +73,9 @@ class Catalog:
             buffer = pa.BufferOutputStream()
             pq.write_table(table, buffer, compression="zstd")
             (location / f"{split}.parquet").write_bytes(buffer.getvalue().to_pybytes())
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "path": self.path,
-            "layout": self.layout,
-            "classes": self.classes,
-            "splits": list(self.splits),
-            "source": dataclasses.asdict(self.source),
-            "notes": self.notes,
-            "generated": self.generated,
-        }
+        manifest = {"format_version": FORMAT_VERSION} | vars(self) | {"splits": list(self.splits)}
         # Written last, so that a catalog with a manifest is whole.
-        (location / _MANIFEST).write_bytes(json.dumps(manifest, indent=1).encode())
+        (location / _MANIFEST).write_bytes(json.dumps(manifest, indent=1, default=dataclasses.asdict).encode())
 
     @classmethod
     def load(cls, location: Location) -> Self:
@@ -100,24 +95,13 @@ class Catalog:
     def _fingerprint(self) -> str:
         """Changes with the classes, or any row's name, label or place; not with where the data set lies."""
         digest = hashlib.sha256(json.dumps(self.classes).encode())
-        root = self.source.root.rstrip("/") + "/"
         for split, table in self.splits.items():
             digest.update(f"{split} {table.num_rows}".encode())
-            for paths in table["path"].chunks:
-                names = pc.if_else(pc.starts_with(paths, root), pc.utf8_slice_codeunits(paths, len(root)), paths)
-                digest.update("".join(f"{name}\n" for name in names.to_pylist()).encode())
+            digest.update("".join(f"{name}\n" for name in self._names(table)).encode())
             for column in ("label", "row_group", "offset"):
                 digest.update(table[column].to_numpy().astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 
-
-def _held_out(labels: npt.NDArray[np.int32], share: float, seed: int) -> npt.NDArray[np.bool_]:
-    """Marks `share` of each class: at least one of its rows, but never its last."""
-    shuffled = np.random.default_rng(seed).permutation(len(labels))
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    held = np.zeros(len(labels), np.bool_)
-    for rows in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
-        held[rows[: min(max(1, round(share * len(rows))), len(rows) - 1)]] = True
-    if not held.any():  # every class has a single row
-        held[shuffled[0]] = True
-    return held
+    def _names(self, rows: pa.Table) -> list[str]:
+        root = self.source.root.rstrip("/") + "/"
+        return [path.removeprefix(root) for path in rows["path"].to_pylist()]

@@ -1,110 +1,125 @@
 """Recognises which columns of a table hold the image, the label and the split."""
 
-import io
 import re
 from collections.abc import Sequence
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
-from PIL import Image
 
 from nighttrain.errors import InputError
-from nighttrain.ingest.sources.names import IMAGE_COLUMNS, column_key, is_image, some, split_mentioned
+from nighttrain.ingest.sources.names import IMAGE_COLUMN, column_key, is_image, some, split_mentioned
+from nighttrain.ingest.sources.settings import Layout, SplitSettings
 from nighttrain.ingest.sources.sheets import Sheet, is_binary, is_text
 
 _LABEL = re.compile(
     r"(.*_)?(labels?|class(es)?|category|target|species|breed|synset|wnid|cls|y)(_?(name|id|idx|index))?"
 )
 _NUMBERING = re.compile(r"(.*_)?(id|idx|index|row|no)|unnamed_0|index_level_0")
+_DIGEST = re.compile(r".*(sha\d*|md5|hash|digest|checksum|uuid|embedding)|(.*_)?id")
 _SPLIT = re.compile(r"(.*_)?(splits?|set|subset|partition|usage|phase|stage|fold)|dataset")
-_SET_BOTH = "Set data.image_column and data.label_column."
+_SPLIT_FLAG = re.compile(r"(is|in)_(train|val|test).*")
+_MARKS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
 
 
 class NoColumn(InputError):
     """The table lacks a column, so it may just be a table about something else."""
 
 
-def image_column(sheet: Sheet, chosen: str | None, embedded: bool | None) -> str:
-    """`embedded` asks for a column of images, or one of paths; None takes either, and prefers images."""
+def image_column(sheet: Sheet, chosen: str | None, layout: Layout) -> str:
+    """A column of images, or else one of their paths."""
     names = _named(sheet, chosen, "image_column") if chosen else list(sheet.types)
-    binary = [name for name in names if is_binary(sheet.types[name]) and embedded is not False]
-    text = [name for name in names if is_text(sheet.types[name]) and embedded is not True]
-    if images := [name for name in binary if _holds_images(sheet, name, trusted=bool(chosen))]:
-        return _only(sheet, [name for name in images if _is_image_name(name)] or images, "images", "image_column")
+    binary = [name for name in names if is_binary(sheet.types[name]) and layout != "table"]
+    binary = [name for name in binary if chosen or not _DIGEST.fullmatch(_key(name))]
+    text = [name for name in names if is_text(sheet.types[name]) and layout != "parquet"]
+    if any(chosen or _is_image_name(name) or name.endswith(".bytes") for name in binary):
+        return _only(sheet, [name for name in binary if _is_image_name(name)] or binary, "images", "image_column")
     paths = [name for name in text if _holds_paths(sheet, name)]
     known = [name for name in text if chosen or _is_image_name(name) or column_key(name) == "id"]
-    if candidates := [name for name in paths if name in known] or paths or known:
-        if len(candidates) > 1 and not any(is_label_name(sheet, name) for name in sheet.types):
-            raise NoColumn(f"{sheet} has no clear columns of paths and labels. {_listed(sheet)} {_SET_BOTH}")
-        return _only(sheet, candidates, "the images' paths", "image_column")
-    if chosen and embedded is not True and len(names) == 1 and pa.types.is_integer(sheet.types[names[0]]):
-        return names[0]
-    what = {True: "images", False: "image paths", None: "images or their paths"}[embedded]
-    if chosen:
-        raise NoColumn(f"data.image_column: the column {chosen!r} of {sheet} does not hold {what}. {_listed(sheet)}")
-    if not sheet.types:
-        raise NoColumn(f"{sheet} is empty. It needs a row for each image, with its path and its label.")
-    raise NoColumn(f"{sheet} has no column of {what}. {_listed(sheet)} Name one with data.image_column.")
+    others = names if chosen and layout != "parquet" else binary or [name for name in text if name == "1"]
+    candidates = [name for name in paths if name in known] or paths or known or others
+    if not candidates or (len(candidates) > 1 and not any(is_label_name(sheet, name) for name in sheet.types)):
+        raise NoColumn(f"{sheet} has no clear column of images or their paths. {_listed(sheet)} Set data.image_column.")
+    return _only(sheet, candidates, "images", "image_column")
 
 
-def label_column(sheet: Sheet, chosen: str | None, taken: Sequence[str | None], notes: list[str]) -> str | None:
-    """None if the table has no column that could be one."""
-    if chosen:
-        return _only(sheet, _named(sheet, chosen, "label_column"), "labels", "label_column")
+def label_columns(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | None]) -> list[str]:
+    """One column, or several that are one-hot; none if the table has no column that could be one."""
+    if chosen := settings.label_columns or [name for name in [settings.label_column] if name]:
+        return [_only(sheet, _named(sheet, name, "label_column"), "labels", "label_column") for name in chosen]
+    if settings.label_pattern or settings.label_suffix:
+        return []
     structs = tuple(f"{name.rpartition('.')[0]}." for name in taken if name and "." in name)
     free = [name for name in sheet.types if name not in taken and not name.startswith(structs)]
     free = [name for name in free if not is_binary(sheet.types[name])]
+    rest = [name for name in free if not (_NUMBERING.fullmatch(_key(name)) or _is_image_name(name))]
+    if len(rest) > 1 and rest[0] == "1" and all(str(value).isdigit() for value in sheet.head("1")):
+        del rest[0]  # the untitled row numbers that pandas and R write
     known = [name for name in free if is_label_name(sheet, name)]
     if exact := [name for name in known if _key(name) == "label"]:
-        label = _only(sheet, exact, "labels", "label_column")
-        if others := [name for name in known if name != label]:
-            notes.append(f"Labels come from the column {label}, not {some(others)}. data.label_column chooses.")
-        return label
+        return [_only(sheet, exact, "labels", "label_column")]
+    is_flat = not any(pa.types.is_nested(sheet.types[name]) for name in rest)
+    if is_flat and len(rest) > max(1, len(known)) and (marks(sheet, rest).sum(axis=1) == 1).all():
+        return rest
     if known:
-        return _only(sheet, _without_numbered_twins(known), "labels", "label_column")
-    rest = [name for name in free if not (_NUMBERING.fullmatch(_key(name)) or _is_image_name(name))]
-    rest = [name for name in rest if not _is_row_number(sheet, name) or len(rest) == 1]
-    if len(rest) == 1 and not pa.types.is_nested(sheet.types[rest[0]]):
-        notes.append(f"Labels come from the column {rest[0]}, the only one left. data.label_column chooses.")
-        return rest[0]
-    if rest:
-        raise NoColumn(f"{sheet} has no column with a usual name for labels. {_listed(sheet)} Set data.label_column.")
-    return None
+        if len({re.sub(r"_?(name|id|idx|index)$", "", _key(name)) for name in known}) == 1:  # class_id and class_name
+            known = [name for name in known if not re.search(r"(id|idx|index)$", _key(name))] or known
+        return [_only(sheet, known, "labels", "label_column")]
+    if len(rest) > 1 or not is_flat:
+        raise NoColumn(
+            f"{sheet} has no column with a usual name for labels. {_listed(sheet)} "
+            "Set data.label_column, or data.label_columns if they are one-hot."
+        )
+    return rest
 
 
 def is_label_name(sheet: Sheet, name: str) -> bool:
     return name in sheet.class_names or bool(_LABEL.fullmatch(_key(name)))
 
 
-def split_column(sheet: Sheet, chosen: str | None, taken: Sequence[str | None], notes: list[str]) -> str | None:
-    if chosen:
-        column = _only(sheet, _named(sheet, chosen, "split_column"), "splits", "split_column")
-        if not (is_text(sheet.types[column]) and any(_splits_in(sheet, column))):
-            raise InputError(
-                f"data.split_column: the column {column} of {sheet} holds {some(dict.fromkeys(sheet.head(column)))}. "
-                "Its values must be train, val or test."
-            )
-        return column
-    found = []
-    for name, kind in sheet.types.items():
-        if name in taken:
-            continue
-        if is_text(kind) and _holds_splits(sheet, name):
-            found.append(name)
-        elif _key(name) == "split" and sheet.head(name):
-            notes.append(f"The column {name} is not used, because its values are not train, val or test.")
-    exact = [name for name in found if _key(name) == "split"]
-    return _only(sheet, exact or found, "splits", "split_column") if found else None
+def marks(sheet: Sheet, names: list[str]) -> npt.NDArray[np.int64]:
+    """Each cell of these columns as 0 or 1; or as 2, if it is neither."""
+    columns = [sheet.text(name).fill_null("0").dictionary_encode() for name in names]
+    meanings = [[_MARKS.get(_plain(value), 2) for value in column.dictionary.to_pylist()] for column in columns]
+    return np.column_stack([np.take(of, column.indices) for of, column in zip(meanings, columns, strict=True)])
 
 
-def _holds_splits(sheet: Sheet, name: str) -> bool:
-    if name.isdigit():  # there is no header to go by
-        return all(_splits_in(sheet, name) or [None])
-    return bool(_SPLIT.fullmatch(_key(name))) and any(_splits_in(sheet, name))
+def split_column(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | None]) -> str | None:
+    if settings.split_column:
+        return _only(sheet, _named(sheet, settings.split_column, "split_column"), "splits", "split_column")
+    free = [
+        name for name, kind in sheet.types.items() if name not in taken and not (kind.num_fields or is_binary(kind))
+    ]
+    exact = [name for name in free if _key(name) in ("split", "partition") and sheet.head(name)]
+    found = exact or [name for name in free if _holds_splits(sheet, name, settings)]
+    if settings.split_values and not found:
+        raise NoColumn(f"{sheet} has no clear column of splits. {_listed(sheet)} Set data.split_column.")
+    return _only(sheet, found, "splits", "split_column") if found else None
 
 
-def _splits_in(sheet: Sheet, column: str) -> list[str | None]:
-    return [split_mentioned(value) for value in pc.unique(sheet.read(column)).drop_null()[:100].to_pylist()]
+def split_of(value: str, column: str, settings: SplitSettings) -> str | None:
+    if settings.split_values:
+        for split, values in settings.split_values.items():
+            if _plain(value) in map(_plain, values if isinstance(values, list) else [values]):
+                return split
+        return None
+    if (flag := _SPLIT_FLAG.fullmatch(_key(column))) and _plain(value) in _MARKS:
+        otherwise = "val" if flag[2] == "train" else "train"
+        return flag[2] if _MARKS[_plain(value)] else otherwise
+    return split_mentioned(value)
+
+
+def _holds_splits(sheet: Sheet, name: str, settings: SplitSettings) -> bool:
+    if not (name.isdigit() or _SPLIT.fullmatch(_key(name)) or _SPLIT_FLAG.fullmatch(_key(name))):
+        return False
+    splits = [split_of(value, name, settings) for value in pc.unique(sheet.text(name)).drop_null()[:100].to_pylist()]
+    return any(splits) and (all(splits) or not name.isdigit())  # without a header, only the values tell
+
+
+def _plain(value: object) -> str:
+    """One spelling for 1 and 1.0, and for True and true."""
+    return re.sub(r"[.,]0+$", "", str(value).strip().casefold())
 
 
 def _named(sheet: Sheet, chosen: str, setting: str) -> list[str]:
@@ -134,42 +149,9 @@ def _key(name: str) -> str:
 
 
 def _is_image_name(name: str) -> bool:
-    return _key(name.removesuffix(".bytes").removesuffix(".path")) in IMAGE_COLUMNS
-
-
-def _holds_images(sheet: Sheet, name: str, trusted: bool) -> bool:
-    if name.endswith(".bytes"):  # Hugging Face's struct has only a path if the images were not embedded
-        path = f"{name.removesuffix('bytes')}path"
-        return name in sheet.bulky or path not in sheet.types or bool(sheet.head(name)) or not sheet.head(path)
-    return trusted or _is_image_name(name) or any(map(_is_an_image, sheet.head(name)))
-
-
-def _is_an_image(value: object) -> bool:
-    try:
-        Image.open(io.BytesIO(value if isinstance(value, bytes) else b"")).close()
-    except Image.DecompressionBombError:
-        return True
-    except (OSError, ValueError):
-        return False
-    return True
+    return bool(IMAGE_COLUMN.fullmatch(_key(name.removesuffix(".bytes").removesuffix(".path"))))
 
 
 def _holds_paths(sheet: Sheet, name: str) -> bool:
     values = sheet.head(name)
     return 2 * sum(is_image(str(value).strip()) for value in values) >= max(len(values), 1)
-
-
-def _is_row_number(sheet: Sheet, name: str) -> bool:
-    """The untitled first column that pandas and R write."""
-    return name == "1" and all(str(value).isdigit() for value in sheet.head(name))
-
-
-def _without_numbered_twins(names: list[str]) -> list[str]:
-    """Of class_id and class_name, the name."""
-    keys = {_key(name) for name in names}
-
-    def has_twin(key: str) -> bool:
-        stem = re.sub(r"_?(id|idx|index)$", "", key)
-        return stem != key and bool({stem, f"{stem}_name", f"{stem}name"} & keys)
-
-    return [name for name in names if not has_twin(_key(name))]

@@ -1,43 +1,76 @@
 """Reads splits and classes from the names of folders."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection
 
 import pyarrow as pa
 
-from nighttrain.ingest.sources.index import Rows, class_name
+from nighttrain.errors import InputError
+from nighttrain.ingest.sources.index import FOLDERS, Part, rows_of_files
 from nighttrain.ingest.sources.listing import Folder, Listing
-from nighttrain.ingest.sources.names import SPLITS, counted, some, split_mentioned, split_named, storable
+from nighttrain.ingest.sources.names import SPLITS, class_name, counted, found_in, some, split_mentioned, split_named
+from nighttrain.ingest.sources.settings import SplitSettings
+from nighttrain.ingest.sources.source import Source
+from nighttrain.storage import Location
 
+_BATCH = re.compile(r"(.*[\W_])?(shard|part|batch|chunk|fold|split|images|imgs|archive)[\W_]*\d+", re.IGNORECASE)
 _CONTAINERS = frozenset({"data", "image", "images", "img", "imgs", "photos", "unknown", "unlabeled", "unlabelled"})
 
 Split = dict[Folder, Folder]
 """For each folder of a split, the names in its path that do not name the split."""
 
 
-def rows_in_folders(listing: Listing, class_depth: int | None, notes: list[str]) -> list[Rows]:
-    splits = _by_split(listing, notes)
-    found, known = [], set[str]()
-    for split, folders in splits.items():
+def read_folders(listing: Listing, settings: SplitSettings) -> Part:
+    notes = [f"Passed over links to folders that are read already: {some(listing.links)}."] if listing.links else []
+    if not settings.label_suffix and 2 * len(listing.with_suffix({"cls"})) > listing.image_count:
+        settings = settings.model_copy(update={"label_suffix": "cls"})  # as WebDataset names them
+    by_file = settings.label_pattern or settings.label_suffix
+    if not by_file and (mangled := [name for name in listing.images.get((), []) if "\\" in name]):
+        raise InputError(
+            f"data.path: {listing.root} has backslashes in place of folders, as in {some(mangled, 1)}. "
+            "Unpack the archive, which was made on Windows, with unzip or 7z; or set data.label_pattern."
+        )
+    rows = []
+    known: set[str] = set()
+    for split, folders in _by_split(listing, notes).items():
         level = _class_level(folders.values(), known)
-        labels: dict[Folder, str | None]
-        if level is None or not _mostly_deeper(listing, folders, level):
-            # Images with no class folders are one class, unless they stand beside a split that has classes.
-            labels = dict.fromkeys(folders, None if known else class_name(listing.root.name))
-        else:
-            end = level + (class_depth or 1)
-            labels = {folder: class_name("/".join(names[level:end])) or None for folder, names in folders.items()}
-            if not known:
-                notes += _notes_on_levels(folders.values(), level, class_depth)
+        # Images with no class folders are one class, unless they stand beside a split that has classes.
+        classes = dict.fromkeys(folders, None if known else class_name(listing.root.name))
+        if level is not None and not by_file and _mostly_deeper(listing, folders, level):
+            end = level + (settings.class_depth or 1)
+            classes = {folder: class_name("/".join(names[level:end])) or None for folder, names in folders.items()}
+            inner = {names[level : level + 2] for names in folders.values() if len(names) > level + 1}
+            if not known and not settings.class_depth and len(inner) > len({names[0] for names in inner}):
+                notes.append("Class folders hold further folders. data.class_depth=2 makes a class of each of those.")
             known |= {class_name(names[level]) for names in folders.values() if len(names) > level}
-        found += [_rows(listing, split, folder, label) for folder, label in labels.items()]
-    return found
+        for folder, label in classes.items():
+            paths = listing.paths(folder)
+            rows.append(rows_of_files(paths, [label] * len(paths), [split] * len(paths)))
+    part = Part(FOLDERS, pa.concat_tables(rows).combine_chunks(), notes=notes)
+    return part.with_column("label", labels_of_files(part.paths, listing.root, settings)) if by_file else part
 
 
-def _rows(listing: Listing, split: str, folder: Folder, label: str | None) -> Rows:
-    prefix = "/".join((listing.root.uri.rstrip("/"), *folder, ""))
-    paths = pa.array([storable(prefix + name) for name in listing.images[folder]], pa.string())
-    return Rows(split, paths, pa.repeat(pa.scalar(label, pa.string()), len(paths)))
+def labels_of_files(paths: list[str], root: Location, settings: SplitSettings) -> list[str | None]:
+    """From the file beside each image, from a pattern, or else from the folder that it lies in."""
+    if settings.label_suffix:
+        beside = [f"{path.rpartition('.')[0]}.{settings.label_suffix.lstrip('.')}" for path in paths]
+        contents = Source(root.uri, root.endpoint).read(pa.table({"path": beside}))
+        texts = [text.decode(errors="surrogateescape") if isinstance(text, bytes) else "" for text in contents]
+        return [found_in(text, settings.label_pattern or "(?s)(.*)") for text in texts]
+    names = [path.removeprefix(f"{root.uri}/") for path in paths]
+    if settings.label_pattern:
+        return [found_in(name, settings.label_pattern) for name in names]
+    folders = ["/".join(name.split("/")[-1 - (settings.class_depth or 1) : -1]) for name in names]
+    if all(not folder or _is_container(folder) for folder in set(folders)):
+        return [class_name(root.name)] * len(paths)
+    return [class_name(folder) or None for folder in folders]
+
+
+def look_like_batches(names: Collection[str], beside_labels: bool = False) -> bool:
+    """Such as part_1 and part_2; or, where other files may hold the labels, any that differ only in a number."""
+    is_numbered = len({re.sub(r"\d+", "0", name) for name in names}) == 1
+    return len(names) > 1 and (all(map(_BATCH.fullmatch, names)) or (beside_labels and is_numbered))
 
 
 def _by_split(listing: Listing, notes: list[str]) -> dict[str, Split]:
@@ -58,9 +91,6 @@ def _by_split(listing: Listing, notes: list[str]) -> dict[str, Split]:
         count = sum(len(listing.images[folder]) for folder in outside)
         places = dict.fromkeys("/".join(folder[: level + 1]) or "the top folder" for folder in outside)
         notes.append(f"Left out {counted(count, 'image')} outside the split folders, in {some(places)}.")
-    for split in SPLITS:
-        if len(merged := [name for name in split_of if split_of[name] == split]) > 1:
-            notes.append(f"The folders {some(merged)} together are the {split} split.")
     return {split: folders for split, folders in splits.items() if folders}
 
 
@@ -105,24 +135,5 @@ def _is_container(name: str) -> bool:
 def _mostly_deeper(listing: Listing, folders: Split, level: int) -> bool:
     """False for loose images that merely have one small folder, of thumbnails say, among them."""
     deeper = [folder for folder, names in folders.items() if len(names) > level]
-    if len({folders[folder][level] for folder in deeper}) > 1:
-        return True
-    return 2 * sum(len(listing.images[at]) for at in deeper) > sum(len(listing.images[at]) for at in folders)
-
-
-def _notes_on_levels(paths: Collection[Folder], level: int, class_depth: int | None) -> list[str]:
-    notes = []
-    deep = [path for path in paths if len(path) > level]
-    if level:
-        notes.append(f"The class folders are those inside {some(['/'.join(deep[0][:level])])}.")
-    subfolders: dict[str, set[str]] = defaultdict(set)
-    for path in deep:
-        subfolders[path[level]].update(path[level + 1 : level + 2])
-    nested = [path for path in deep if len(path) > level + 1 and len(subfolders[path[level]]) > 1]
-    if nested and class_depth is None:
-        outer, inner = map(class_name, nested[0][level : level + 2])
-        notes.append(
-            f"Class folders hold further folders: images in {outer}/{inner} count as {outer}. "
-            "Set data.class_depth=2 to make a class of each inner folder."
-        )
-    return notes
+    is_most = 2 * sum(len(listing.images[at]) for at in deeper) > sum(len(listing.images[at]) for at in folders)
+    return is_most or len({folders[folder][level] for folder in deeper}) > 1

@@ -1,29 +1,28 @@
 """Lists what lies under a folder or an S3 prefix, without opening a file and without the clutter."""
 
+import contextlib
 import difflib
+import fnmatch
+import functools
 import os
+import posixpath
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nighttrain.errors import InfrastructureError, InputError
-from nighttrain.ingest.sources.names import (
-    IMAGE_SUFFIXES,
-    PARQUET_SUFFIXES,
-    TEXT_TABLE_SUFFIXES,
-    is_clutter,
-    printable,
-    suffix,
-)
+from nighttrain.ingest.sources import names
 from nighttrain.storage import Location
 
-if TYPE_CHECKING:
-    from nighttrain.ingest.sources.s3_listing import Bucket
-
-_PAPERWORK = re.compile(r"readme|licen[cs]e|copying|notice|citation|.*_\$folder\$$", re.IGNORECASE)
+_PAPERWORK = re.compile(r"readme|licen[cs]e|copying|notice|citation|(sources|credits)\.|.*_\$folder\$$", re.IGNORECASE)
+_CONVERSIONS = {
+    **dict.fromkeys(["zip", "tar", "gz", "tgz", "bz2", "xz", "zst", "7z", "rar"], "unpack them first"),
+    **dict.fromkeys(["xlsx", "xls", "ods", "numbers"], "save the sheet as CSV"),
+    **dict.fromkeys(["heic", "heif", "jxl", "dcm", "dng", "cr2", "nef", "svg"], "convert them to JPEG or PNG"),
+    **dict.fromkeys(["arrow", "feather", "tfrecord", "h5", "npy", "npz"], "export the data as Parquet"),
+}
 
 Folder = tuple[str, ...]
 """The names that lead from the root to a folder."""
@@ -34,121 +33,129 @@ class Listing:
     root: Location
     images: dict[Folder, list[str]] = field(default_factory=dict)
     """File names by folder. Both are sorted."""
-    tables: list[str] = field(default_factory=list)
-    """Parquet and text tables, relative to the root and sorted."""
-    others: Counter[str] = field(default_factory=Counter)
-    """How many files there are with each other suffix."""
+    others: dict[str, list[str]] = field(default_factory=dict)
+    """All other files by their suffix, relative to the root."""
+    is_chosen: bool = False
+    """Whether the files were named, singly or by a pattern."""
+    links: list[str] = field(default_factory=list)
+    """Links that were passed over, since they lead to a folder that is listed already."""
 
     @property
     def image_count(self) -> int:
         return sum(map(len, self.images.values()))
 
+    def paths(self, folder: Folder) -> list[str]:
+        prefix = "/".join((self.root.uri.rstrip("/"), *folder, ""))
+        return [names.storable(prefix + name) for name in self.images[folder]]
+
+    def with_suffix(self, suffixes: Collection[str]) -> list[str]:
+        return sorted(name for ending in suffixes for name in self.others.get(ending, []))
+
+    def describe_others(self) -> str:
+        kinds = [names.counted(len(files), f".{end} file".removeprefix(". ")) for end, files in self.others.items()]
+        fixes = [f" For .{ending} files, {_CONVERSIONS[ending]}." for ending in self.others if ending in _CONVERSIONS]
+        return f"{names.some(kinds)}.{''.join(fixes[:3])}"
+
+
+def parent(location: Location) -> Location:
+    return joined(location, "..") if location.key or not location.is_s3 else location
+
+
+def joined(root: Location, path: str) -> Location:
+    """`path` is relative to `root`, absolute, or an s3:// URL."""
+    whole = path if path.startswith("s3://") else posixpath.join(root.uri, path)
+    scheme = "s3://" if whole.startswith("s3://") else ""
+    return Location(uri=scheme + posixpath.normpath(whole.removeprefix(scheme)), endpoint=root.endpoint)
+
 
 def is_file(location: Location) -> bool:
     """False for a folder or a prefix. Raises InputError for a local path that is neither."""
     if location.is_s3:
-        return _bucket(location).is_object()
+        from nighttrain.ingest.sources import s3_listing  # local data need not wait for boto3's import
+
+        return s3_listing.is_object(location)
     path = Path(location.path)
     try:
         if path.exists():
             return not path.is_dir()
-        near = difflib.get_close_matches(path.name, subfolders(Location(uri=str(path.parent))), n=1)
+        near = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*")], n=1)
     except OSError as error:
         raise InputError(f"data.path: {path} cannot be reached: {error.strerror}.") from error
-    fix = f"Did you mean {printable(near[0])}?" if near else "Give a folder, a table file or an s3:// prefix."
+    fix = f"Did you mean {names.displayed(near[0])}?" if near else "Give a folder, a table file or an s3:// prefix."
     raise InputError(f"data.path: {path} does not exist. {fix}")
 
 
-def subfolders(location: Location) -> list[str]:
-    """The names of the folders directly inside; none if it cannot be listed."""
-    if location.is_s3:
-        names = [name.rstrip("/") for name in _bucket(location).folders()]
-    else:
-        try:
-            _, names = _entries(Path(location.path))
-        except OSError:
-            names = []
-    return sorted(name for name in names if name and not is_clutter(name))
-
-
-def list_files(root: Location) -> Listing:
-    listing = Listing(root)
-    for folder, names in sorted(_walk_s3(root) if root.is_s3 else _walk(root.path)):
-        _add(listing, folder, names)
-    listing.tables.sort()
+def list_files(place: Location, may_be_pattern: bool = False) -> Listing:
+    """Of a folder, of one table, or of a pattern such as data/train-*.parquet."""
+    match = re.fullmatch(r"([^*]*)/([^/*]*\*.*)", place.uri) if may_be_pattern else None
+    if not match and is_file(place):
+        if names.is_image(place.name):
+            raise InputError(f"data.path: {place} is one file. Give the folder that holds the class folders.")
+        if fix := _CONVERSIONS.get(ending := names.suffix(place.name)):
+            raise InputError(f"data.path: {place} cannot be read. For .{ending} files, {fix}.")
+        return Listing(parent(place), others={ending: [place.name]}, is_chosen=True)
+    listing = Listing(joined(place, match[1]) if match else place, is_chosen=bool(match))
+    for folder, files in sorted(_walk_s3(listing.root) if place.is_s3 else _walk(listing.root.path, listing.links)):
+        prefix = "/".join((*folder, ""))
+        for name in sorted(files):
+            if names.is_clutter(name) or (match and not fnmatch.fnmatchcase(prefix + name, match[2])):
+                continue
+            if names.is_image(name):
+                listing.images.setdefault(folder, []).append(name)
+            elif not _PAPERWORK.match(name):
+                listing.others.setdefault(names.suffix(name), []).append(prefix + name)
     return listing
 
 
-def _add(listing: Listing, folder: Folder, names: Iterable[str]) -> None:
-    images = []
-    for name in names:
-        if is_clutter(name):
-            continue
-        ending = suffix(name)
-        if ending in IMAGE_SUFFIXES:
-            images.append(name)
-        elif ending in PARQUET_SUFFIXES or ending in TEXT_TABLE_SUFFIXES:
-            listing.tables.append("/".join((*folder, name)))
-        elif not _PAPERWORK.match(name):
-            listing.others[ending] += 1
-    if images:
-        listing.images[folder] = sorted(images)
+def real_files(paths: list[str]) -> list[str]:
+    """The paths with links resolved. One listing of a folder costs less than a look-up of each of its files."""
+
+    @functools.cache
+    def resolved(folder: str) -> tuple[str, set[str]]:
+        with contextlib.suppress(OSError), os.scandir(names.openable(folder)) as entries:
+            return os.path.realpath(names.openable(folder)), {entry.name for entry in entries if entry.is_symlink()}
+        return folder, set()  # on S3, or missing
+
+    files = []
+    for folder, _, name in (path.rpartition("/") for path in paths):
+        real, links = resolved(folder)
+        files.append(os.path.realpath(f"{real}/{name}") if name in links else f"{real}/{name}")
+    return files
 
 
-def _bucket(location: Location) -> "Bucket":
-    from nighttrain.ingest.sources.s3_listing import Bucket  # local data need not wait for boto3's import
+def _walk_s3(root: Location) -> list[tuple[Folder, list[str]]]:
+    from nighttrain.ingest.sources import s3_listing
 
-    return Bucket(location)
-
-
-def _walk_s3(root: Location) -> Iterator[tuple[Folder, list[str]]]:
     by_folder = defaultdict(list)
-    for key in _bucket(root).all_keys():
-        folder, _, name = key.rpartition("/")
+    for *folder, name in (key.split("/") for key in s3_listing.all_keys(root)):
         if name:  # else a marker that stands for an empty folder
-            by_folder[folder].append(name)
-    for path, names in by_folder.items():
-        parts = tuple(path.split("/")) if path else ()
-        if not any(map(is_clutter, parts)):
-            yield parts, names
+            by_folder[tuple(folder)].append(name)
+    return [(folder, files) for folder, files in by_folder.items() if not any(map(names.is_clutter, folder))]
 
 
-def _walk(root: str) -> Iterator[tuple[Folder, list[str]]]:
-    """Follows links, except to a folder that the link itself lies in."""
-    pending: list[tuple[Path, Folder, frozenset[tuple[int, int]]]]
-    pending = [(Path(root), (), frozenset(map(_identity, Path(root).parents)))]
+def _walk(root: str, passed_over: list[str]) -> Iterator[tuple[Folder, list[str]]]:
+    """Lists each folder once in each split, and never one above the root. Links come last, so a real name wins."""
+    top = Path(root).resolve()
+    pending: deque[Folder] = deque([()])
+    seen = set()
     while pending:
-        path, folder, above = pending.pop()
+        folder, files = pending.popleft(), []
+        path, split = Path(root, *folder).resolve(), next(filter(None, map(names.split_mentioned, folder)), None)
+        if (folder and top.is_relative_to(path)) or (path, split) in seen:
+            passed_over.append("/".join(folder))
+            continue
+        seen.add((path, split))
         try:
-            if (identity := _identity(path)) in above:
-                continue
-            files, folders = _entries(path)
-        except PermissionError as error:
-            raise InputError(
-                f"{printable(str(path))} cannot be listed: give this user permission to read it."
-            ) from error
-        except OSError as error:
-            raise InfrastructureError(f"could not list {printable(str(path))}: {error}") from error
-        pending += [(path / name, (*folder, name), above | {identity}) for name in folders if not is_clutter(name)]
-        yield folder, files
-
-
-def _entries(path: Path) -> tuple[list[str], list[str]]:
-    files: list[str] = []
-    folders: list[str] = []
-    with os.scandir(path) as entries:
-        for entry in entries:
-            if entry.is_file(follow_symlinks=False):
-                files.append(entry.name)
-            elif entry.is_symlink():
+            for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
                 # A link with an image's name is not looked up: a million look-ups take minutes on a network drive.
-                is_folder = suffix(entry.name) not in IMAGE_SUFFIXES and os.path.isdir(entry)  # noqa: PTH112
-                (folders if is_folder else files).append(entry.name)
-            elif entry.is_dir():
-                folders.append(entry.name)
-    return files, folders
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
+                if entry.is_symlink() and not names.is_image(entry.name) and os.path.isdir(entry):  # noqa: PTH112
+                    pending += [] if names.is_clutter(entry.name) else [(*folder, entry.name)]
+                elif entry.is_symlink() or entry.is_file():
+                    files.append(entry.name)
+                elif entry.is_dir() and not names.is_clutter(entry.name):
+                    pending.appendleft((*folder, entry.name))
+        except PermissionError as error:
+            raise InputError(f"{names.displayed(str(path))} cannot be listed: let this user read it.") from error
+        except OSError as error:
+            raise InfrastructureError(f"could not list {names.displayed(str(path))}: {error}") from error
+        yield folder, files

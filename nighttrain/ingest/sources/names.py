@@ -1,8 +1,11 @@
 """What the name of a file or folder says about it, and how such names are stored and shown."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
+
+from nighttrain.errors import InputError
 
 SPLITS = ("train", "val", "test")
 
@@ -11,26 +14,12 @@ IMAGE_SUFFIXES = frozenset(
     | {"ppm", "pgm", "pbm", "pnm"}
 )
 PARQUET_SUFFIXES = frozenset({"parquet", "parq", "pq"})
-TEXT_TABLE_SUFFIXES = frozenset({"csv", "tsv", "jsonl"})
 
-IMAGE_COLUMNS = frozenset(
-    f"{thing}{gap}{part}".strip("_")
-    for thing in ("", "image", "img", "file", "photo", "picture", "s3", "relative", "image_file")
-    for gap in ("", "_")
-    for part in ("", "path", "paths", "url", "uri", "bytes", "data")
-) - {""} | {
-    "images",
-    "files",
-    "filename",
-    "file_name",
-    "fname",
-    "image_name",
-    "image_id",
-    "img_name",
-    "jpg",
-    "jpeg",
-    "png",
-}
+IMAGE_COLUMN = re.compile(
+    r"((image|img|file|photo|picture|s3|relative|image_file)_?)?(paths?|url|uri|bytes|data)"
+    r"|(image|img|file|image_file|photo|picture)(s|_?name|_?id)?|fname|jpe?g|png"
+)
+"""The `column_key` of a column of images, or of their paths."""
 
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -64,6 +53,7 @@ def split_named(name: str) -> str | None:
     return _SPLIT_WORDS.get(name.strip().lower())
 
 
+@functools.lru_cache(maxsize=4096)
 def split_mentioned(name: str) -> str | None:
     """The one split that a word of `name` stands for, as in train2017, seg_test or TrainingSet."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", unicodedata.normalize("NFKC", name))
@@ -94,7 +84,7 @@ def openable(path: str) -> str:
     return _STORED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), path) if "\0" in path else path
 
 
-def printable(path: str) -> str:
+def displayed(path: str) -> str:
     return storable(path).replace("\0", "\\x")
 
 
@@ -103,13 +93,23 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def decomposed(name: str) -> str:
-    return unicodedata.normalize("NFD", name)
+def class_name(label: str) -> str:
+    """One spelling for labels that look alike: any kind of space is one space, and invisible marks are dropped."""
+    return " ".join(re.sub("[\u200b\u2060\ufeff]", "", composed(displayed(label))).split())
+
+
+def found_in(text: str, pattern: str) -> str | None:
+    """The label that data.label_pattern finds."""
+    try:
+        match = re.search(pattern, text)
+        return (class_name(match[1] or "") or None) if match else None
+    except (re.error, IndexError) as error:
+        raise InputError(f"data.label_pattern must be a regular expression with (a group): {error}.") from None
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:
     """The first few names, for a message."""
-    shown = [printable(str(name)) for name in names]
+    shown = [displayed(str(name)) for name in names]
     more = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
     return ", ".join(shown[:limit]) + more
 

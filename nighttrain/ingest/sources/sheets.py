@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.embedded import open_file
-from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, printable, suffix
+from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, displayed, suffix
 from nighttrain.ingest.sources.text_tables import parse_text_table
 from nighttrain.ingest.sources.unreadable import is_storage_error, unreadable_or_outage
 from nighttrain.storage import Location
 
-_BULKY_BYTES = 1 << 16
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_NULL_PARTITIONS = {"__HIVE_DEFAULT_PARTITION__", "NULL", "null", "nan", "<NA>"}
 
 
 @dataclass(frozen=True)
@@ -30,30 +30,34 @@ class Sheet:
     """By column. A struct's fields are columns of their own, such as image.bytes."""
     read: Callable[[str], pa.Array]
     """A whole column. Never call it on images."""
-    head: Callable[[str], list[object]]
-    """The first values of a column that are not null."""
     row_groups: list[int] = field(default_factory=list)
     """How many rows each has."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """By column, the names that Hugging Face gave its numbers."""
-    bulky: frozenset[str] = frozenset()
-    """Columns that are too large to be all null. A look at one of them costs a whole page."""
-    notes: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return printable(self.file.uri)
+        return displayed(self.file.uri)
+
+    def head(self, column: str) -> list[object]:
+        """The first values that are not null."""
+        return list(self.read(column).slice(0, 200).drop_null().to_pylist())
+
+    def text(self, column: str) -> pa.Array:
+        text = pc.utf8_trim_whitespace(self.read(column).cast(pa.string()))
+        return pc.if_else(pc.equal(text, ""), None, text)
 
 
 @contextlib.contextmanager
 def open_sheet(file: Location, name: str) -> Iterator[Sheet]:
-    shown = printable(file.uri)
+    shown = displayed(file.uri)
     try:
         with open_file(file) as opened:
             if suffix(name) in PARQUET_SUFFIXES or opened.read(4) == b"PAR1":
                 yield _parquet_sheet(file, name, pq.ParquetFile(opened))
             else:
                 opened.seek(0)
-                yield _text_sheet(file, name, opened.read())
+                columns = parse_text_table(opened.read(), shown)
+                yield Sheet(file, name, dict.fromkeys(columns, pa.string()), columns.__getitem__)
     except (OSError, pa.ArrowInvalid) as error:
         if isinstance(error, OSError) and is_storage_error(error):
             raise InputError(f"{shown} cannot be read: {unreadable_or_outage(error, file.uri).reason}.") from error
@@ -63,17 +67,13 @@ def open_sheet(file: Location, name: str) -> Iterator[Sheet]:
         ) from error
 
 
-def _text_sheet(file: Location, name: str, data: bytes) -> Sheet:
-    notes: list[str] = []
-    columns = parse_text_table(data, printable(file.uri), notes)
-    types = dict.fromkeys(columns, pa.string())
-    return Sheet(file, name, types, columns.__getitem__, lambda column: _head(columns[column]), notes=notes)
-
-
 def _parquet_sheet(file: Location, name: str, parquet: pq.ParquetFile) -> Sheet:
     stored = {column.name: column.type for column in parquet.schema_arrow.empty_table().flatten().schema}
     stored = {column: kind.value_type if pa.types.is_dictionary(kind) else kind for column, kind in stored.items()}
-    partitions = {key: value for key, value in _hive_partitions(name).items() if key not in stored}
+    # Hugging Face's struct has bytes even where the images were not embedded.
+    stored = {column: kind for column, kind in stored.items() if not (is_binary(kind) and _is_null(parquet, column))}
+    pairs = [unquote(folder).split("=", 1) for folder in name.split("/")[:-1] if "=" in folder]
+    partitions = {key: None if value in _NULL_PARTITIONS else value for key, value in pairs if key not in stored}
 
     @functools.cache
     def read(column: str) -> pa.Array:
@@ -81,18 +81,9 @@ def _parquet_sheet(file: Location, name: str, parquet: pq.ParquetFile) -> Sheet:
             return pa.repeat(pa.scalar(partitions[column], pa.string()), parquet.metadata.num_rows)
         return parquet.read([column]).flatten().column(0).cast(stored[column]).combine_chunks()
 
-    def head(column: str) -> list[object]:
-        if not is_binary(stored.get(column, pa.string())):
-            return _head(read(column))
-        with open_file(file) as again:
-            streamed = pq.ParquetFile(again, metadata=parquet.metadata, buffer_size=1 << 20, pre_buffer=False)
-            for batch in streamed.iter_batches(16, columns=[column]):
-                return _head(pa.table(batch).flatten().column(0))
-        return []
-
     sizes = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]
     types = stored | dict.fromkeys(partitions, pa.string())
-    return Sheet(file, name, types, read, head, sizes, _class_names(parquet.schema_arrow), _bulky(parquet.metadata))
+    return Sheet(file, name, types, read, sizes, _class_names(parquet.schema_arrow))
 
 
 def is_binary(kind: pa.DataType) -> bool:
@@ -103,20 +94,11 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _head(column: pa.Array) -> list[object]:
-    return [value for value in column.slice(0, 200).to_pylist() if value is not None]
-
-
-def _hive_partitions(name: str) -> dict[str, str | None]:
-    pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder)
-    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
-
-
-def _bulky(footer: pq.FileMetaData) -> frozenset[str]:
-    if not footer.num_row_groups:
-        return frozenset()
-    chunks = map(footer.row_group(0).column, range(footer.num_columns))
-    return frozenset(chunk.path_in_schema for chunk in chunks if chunk.total_uncompressed_size > _BULKY_BYTES)
+def _is_null(parquet: pq.ParquetFile, column: str) -> bool:
+    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+    chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+    nulls = [chunk.statistics.null_count for chunk in chunks if chunk.path_in_schema == column and chunk.statistics]
+    return bool(sum(filter(None, nulls)) == parquet.metadata.num_rows > 0)
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:

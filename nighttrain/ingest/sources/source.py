@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nighttrain.ingest import limits
 from nighttrain.ingest.sources.embedded import first_rows, read_embedded
-from nighttrain.ingest.sources.names import openable, printable
+from nighttrain.ingest.sources.names import displayed, openable
 from nighttrain.ingest.sources.threads import map_ahead
 from nighttrain.ingest.sources.unreadable import Unreadable, unreadable_or_outage
 from nighttrain.storage import Location
@@ -44,7 +44,7 @@ class Source:
 
     def name(self, row: dict[str, Any]) -> str:
         """What to call a row in a message. Rows of a Parquet file count from 0."""
-        name = printable(row["path"].removeprefix(self.root.rstrip("/") + "/"))
+        name = displayed(row["path"].removeprefix(self.root.rstrip("/") + "/"))
         if self.image_column is None:
             return name
         try:

@@ -1,60 +1,105 @@
-"""Turns the paths in a table into absolute paths and S3 URLs."""
+"""Turns the paths, names or ids in a table into absolute paths and S3 URLs."""
 
+import functools
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections import defaultdict
 from urllib.parse import unquote
+
+import pyarrow as pa
 
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.columns import NoColumn
-from nighttrain.ingest.sources.listing import subfolders
-from nighttrain.ingest.sources.names import (
-    composed,
-    decomposed,
-    is_image,
-    openable,
-    printable,
-    some,
-    split_mentioned,
-    storable,
-)
+from nighttrain.ingest.sources.listing import joined, list_files, parent
+from nighttrain.ingest.sources.names import composed, displayed, is_image, openable, some, split_mentioned, storable
 from nighttrain.ingest.sources.sheets import Sheet
+from nighttrain.ingest.sources.threads import map_ahead
 from nighttrain.ingest.sources.unreadable import unreadable_or_outage
 from nighttrain.storage import Location
 
-_SAMPLES = 8
-_MAX_SUBFOLDERS = 20
-_SUFFIXES = ("", ".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".tif")
+_SAMPLES = 64
 _S3_URL = re.compile(r"s3[an]?://", re.IGNORECASE)
 _ELSEWHERE = re.compile(r"[a-zA-Z][a-zA-Z0-9+]*://|[a-zA-Z]:[\\/]")
 
 
-def resolve_paths(cells: Sequence[str], sheet: Sheet, root: Location, split: str | None, notes: list[str]) -> list[str]:
-    """Relative paths start at the table's folder or, if no image is there, at the one nearby that has them."""
-    if not cells:
-        return []
-    cells = [_tidied(cell, sheet) for cell in cells]
-    sample = [*cells[:: -(-len(cells) // _SAMPLES)], cells[-1]]
-    folder = sheet.file.uri.rpartition("/")[0]
-    endings = _SUFFIXES[:1] if any(map(is_image, sample)) else _SUFFIXES
-    for bases in _places(folder, root, split):
-        for ending in endings:
-            found = [base for base in bases if any(_exists(_joined(base, cell + ending), root) for cell in sample)]
-            if len(found) > 1:
-                raise InputError(
-                    f"{sheet} names files, such as {sample[0]}, that are in several folders: {some(found)}. "
-                    "Write each path relative to the table."
+class ImageFinder:
+    """A cell is a path from the table's folder or the data's; or else the end of the path of just one image."""
+
+    def __init__(self, root: Location, image_folder: str | None) -> None:
+        self._is_stated = image_folder is not None
+        self._root = joined(root, image_folder or ".")
+        self._listing = functools.cache(lambda: list_files(self._root))
+        self._by_ending = functools.cache(self._index)
+
+    def resolve(self, rows: pa.Table, sheet: Sheet, notes: list[str]) -> pa.Table:
+        """The rows, which are of one split, with whole paths."""
+        cells, split = [_tidied(cell, sheet) for cell in rows["path"].to_pylist()], rows["split"][0].as_py()
+        step = -(-len(cells) // _SAMPLES)
+        sample, folder = cells[::step], parent(sheet.file)
+        bases = [self._root.uri] if self._is_stated else [folder.uri, self._root.uri, parent(folder).uri]
+        found = {base: self._count([_joined(base, cell) for cell in sample]) for base in dict.fromkeys(bases)}
+        base = max(found, key=found.__getitem__)
+        paths = [_joined(base, cell) for cell in cells]
+        if 2 * found[base] <= len(sample):
+            paths = [self._search(cell, split, sheet) or path for cell, path in zip(cells, paths, strict=True)]
+            if 2 * self._count(paths[::step]) < len(sample):
+                missing = next(path for path in paths[::step] if not self._exists(path))
+                raise (InputError if any(map(is_image, sample)) else NoColumn)(
+                    f"{sheet} mostly names images that are not there, such as {displayed(missing)}. A path must be "
+                    "absolute, an s3:// URL, or relative to the table or to data.image_folder."
                 )
-            if found:
-                if (found[0], ending) != (folder, ""):
-                    example = printable(_joined(found[0], sample[0] + ending))
-                    notes.append(f"In {printable(sheet.name)}, {sample[0]} is taken to mean {example}, and so on.")
-                return [_as_spelled_on_disk(_joined(found[0], cell + ending)) for cell in cells]
-    raise (InputError if any(map(is_image, sample)) else NoColumn)(
-        f"{sheet} names images that are not there, such as {printable(_joined(folder, sample[0]))}. "
-        "A path must be absolute, an s3:// URL, or relative to the table's folder."
-    )
+            notes.append(f"In {displayed(sheet.name)}, {cells[0]} is taken to mean {displayed(paths[0])}, and so on.")
+        else:  # a file copied from a Mac often spells its accents in another way than the table that names it
+            paths = [path if path.isascii() else (self._named(path) or [path])[0] for path in paths]
+        return rows.set_column(0, "path", [pa.array(paths, pa.string())])
+
+    def splits_in_paths(self, paths: list[str]) -> list[str | None] | None:
+        """Only if every image lies in a split's folder, and not all in the same."""
+        splits = list(map(self._split, paths))
+        return splits if None not in splits and len(set(splits)) > 1 else None
+
+    def _split(self, path: str) -> str | None:
+        folders = path.removeprefix(self._root.uri).split("/")[:-1] if path.startswith(self._root.uri) else []
+        return next(filter(None, map(split_mentioned, folders)), None)
+
+    def _search(self, cell: str, split: str, sheet: Sheet) -> str | None:
+        found = self._named(posixpath.normpath(cell.replace("\\", "/")).lstrip("/"))
+        if len(found) > 1:
+            found = [path for path in found if self._split(path) == split] or found
+        if len(found) > 1:
+            raise (InputError if is_image(cell) else NoColumn)(
+                f"{sheet} names {cell}, which could be any of {some(found, 3)}. Set data.image_folder."
+            )
+        return found[0] if found else None
+
+    def _named(self, ending: str) -> list[str]:
+        return self._by_ending(ending.count("/") + 1).get(composed(ending), [])
+
+    def _index(self, depth: int) -> dict[str, list[str]]:
+        """The images by the last `depth` names of their paths, with and without the extension."""
+        index = defaultdict(list)
+        for folder in self._listing().images:
+            for path in self._listing().paths(folder):
+                ending = composed("/".join(path.split("/")[-depth:]))
+                index[ending].append(path)
+                index[ending.rpartition(".")[0]].append(path)
+        return index
+
+    def _count(self, paths: list[str]) -> int:
+        return sum(map_ahead(self._exists, paths, threads=16))
+
+    def _exists(self, path: str) -> bool:
+        if not path.startswith("s3://"):
+            return posixpath.isfile(openable(path))
+        location = Location(uri=path, endpoint=self._root.endpoint)
+        try:
+            location.filesystem.open_input_file(location.path).close()
+        except ValueError:
+            return False
+        except OSError as error:
+            unreadable_or_outage(error, path)
+            return False
+        return True
 
 
 def _tidied(cell: str, sheet: Sheet) -> str:
@@ -71,62 +116,10 @@ def _tidied(cell: str, sheet: Sheet) -> str:
     return cell
 
 
-def _places(folder: str, root: Location, split: str | None) -> Iterator[list[str]]:
-    """Folders that paths may be relative to, the likeliest first. Those yielded together are equally likely."""
-    yield [folder]
-    if folder != root.uri:
-        yield [root.uri]
-    if "/" in folder.removeprefix("s3://").strip("/"):
-        yield [folder.rpartition("/")[0]]
-    inner = [root.uri]
-    for _ in range(2):
-        inner = [f"{at}/{name}" for at in inner for name in subfolders(Location(uri=at, endpoint=root.endpoint))]
-        if len(inner) > _MAX_SUBFOLDERS:
-            return
-        mine = [at for at in inner if split_mentioned(at.removeprefix(root.uri)) == (split or "train")]
-        yield mine
-        yield [at for at in inner if at not in mine]
-
-
 def _joined(base: str, cell: str) -> str:
     if cell.startswith("s3://"):
         return cell
-    if "\\" in cell and not (base.startswith("/") and _is_file(posixpath.join(base, cell))):
+    if "\\" in cell and not (base.startswith("/") and posixpath.isfile(posixpath.join(base, cell))):
         cell = cell.replace("\\", "/")
     path = cell if cell.startswith("/") else f"{base}/{cell}"
-    if "./" in cell or "//" in cell:
-        scheme = "s3://" if path.startswith("s3://") else ""
-        path = scheme + posixpath.normpath(path.removeprefix(scheme))
-    return storable(path)
-
-
-def _as_spelled_on_disk(path: str) -> str:
-    """A file copied from a Mac often spells its accents in another way than the table that names it."""
-    if path.isascii() or not path.startswith("/") or composed(path) == decomposed(path) or _is_file(path):
-        return path
-    spelled = ""
-    for name in path.split("/")[1:]:
-        forms = (f"{spelled}/{form}" for form in (name, composed(name), decomposed(name)))
-        spelled = next((form for form in forms if posixpath.exists(openable(form))), f"{spelled}/{name}")
-    return spelled
-
-
-def _is_file(path: str) -> bool:
-    try:
-        return Path(openable(path)).is_file()
-    except OSError:
-        return False
-
-
-def _exists(path: str, root: Location) -> bool:
-    if not path.startswith("s3://"):
-        return _is_file(_as_spelled_on_disk(path))
-    location = Location(uri=path, endpoint=root.endpoint)
-    try:
-        location.filesystem.open_input_file(location.path).close()
-    except ValueError:
-        return False
-    except OSError as error:
-        unreadable_or_outage(error, path)
-        return False
-    return True
+    return storable(joined(Location(uri=base), cell).uri if "./" in cell or "//" in cell else path)

@@ -1,33 +1,27 @@
-"""Parses CSV, TSV and JSON Lines as people and spreadsheets save them. Every cell stays text: 007 is not 7."""
+"""Parses CSV, TSV, JSON Lines and list files as people save them. Every cell stays text: 007 is not 7."""
 
-import codecs
 import csv
 import io
 import json
 import re
 from collections import Counter
-from itertools import islice
 
-import charset_normalizer
 import pyarrow as pa
 
+from nighttrain.encoding import decode_text
 from nighttrain.errors import InputError
-from nighttrain.ingest.sources.names import IMAGE_COLUMNS, column_key, counted, is_image
+from nighttrain.ingest.sources.names import IMAGE_COLUMN, IMAGE_SUFFIXES, column_key, counted, is_image
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = "\t;|,"  # a comma comes last, since the others seldom stand inside a title
 _SAMPLE_ROWS = 100
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's mark, with which it starts
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_PATH_FIRST = re.compile(rf"""["']?(.*?\.(?:{"|".join(IMAGE_SUFFIXES)}))["']?(?:\s+(.*))?""", re.IGNORECASE)
 
 
-def parse_text_table(data: bytes, where: str, notes: list[str]) -> dict[str, pa.Array]:
+def parse_text_table(data: bytes, where: str) -> dict[str, pa.Array]:
     """Columns by name, with null for an empty cell. Without a header, the names are 1, 2, 3 and so on."""
-    text = _decode(data, where, notes).replace("\0", "").rstrip("\x1a")  # padding, and DOS's end-of-file mark
+    if (text := decode_text(data)) is None:
+        raise InputError(f"{where} is not text in a known encoding: save it as CSV in UTF-8.")
+    text = re.sub("[\0\x1a\ufeff]", "", text)  # padding, DOS's end-of-file mark, and joined files' marks
     if text.lstrip().startswith("{"):
         return _json_lines(text, where)
     lines, rows = _rows(text, where)
@@ -42,7 +36,10 @@ def parse_text_table(data: bytes, where: str, notes: list[str]) -> dict[str, pa.
                 f"{where}, line {line}: {len(row)} cells under {counted(len(titles), 'column')}, in {row!r}. "
                 "Put double quotes around a cell that holds the separator."
             )
-    body = _without_footer([row for row in rows[start:] if row != titles], where, notes)
+    body = [row for row in rows[start:] if row != titles]
+    last = max((at for at, row in enumerate(body[-4:]) if any(map(is_image, row))), default=3)
+    if not any("/" in cell for row in body[-4:][last + 1 :] for cell in row[:1]):
+        body = body[:-4] + body[-4:][: last + 1]  # without totals and remarks below the last image
     columns: dict[str, pa.Array] = {}
     for position, title in enumerate(titles):
         cells = pa.array([row[position] or None if position < len(row) else None for row in body], pa.string())
@@ -51,26 +48,6 @@ def parse_text_table(data: bytes, where: str, notes: list[str]) -> dict[str, pa.
         elif title or cells.null_count < len(cells):
             columns[title or str(position + 1)] = cells
     return columns
-
-
-def _decode(data: bytes, where: str, notes: list[str]) -> str:
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding).replace("\ufeff", "")
-    except UnicodeDecodeError:
-        pass
-    # Western text has lone accents, too few for detection; other scripts have whole words outside ASCII.
-    guess = charset_normalizer.from_bytes(data).best() if re.search(rb"[\x80-\xff]{3}", data) else None
-    for encoding in [guess.encoding] if guess else ["cp1252", "mac_roman"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        notes.append(f"{where} is not UTF-8, and was read as {encoding}. If names look wrong, save it as UTF-8.")
-        return text
-    raise InputError(f"{where} is not text in a known encoding: save it as CSV in UTF-8.")
 
 
 def _json_lines(text: str, where: str) -> dict[str, pa.Array]:
@@ -94,13 +71,18 @@ def _json_lines(text: str, where: str) -> dict[str, pa.Array]:
 
 def _rows(text: str, where: str) -> tuple[list[int], list[list[str]]]:
     """The rows that are not empty, and the line on which each ends."""
-    delimiter = max(_DELIMITERS, key=lambda candidate: _fit(text, candidate))
+    if not (delimiter := _delimiter(text)):
+        return _list_rows(text)
+    text = re.sub(rf'(?<=[^"])" +(?=[{delimiter}\r\n]|\Z)', '"', text)  # a strict reader refuses these spaces
+    csv.field_size_limit(2**31 - 1)
     # Strict, or a quote that is never closed would swallow every row after it.
-    reader = csv.reader(_lines(text, delimiter), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
     lines: list[int] = []
     rows = []
     try:
         for row in reader:
+            if reader.line_num > (lines[-1] if lines else 0) + 1 and _swallows_rows(row, delimiter):
+                raise csv.Error(f"a quoted cell runs over the rows down to line {reader.line_num}")
             if any(cells := [cell.strip() for cell in row]):
                 lines.append(reader.line_num)
                 rows.append(cells)
@@ -112,21 +94,40 @@ def _rows(text: str, where: str) -> tuple[list[int], list[list[str]]]:
     return lines, rows
 
 
-def _lines(text: str, delimiter: str) -> io.StringIO:
-    """Without the spaces after a closing quote, which a strict reader refuses."""
-    return io.StringIO(re.sub(rf'(?<=[^"])" +(?=[{delimiter}\r\n]|\Z)', '"', text), newline="")
-
-
-def _fit(text: str, delimiter: str) -> tuple[int, int]:
-    """How many of the first rows this delimiter cuts an image's name out of, and how many it cuts alike."""
+def _delimiter(text: str) -> str | None:
+    """Sniffed in the header, or in the first rows if there is none: titles above them would mislead."""
+    lines = [line for line in text[:1_000_000].splitlines()[:_SAMPLE_ROWS] if line.strip(f'{_DELIMITERS}" ')] or [""]
+    rough = [[cell.strip('" ') for cell in re.split(f"[{_DELIMITERS}]", line)] for line in lines]
+    header = _header_position(rough)
+    sample = lines[_first_data_row(rough) or 0 :][:20] if header is None else [lines[header]]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
     try:
-        sample = io.StringIO(text[:100_000], newline="")
-        rows = list(islice(csv.reader(sample, delimiter=delimiter, skipinitialspace=True), _SAMPLE_ROWS))
+        return sniffer.sniff(re.sub(r'"[^"]*"|\'', "x", "\n".join(sample)), _DELIMITERS).delimiter
     except csv.Error:
-        return -1, -1
-    cut = [row for row in rows if len(row) > 1]
-    alike = max(Counter(map(len, cut)).values(), default=0)
-    return sum(any(is_image(cell.strip()) for cell in row) for row in cut), alike
+        return None
+
+
+def _swallows_rows(row: list[str], delimiter: str) -> bool:
+    """Two stray quotes make one cell of all the rows between them."""
+    inner = [line.split(delimiter) for cell in row for line in cell.splitlines()[1:]]
+    alike = [cells for cells in inner if len(cells) == len(row)]
+    return len(alike) > 2 or any(len(cells) > 1 and any(map(is_image, cells)) for cells in inner)
+
+
+def _list_rows(text: str) -> tuple[list[int], list[list[str]]]:
+    """Lines of a path and a label, with spaces between them, and perhaps within either."""
+    lines = {number: line.strip() for number, line in enumerate(text.splitlines(), start=1)}
+    lines = {number: line for number, line in lines.items() if line and not line.startswith("#")}
+    rows = []
+    for line in lines.values():
+        path, rest = match.groups("") if (match := _PATH_FIRST.fullmatch(line)) else (line.split()[0], "")
+        rows.append([path, *rest.split()] if match else line.split())
+    if all(len(row) == 1 for row in rows) and all(len(line.split()) == 2 for line in lines.values()):
+        rows = [line.split() for line in lines.values()]  # the label comes first
+    if len({len(row) for row in [row for row in rows if is_image(row[0])] or rows}) > 1:
+        rows = [[row[0], " ".join(row[1:])] for row in rows]
+    return list(lines), [[cell.strip('"') for cell in row] for row in rows]
 
 
 def _filled(row: list[str]) -> int:
@@ -148,19 +149,11 @@ def _header_position(rows: list[list[str]]) -> int | None:
     first = _first_data_row(rows)
     usual = _usual_filling(rows)
     above = [at for at, row in enumerate(rows[:first]) if _filled(row) >= min(2, usual) and not any(map(is_image, row))]
-    if named := [at for at in above if any(column_key(cell) in IMAGE_COLUMNS for cell in rows[at])]:
+    if named := [
+        at for at in above if any(IMAGE_COLUMN.fullmatch(column_key(cell)) or cell.lower() == "id" for cell in rows[at])
+    ]:
         return named[0 if first is None else -1]
-    if first is None:
-        return next((at for at in above if _filled(rows[at]) >= usual), 0)
+    if first is None:  # the rows hold bare ids, which have digits where a header has none
+        top = next((at for at in above if _filled(rows[at]) >= usual), 0)
+        return None if re.search(r"\d", rows[top][0]) else top
     return above[-1] if above else None
-
-
-def _without_footer(rows: list[list[str]], where: str, notes: list[str]) -> list[list[str]]:
-    """Drops the totals or remarks below a table whose rows name image files."""
-    end = len(rows)
-    while end and len(rows) - end <= 3 and not any(is_image(cell) or "/" in cell for cell in rows[end - 1]):
-        end -= 1
-    if 0 < len(rows) - end <= 3 and end and all(any(map(is_image, row)) for row in rows[:end][-3:]):
-        notes.append(f"Left out {counted(len(rows) - end, 'row')} at the end of {where} for naming no image.")
-        return rows[:end]
-    return rows

@@ -4,7 +4,7 @@ import errno
 from dataclasses import dataclass
 
 from nighttrain.errors import InfrastructureError
-from nighttrain.ingest.sources.names import printable
+from nighttrain.ingest.sources.names import displayed
 
 _REASONS = {
     errno.ENOENT: "the file is missing",
@@ -37,4 +37,4 @@ def unreadable_or_outage(error: OSError, path: str) -> Unreadable:
         return Unreadable(_REASONS[errno.EACCES])
     if "is a directory" in str(error):
         return Unreadable(_REASONS[errno.EISDIR])
-    raise InfrastructureError(f"could not read {printable(path)}: {error}") from error
+    raise InfrastructureError(f"could not read {displayed(path)}: {error}") from error

@@ -20,6 +20,12 @@ def write(root, *names):
         (place_of(root) / name).write_bytes(name.encode(errors="surrogateescape"))
 
 
+def write_table(file, header, rows, separator=","):
+    lines = [header.split(","), *rows] if header else rows
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("".join(separator.join(map(str, line)) + "\n" for line in lines), "utf-8")
+
+
 def write_parquet(root, name, columns, class_names=None, **options):
     table = pa.table(columns)
     if class_names:

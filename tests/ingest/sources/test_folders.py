@@ -1,3 +1,4 @@
+import itertools
 import os
 import sys
 import unicodedata
@@ -42,7 +43,10 @@ LAYOUTS = {
     },
     "kinds of train": {"train": {"bullet_train/1.jpg": "bullet_train", "steam_train/1.jpg": "steam_train"}},
     "a flat test folder": {"train": {"train/a/1.jpg": "a", "train/b/1.jpg": "b"}, "test": {"test/1.jpg": None}},
-    "a class only in val": {"train": {"train/a/1.jpg": "a", "train/b/1.jpg": "b"}, "val": {"val/c/1.jpg": "c"}},
+    "a flat test folder in a wrapper": {
+        "train": {"pets/train/a/1.jpg": "a", "pets/train/b/1.jpg": "b"},
+        "test": {"pets/test/1.jpg": None},
+    },
     "one class": {"train": {"train/cat/1.jpg": "cat"}, "val": {"val/cat/1.jpg": "cat"}},
 }
 
@@ -85,13 +89,12 @@ def test_nested_classes_are_explained_and_can_be_chosen(tmp_path):
 
 
 def test_what_is_left_out_is_said(tmp_path):
-    write(tmp_path, "train/a/1.jpg", "train/b/1.jpg", "train/b/2.heic", "train/stray.jpg", "val/1.jpg", "docs/logo.png")
+    write(tmp_path, "train/a/1.jpg", "train/b/1.jpg", "train/b/2.heic", "train/stray.jpg", "docs/logo.png")
     catalog = scanned(tmp_path)
     assert labels(catalog) == {"train": {"train/a/1.jpg": "a", "train/b/1.jpg": "b"}}
     for text in [
         "1 image outside the split folders, in docs",
         "1 row of the train",
-        "1 row of the val",
         "1 .heic file",
     ]:
         assert noted(catalog, text)
@@ -122,10 +125,10 @@ def test_names_that_are_not_utf8(tmp_path):
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):
-    write(tmp_path, "elsewhere/1.jpg", "data/cat/2.jpg")
+    write(tmp_path, "elsewhere/1.jpg", "apart.jpg", "data/cat/2.jpg")
     data = tmp_path / "data"
     (data / "dog").symlink_to(tmp_path / "elsewhere")
-    (data / "cat/3.jpg").symlink_to(tmp_path / "elsewhere/1.jpg")
+    (data / "cat/3.jpg").symlink_to(tmp_path / "apart.jpg")
     for name, target in {"root": data, "above": tmp_path, "itself": data / "cat/itself"}.items():
         (data / "cat" / name).symlink_to(target)
     os.mkfifo(data / "cat/pipe.jpg")
@@ -137,6 +140,32 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     ]
 
 
+def test_classes_that_link_to_each_other_are_read_once(tmp_path):
+    images = {f"c{row // 2}/{row}.jpg": f"c{row // 2}" for row in range(20)}
+    write(tmp_path, *images)
+    for name, other in itertools.permutations(set(images.values()), 2):
+        (tmp_path / name / f"see_{other}").symlink_to(f"../{other}")
+    catalog = scanned(tmp_path)
+    assert (labels(catalog), len(catalog.splits["train"])) == ({"train": images}, 20)
+    assert noted(catalog, "Passed over links")
+
+
+def test_labels_in_a_file_beside_each_image(place):
+    images = {f"shard-{row // 3:06}/{row}.jpg": str(row % 2) for row in range(6)}
+    write(place, *images)
+    for image, label in images.items():
+        (place / image.replace(".jpg", ".cls")).write_bytes(f"{label}\n".encode())
+    assert labels(scanned(place)) == {"train": images}
+
+
+def test_labels_in_the_names_of_the_files(tmp_path):
+    write(tmp_path, "train/cat.0.jpg", "train/dog.0.jpg", "test/1.jpg")
+    assert labels(scanned(tmp_path, label_pattern=r"(cat|dog)\.")) == {
+        "train": {"train/cat.0.jpg": "cat", "train/dog.0.jpg": "dog"},
+        "test": {"test/1.jpg": None},
+    }
+
+
 @pytest.mark.parametrize(
     ("files", "path", "message"),
     [
@@ -145,6 +174,7 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
         (["d/a.zip"], "d", "no images, only 1 .zip file. For .zip files, unpack"),
         (["a.xlsx"], "a.xlsx", "save the sheet as CSV"),
         (["a.jpg"], "a.jpg", "is one file"),
+        (["d/train\\ant\\1.jpg"], "d", "backslashes in place of folders"),
     ],
 )
 def test_unusable_paths_name_the_cause(tmp_path, files, path, message):

@@ -51,10 +51,10 @@ def test_hive_partitions(tmp_path):
 
 
 def test_one_file_with_categories_and_a_split_column(tmp_path):
-    columns = {"label": ["x", "y", "x"], "split": ["train", "val", "train"]}
+    columns = {"label": ["x", "y", "y"], "split": ["train", "val", "train"]}
     columns = {name: pa.array(values).dictionary_encode() for name, values in columns.items()}
     write_parquet(tmp_path, "all.parquet", {"image": [b"a", b"b", b"c"], **columns}, row_group_size=2)
-    assert labels(scanned(tmp_path / "all.parquet")) == {"train": {"a": "x", "c": "x"}, "val": {"b": "y"}}
+    assert labels(scanned(tmp_path / "all.parquet")) == {"train": {"a": "x", "c": "y"}, "val": {"b": "y"}}
 
 
 def test_a_struct_without_bytes_names_files(tmp_path):

@@ -38,14 +38,16 @@ def failing_endpoint():
         server.server_close()
 
 
-def test_parallel_ranges_list_every_key_once(bucket, s3_client, monkeypatch):
+@pytest.mark.parametrize("threads", [2, 32])
+def test_every_key_is_listed_once(bucket, s3_client, monkeypatch, threads):
+    monkeypatch.setattr(s3_listing, "_THREADS", threads)
     monkeypatch.setattr(s3_listing, "_PAGE_KEYS", 4)
     keys = [f"flat/{number:03}.jpg" for number in range(30)]
     keys += [f"hashed/{hashlib.sha1(bytes([number])).hexdigest()}" for number in range(20)]
     keys += ["flat/", "flat/01", "flat.jpg", "a b+%2F/é.jpg", "猫/1.jpg", "z/y/x/w/v/1.jpg"]
     for key in [*(f"data/{key}" for key in keys), "data.jpg", "data2/1.jpg"]:
         s3_client.put_object(Bucket=bucket.bucket, Key=key, Body=b"")
-    assert sorted(s3_listing.Bucket(bucket / "data").all_keys()) == sorted(keys)
+    assert sorted(s3_listing.all_keys(bucket / "data")) == sorted(keys)
 
 
 def test_folder_markers_are_not_rows(bucket, s3_client):

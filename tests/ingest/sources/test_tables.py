@@ -41,10 +41,12 @@ def test_tables_as_spreadsheets_save_them(tmp_path, saved):
 
 
 def test_a_folder_or_its_table_with_a_split_column(place):
-    write(place, "1.jpg", "2.jpg", "3.jpg")
-    (place / "a.csv").write_bytes(b"file,class,Split\n1.jpg,10,Train\n2.jpg,9,validation\n3.jpg,9,spare\n")
+    write(place, "1.jpg", "2.jpg", "3.jpg", "4.jpg")
+    (place / "a.csv").write_bytes(
+        b"file,class,Split\n1.jpg,10,Train\n2.jpg,9,validation\n3.jpg,9,spare\n4.jpg,9,train\n"
+    )
     for catalog in scanned(place), scanned(place / "a.csv"):
-        assert labels(catalog) == {"train": {"1.jpg": "10"}, "val": {"2.jpg": "9"}}
+        assert labels(catalog) == {"train": {"1.jpg": "10", "4.jpg": "9"}, "val": {"2.jpg": "9"}}
         assert (catalog.layout, catalog.classes) == ("table", ["9", "10"])
         assert noted(catalog, "'spare'")
 
@@ -87,8 +89,8 @@ def test_hugging_face_metadata_files(tmp_path):
 
 def test_splits_from_the_paths(tmp_path):
     write(tmp_path, "train/1.jpg", "val/1.jpg")
-    (tmp_path / "all.csv").write_text("path,class_id,class_name\ntrain/1.jpg,0,a\nval/1.jpg,1,b\n")
-    assert labels(scanned(tmp_path)) == {"train": {"train/1.jpg": "a"}, "val": {"val/1.jpg": "b"}}
+    (tmp_path / "all.csv").write_text("path,class_id,class_name\ntrain/1.jpg,0,a\nval/1.jpg,0,a\n")
+    assert labels(scanned(tmp_path)) == {"train": {"train/1.jpg": "a"}, "val": {"val/1.jpg": "a"}}
 
 
 @pytest.mark.parametrize(("values", "classes"), [(["-1", "1", "1"], ["-1", "1"]), (["-1", "0.0", "1.0"], None)])
@@ -96,13 +98,6 @@ def test_minus_one_is_a_class_only_beside_one(tmp_path, values, classes):
     write(tmp_path, "0.jpg", "1.jpg", "2.jpg")
     (tmp_path / "a.csv").write_text("path,y\n" + "".join(f"{at}.jpg,{value}\n" for at, value in enumerate(values)))
     assert scanned(tmp_path).classes == (classes or ["0", "1"])
-
-
-def test_images_in_both_train_and_val_are_pointed_out(tmp_path):
-    write(tmp_path, "1.jpg", "2.jpg")
-    (tmp_path / "train.csv").write_text("path,label\n1.jpg,a\n2.jpg,b\n")
-    (tmp_path / "val.csv").write_text("path,label\n2.jpg,b\n")
-    assert noted(scanned(tmp_path), "share 1 image")
 
 
 @pytest.mark.parametrize(
@@ -147,11 +142,13 @@ def test_rival_tables_need_a_choice(tmp_path):
         ("path,colour,shape\n1.jpg,a,b\n", {}, "path, colour, shape. Set data.label_column"),
         ("left,right,label\n1.jpg,1.jpg,a\n", {}, "left, right. Set data.image_column"),
         ("path,label\n1.jpg,a\n", {"label_column": "lable"}, "no column 'lable'. Its columns are: path, label"),
-        ("path,label,fold\n1.jpg,a,0\n", {"split_column": "fold"}, "must be train, val or test"),
+        ("path,label,fold\n1.jpg,a,0\n", {"split_column": "fold"}, "whose fold is '0'. Set data.split_values"),
         ("path,label\nnowhere/1.jpg,a\n", {}, "images that are not there, such as .*nowhere/1.jpg"),
         ("path,label\nhttps://example.invalid/1.jpg,a\n", {}, "neither a path on this machine nor"),
         ("path,label\n1.jpg,a\n1.jpg,red, dark\n", {}, "line 3: 3 cells under 2 columns"),
         ('path,label\n1.jpg,"a\n1.jpg,b\n', {}, "after line 1"),
+        ('path,label,note\n1.jpg,a,"big\n1.jpg,a,\n1.jpg,a,5"\n', {}, "after line 1: a quoted cell runs over"),
+        ("path,a,b\n1.jpg,1,1\n", {"label_columns": ["a", "b"]}, "one 1 in a row"),
         ("path,label\n", {}, "no row with both an image and a label"),
         ("", {}, "is empty"),
     ],
@@ -166,7 +163,21 @@ def test_bad_tables_name_the_cause(tmp_path, table, settings, message):
 def test_settings_choose_the_columns(tmp_path):
     write(tmp_path, "1.jpg", "2.jpg")
     (tmp_path / "a.csv").write_text(
-        "Left,Right,Colour,Shape,Use\n1.jpg,2.jpg,red,round,train\n2.jpg,1.jpg,red,flat,dev\n"
+        "Left,Right,Colour,Shape,Use\n1.jpg,2.jpg,red,round,train\n2.jpg,1.jpg,blue,round,dev\n"
     )
     catalog = scanned(tmp_path, image_column="right", label_column="Shape", split_column="use")
-    assert labels(catalog) == {"train": {"2.jpg": "round"}, "val": {"1.jpg": "flat"}}
+    assert labels(catalog) == {"train": {"2.jpg": "round"}, "val": {"1.jpg": "round"}}
+
+
+def test_a_long_cell_is_no_obstacle(tmp_path):
+    write(tmp_path, "1.jpg")
+    (tmp_path / "a.csv").write_text(f"path,label,mask\n1.jpg,a,{'1 ' * 100_000}\n")
+    assert labels(scanned(tmp_path)) == {"train": {"1.jpg": "a"}}
+
+
+def test_labels_that_print_alike_are_one_class(tmp_path):
+    write(tmp_path, "1.jpg", "2.jpg", "3.jpg")
+    (tmp_path / "a.csv").write_text(
+        "path,label\n1.jpg,tabby cat\n2.jpg,tabby\u00a0cat\n3.jpg,tabby  cat\u200b\n", "utf-8"
+    )
+    assert scanned(tmp_path).classes == ["tabby cat"]
