@@ -2,16 +2,16 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
-.PHONY: run test test-all drills lint install lock
+.PHONY: run test test-quick drills lint install lock
 
 run: install
 	@$(BIN)/nighttrain run nightly $(ARGS)
 
 test: install
-	$(BIN)/pytest -m "not slow" $(ARGS)
-
-test-all: install
 	$(BIN)/pytest $(ARGS)
+
+test-quick: install
+	$(BIN)/pytest -m "not slow" $(ARGS)
 
 drills: install
 	$(BIN)/pytest tests/drills -v $(ARGS)
