@@ -114,10 +114,11 @@ def copy_microseconds(direction: Direction, size: int, settings: P2PSettings) ->
 
     def loop(side: int, _: Direction, outgoing: torch.Tensor, incoming: torch.Tensor) -> list[int]:
         rows = [(into.data_ptr(), message.data_ptr()) for message, into in zip(outgoing, incoming, strict=True)]
+        copied = size if side == 0 or direction == "two-way" else 0
         WORLD.Barrier()
         stamps = [time.perf_counter_ns()]
         for into, message in rows:
-            ctypes.memmove(into, message, size * (side == 0 or direction == "two-way"))
+            ctypes.memmove(into, message, copied)
             stamps.append(time.perf_counter_ns())
         WORLD.Barrier()
         return stamps

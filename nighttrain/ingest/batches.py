@@ -1,7 +1,6 @@
 """Cuts blocks into the batches that a model takes: normalised, and on its device."""
 
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,11 +10,8 @@ import numpy as np
 import torch
 
 from nighttrain.ingest.block import Block, Rows
-from nighttrain.ingest.decode.tensors import Normalizer
+from nighttrain.ingest.decode.tensors import Normalizer, shared_tensor
 from nighttrain.rank_status import note_batch
-
-# Blocks in Ray's object store are read-only, and we only read them.
-warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
 
 @dataclass(frozen=True)
@@ -47,10 +43,10 @@ def batches(blocks: Iterable[Block], device: torch.device, size: int | None = No
 def _prepare(blocks: Iterable[Block], device: torch.device, size: int | None) -> Iterator[Batch]:
     normalizers = itertools.cycle([Normalizer(device), Normalizer(device)])  # one in use, one being filled
 
-    def to_tensor(images: Any) -> torch.Tensor:
-        if images.dtype == np.uint8:
-            return next(normalizers)(images)
-        return torch.as_tensor(images).to(device)
+    def to_tensor(images: torch.Tensor | np.typing.NDArray[Any]) -> torch.Tensor:
+        if isinstance(images, torch.Tensor):
+            return images.to(device)
+        return next(normalizers)(images) if images.dtype == np.uint8 else shared_tensor(images).to(device)
 
     for block in blocks:
         if size:

@@ -18,8 +18,8 @@ from nighttrain.ingest.sources import Source, Unreadable
 ROW = np.dtype([("id", "i8"), ("epoch", "i8"), ("step", "i8"), ("label", "i8")])
 Rows = NDArray[np.void]
 
-DecodeInto = Callable[[Any, bytes, int], Callable[[], None] | None]
-"""Called as (out, data, seed), like Transform.into. Like Transform.begin, it may return the rest of its work."""
+BeginDecode = Callable[[Any, bytes, int], Callable[[], object]]
+"""Called as (out, data, seed), like Transform.begin. What it returns fills `out`."""
 
 # Decoding an image drives the interpreter out of the CPU's cache, so each step is done for several rows in a row.
 ROWS_AT_ONCE = 16
@@ -65,7 +65,7 @@ def augmentation_seed(seed: int, epoch: int, row_id: int) -> int:
 
 
 def decode_block(
-    table: pa.Table, encoded: Iterable[bytes | Unreadable], images: Any, into: DecodeInto, source: Source, seed: int
+    table: pa.Table, encoded: Iterable[bytes | Unreadable], images: Any, begin: BeginDecode, source: Source, seed: int
 ) -> Block:
     """Takes one item of `encoded` per row of `table`. `images` has room for them all; the readable ones fill it."""
     rows = rows_of(table)
@@ -80,8 +80,7 @@ def decode_block(
             try:
                 if isinstance(data, Unreadable):
                     raise UnreadableImage(data.reason)
-                if callable(finish := into(images[position], data, augmentation_seed(seed, epoch, row_id))):
-                    unfinished[position] = finish
+                unfinished[position] = begin(images[position], data, augmentation_seed(seed, epoch, row_id))
             except UnreadableImage as error:
                 faults[position] = str(error)
         for position, finish in unfinished.items():

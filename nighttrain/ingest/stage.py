@@ -1,19 +1,20 @@
 """The ingest stage: how fast rows reach the trainers, and what holds them back."""
 
+import statistics
 from functools import partial
 
 from nighttrain.cluster.jobs.nodes import check_placement, is_one_host, nodes_by_group, wait_for_trainers_nodes
-from nighttrain.cluster.jobs.trainers import run_trainers
 from nighttrain.cluster.jobs.watch import Sample, count_data_nodes, watching
 from nighttrain.cluster.machine import cores
+from nighttrain.cluster.model import Layout
 from nighttrain.cluster.spec import StageContext
 from nighttrain.ingest import figures, scaling
 from nighttrain.ingest.benchmark import ModelStep, measure
 from nighttrain.ingest.bottleneck import WELL_FED, find_bottleneck
 from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import DataSettings
-from nighttrain.ingest.trace import in_lockstep, total_ledger
-from nighttrain.progress import Progress
+from nighttrain.ingest.steps import on_trainers
+from nighttrain.ingest.trace import Trace, in_lockstep, total_ledger
 from nighttrain.record import Metric, StageResult
 
 UNREADABLE_IN_RECORD = 1000
@@ -22,15 +23,8 @@ UNREADABLE_IN_RECORD = 1000
 def ingest(context: StageContext, settings: IngestSettings, data: DataSettings, model: ModelStep) -> StageResult:
     layout = context.layout
     wait_for_trainers_nodes(layout)
-    Progress(text=f"starting {layout.trainers} trainers").emit()
     with watching(layout) as samples:
-        measured = run_trainers(
-            partial(measure, context, settings, data, model),
-            group=layout.train_group,
-            count=layout.trainers,
-            emulated=layout.emulated,
-            folder=context.job_folder / "ray",
-        )
+        measured = on_trainers(context, partial(measure, context, settings, data, model))
 
     ledger = total_ledger(*measured.repeats)
     intervals = scaling.timeline(samples, measured.warm_up, measured.repeats)
@@ -73,10 +67,10 @@ def ingest(context: StageContext, settings: IngestSettings, data: DataSettings, 
             "timeline": scaling.timeline_points(intervals),
         },
     )
-    rate = result.metric("ingest.rows_per_s")
-    spread = f" ({min(rate.samples):,.0f}–{max(rate.samples):,.0f})" if settings.repeats > 1 else ""
-    result.summary = f"{rate.value:,.0f} rows/s{spread} to {layout.trainers} trainers, {settings.loader} loader"
-    result.notes = [bottleneck.sentence, *_are_gpus_starved(result, settings, context), *nodes.notes]
+    rates = [figures.rows_per_s(ranks) for ranks in repeats]
+    rate, spread = statistics.median(rates), f" ({min(rates):,.0f}–{max(rates):,.0f})" if len(rates) > 1 else ""
+    result.summary = f"{rate:,.0f} rows/s{spread} to {layout.trainers} trainers, {settings.loader} loader"
+    result.notes = [bottleneck.sentence, *_are_gpus_starved(repeats, settings, layout), *nodes.notes]
     if ledger.unreadable and readable.passed:
         result.notes.append(f"Unreadable files: {readable.detail}.")
     return result
@@ -94,15 +88,14 @@ def _object_store_metrics(samples: list[Sample]) -> list[Metric]:
     ]
 
 
-def _are_gpus_starved(result: StageResult, settings: IngestSettings, context: StageContext) -> list[str]:
-    accelerator, needed = settings.accelerator_for(context.layout)
+def _are_gpus_starved(repeats: list[list[Trace]], settings: IngestSettings, layout: Layout) -> list[str]:
+    accelerator, needed = settings.accelerator_for(layout)
     if settings.step == "skip":
-        each = result.metric("ingest.rows_per_s").value / context.layout.trainers
+        each = statistics.median(map(figures.rows_per_s, repeats)) / layout.trainers
         return [f"Each trainer can get {each:,.0f} rows/s; {accelerator} takes {needed:,.0f}."]
+    if not (shares := [share for share in map(figures.utilization, repeats) if share is not None]):
+        return []
     what = f"Emulating {accelerator}" if settings.step == "emulated" else "Training the model"
-    return [
-        f"{what}, the trainers are {metric.value:.0%} busy: "
-        f"{'well fed' if metric.value >= WELL_FED else 'starved'} ({WELL_FED:.0%} passes)."
-        for metric in result.metrics
-        if metric.name == "ingest.accelerator_utilization"
-    ]
+    busy = statistics.median(shares)
+    verdict = "well fed" if busy >= WELL_FED else "starved"
+    return [f"{what}, the trainers are {busy:.0%} busy: {verdict} ({WELL_FED:.0%} passes)."]

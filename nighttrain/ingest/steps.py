@@ -4,13 +4,18 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch.distributed as dist
 
-from nighttrain.cluster.jobs.trainers import Trainer
+from nighttrain.cluster.jobs.trainers import Trainer, run_trainers
+from nighttrain.cluster.spec import StageContext
 from nighttrain.ingest.batches import Batch
 from nighttrain.ingest.loaders.passes import Loader
 from nighttrain.ingest.trace import Trace, trace_pass
+from nighttrain.progress import Progress
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,14 @@ class Step:
 def sleeping(rows_per_s: float) -> Step:
     """MLPerf Storage's emulated accelerator."""
     return Step(lambda batch: time.sleep(len(batch.rows) / rows_per_s))
+
+
+def on_trainers(context: StageContext, function: Callable[[Trainer], T]) -> T:
+    layout, folder = context.layout, context.job_folder / "ray"
+    Progress(text=f"starting {layout.trainers} trainers").emit()
+    return run_trainers(
+        function, group=layout.train_group, count=layout.trainers, emulated=layout.emulated, folder=folder
+    )
 
 
 def timed_pass(

@@ -26,8 +26,8 @@ def catalog(tmp_path):
 
 def load(catalog, work):
     images = (np.empty((len(rows), 16, 16, 3), np.uint8) for rows in work.blocks())
-    source, into = catalog.source, Transform(16).into
-    return [decode_block(rows, source.read(rows), next(images), into, source, 0) for rows in work.blocks()]
+    source, begin = catalog.source, Transform(16).begin
+    return [decode_block(rows, source.read(rows), next(images), begin, source, 0) for rows in work.blocks()]
 
 
 @pytest.mark.parametrize(
@@ -85,3 +85,12 @@ def test_rows_keep_their_own_pixels_around_files_that_fail_at_either_step(catalo
     assert [row.id for row in block.skipped] == whole.rows["id"][[0, 17, 18]].tolist()
     assert np.array_equal(block.images, np.delete(whole.images, [0, 17, 18], axis=0))
     assert np.array_equal(block.rows, np.delete(whole.rows, [0, 17, 18]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_read_only_floats_become_a_batch_without_a_copy_or_a_warning(catalog):
+    [block] = load(catalog, cycle(catalog.splits["train"], rows=4, block_rows=4))
+    block.images = np.ones((4, 3, 16, 16), np.float32)
+    block.images.flags.writeable = False
+    [batch] = batches([block], CPU, 4)
+    assert (batch.images.data_ptr(), batch.images.shape) == (block.images.ctypes.data, (4, 3, 16, 16))

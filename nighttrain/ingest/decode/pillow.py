@@ -68,7 +68,7 @@ def _opened(data: bytes, max_pixels: int, extra_pixel_bytes: int = 0) -> Iterato
     """The image in 8 bits and its EXIF orientation, with memory reserved for it. A JPEG is not decoded yet."""
     if not data:
         raise UnreadableImage("empty file")
-    with _failures_as_unreadable():
+    try:
         image = Image.open(io.BytesIO(data))
         if image.format == "EPS":  # Pillow would hand it to Ghostscript, which runs it
             raise UnreadableImage("not an image: PostScript")
@@ -86,6 +86,14 @@ def _opened(data: bytes, max_pixels: int, extra_pixel_bytes: int = 0) -> Iterato
             if is_deep:
                 depth.widen_colour(image, data)
             yield depth.eight_bit_grey(image) if image.mode.startswith(("I", "F")) else image, _orientation(image)
+    except (UnreadableImage, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        raise UnreadableImage("not an image, or its header is damaged") from None
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage(f"over the limit: {error}") from None
+    except Exception as error:  # Pillow's plugins meet damage with almost any exception
+        raise UnreadableImage(f"truncated or damaged: {error}") from error
 
 
 def _orientation(image: Image.Image) -> int:
@@ -102,18 +110,3 @@ def _reduce_while_decoding(image: Image.Image, at_most: float) -> int:
     wanted = next((divisor for divisor in (8, 4, 2) if divisor <= at_most), None)
     drafted = image.draft(None, (width // wanted, height // wanted)) if wanted else None
     return round(width / drafted[1][2]) if drafted else 1
-
-
-@contextmanager
-def _failures_as_unreadable() -> Iterator[None]:
-    try:
-        yield
-    except (UnreadableImage, MemoryError):
-        raise
-    except UnidentifiedImageError:
-        raise UnreadableImage("not an image, or its header is damaged") from None
-    except Image.DecompressionBombError as error:
-        raise UnreadableImage(f"over the limit: {error}") from None
-    except Exception as error:  # Pillow's plugins meet damage with almost any exception
-        reason = "truncated" if "truncated" in str(error).lower() else "damaged"
-        raise UnreadableImage(f"{reason}: {error}") from error

@@ -30,7 +30,7 @@ class Normalizer:
     def __call__(self, batch: NDArray[np.uint8]) -> torch.Tensor:
         if batch.ndim != 4 or batch.shape[3] != 3 or batch.dtype != np.uint8:
             raise ValueError(f"expected N × H × W × 3 uint8, not {batch.shape} {batch.dtype}")
-        pixels = _shared_tensor(np.ascontiguousarray(batch))
+        pixels = shared_tensor(np.ascontiguousarray(batch))
         if self.device.type == "cpu":
             normalised = self._on_cpu(pixels)
         else:
@@ -52,7 +52,7 @@ class Normalizer:
         return out
 
 
-def _shared_tensor(batch: NDArray[np.uint8]) -> torch.Tensor:
+def shared_tensor(batch: NDArray[np.generic]) -> torch.Tensor:
     """Ray's batches are read-only, which torch warns of although we only read them."""
     writable = {**batch.__array_interface__, "data": (batch.ctypes.data, False)}
     return torch.from_numpy(np.asarray(SimpleNamespace(__array_interface__=writable, owner=batch)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -24,14 +24,14 @@ class _Images(IterableDataset[Block]):
         assert worker is not None
         recipe, size = pillow_first(config.transform), config.transform.size
 
-        def into(out: torch.Tensor, data: bytes, seed: int) -> None:
-            out.copy_(recipe(data))
+        def begin(out: torch.Tensor, data: bytes, seed: int) -> Callable[[], object]:
+            return lambda: out.copy_(recipe(data))
 
         for work in self._reads[worker.id :: worker.num_workers]:
             encoded = config.source.read(work.rows)
             for rows in work.blocks():
                 images = torch.empty(rows.num_rows, 3, size, size).share_memory_()
-                yield decode_block(rows, encoded, images, into, config.source, config.seed)
+                yield decode_block(rows, encoded, images, begin, config.source, config.seed)
 
 
 def _unchanged(block: Block) -> Block:

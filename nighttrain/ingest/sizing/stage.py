@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 from nighttrain.cluster.jobs.nodes import wait_for_trainers_nodes
-from nighttrain.cluster.jobs.trainers import run_trainers
 from nighttrain.cluster.model import Layout, NodeGroup
 from nighttrain.cluster.spec import StageContext
 from nighttrain.ingest.ledger import worst
@@ -12,7 +11,7 @@ from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sizing.model import costs
 from nighttrain.ingest.sizing.trials import Trials, run_trials
 from nighttrain.ingest.sources import DataSettings
-from nighttrain.progress import Progress
+from nighttrain.ingest.steps import on_trainers
 from nighttrain.record import Check, Metric, StageResult, Table
 
 TOLERANCE = 0.15
@@ -20,17 +19,9 @@ HOUR_S = 3600
 
 
 def sizing(context: StageContext, settings: SizingSettings, ingest: IngestSettings, data: DataSettings) -> StageResult:
-    layout = context.layout
-    wait_for_trainers_nodes(layout)
-    Progress(text=f"starting {layout.trainers} trainers").emit()
-    trials = run_trainers(
-        partial(run_trials, context, settings, ingest, data),
-        group=layout.train_group,
-        count=layout.trainers,
-        emulated=layout.emulated,
-        folder=context.job_folder / "ray",
-    )
-    return advise(trials, layout, settings, ingest)
+    wait_for_trainers_nodes(context.layout)
+    trials = on_trainers(context, partial(run_trials, context, settings, ingest, data))
+    return advise(trials, context.layout, settings, ingest)
 
 
 def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: IngestSettings) -> StageResult:

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import torch
 
-from nighttrain.p2p.settings import MAX_CHANNELS, P2PSettings, Pattern
+from nighttrain.p2p.settings import P2PSettings, Pattern
 from nighttrain.p2p.timing import Timing, latencies_us
 from nighttrain.p2p.transports import Compare, Op, Transport
 
@@ -57,7 +57,7 @@ def _measure(
 ) -> Timing:
     warmup = math.ceil(settings.warmup / channels)
     steps = warmup + max(FEWEST_STEPS, settings.signal_count // channels)
-    batch = max(SIGNALS_PER_BATCH // channels, SIGNALS_PER_BATCH // MAX_CHANNELS)
+    batch = SIGNALS_PER_BATCH // channels
     nanoseconds: list[int] = []
     fault = ""
     for done in range(0, steps, batch):

@@ -6,6 +6,7 @@ Each side's buffer holds its counters, one to a cache line, and then the slots. 
 
 import time
 from collections.abc import Callable
+from ctypes import c_int64
 from itertools import zip_longest
 
 import torch
@@ -51,7 +52,7 @@ class CudaTransport:
 
     def signal(self, channel: int, op: Op, value: int) -> None:
         counter = self._signalled[channel] = op.apply(self._signalled[channel], value)
-        self._their_counters[channel].fill_(counter - (counter >> 63 << 64))  # as int64
+        self._their_counters[channel].fill_(c_int64(counter).value)
 
     def wait(self, channel: int, compare: Compare, value: int) -> int:
         deadline = time.monotonic() + self._endpoint.settings.timeout_s
