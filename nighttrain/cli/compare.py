@@ -1,12 +1,17 @@
 """`nighttrain compare`: two runs side by side."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nighttrain.cli.history import columns, history_in, name_the_damaged, settings_of
+from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config
 from nighttrain.cli.output import echo
+from nighttrain.results.wording import figure
+from nighttrain.wording import count
+
+if TYPE_CHECKING:
+    from nighttrain.results.compare import Change
 
 RUN_HELP = "A run's id as history shows it, or latest, or previous."
 MOST_UNMATCHED_NAMED = 3
@@ -22,6 +27,7 @@ def compare(
 ) -> None:
     """Compare two runs: each metric's change with its uncertainty, and what differs between them."""
     from nighttrain.results import compare as comparing
+    from nighttrain.results.summary import aligned
 
     settings = settings_of(None, config, assignments)
     history = history_in(settings)
@@ -30,14 +36,26 @@ def compare(
     if as_json:
         echo(comparison.model_dump_json(indent=2))
         return
-    table, rest = comparing.comparison_table(comparison, everything)
-    lines = [table.title, *comparison.warnings]
-    lines.append(f"Differs: {'; '.join(map(str, comparison.differences)) or 'nothing else that is recorded'}")
-    lines += ["", columns([table.columns, *table.rows], right=(1, 2, 4, 5)) if comparison.changes else "", rest]
+    shown = [
+        one for one in comparison.changes if everything or one.outcome in ("better", "worse") or not one.is_of_a_link
+    ]
+    lines = [f"A: {comparison.a}", f"B: {comparison.b}", *comparison.warnings]
+    lines += [f"Differs: {'; '.join(map(str, comparison.differences)) or 'nothing else that is recorded'}", ""]
+    if comparison.changes:
+        heading = ["series", "A", "B", "unit", "change", f"{comparing.CONFIDENCE:.0%} interval", ""]
+        lines.append(aligned([heading, *map(_row, shown)], right=(1, 2, 4, 5)))
+    hidden = len(comparison.changes) - len(shown)
+    lines.append(f"{count(hidden, 'more series')} without a clear change; --all shows them." if hidden else "")
     for side, keys in (("A", comparison.only_in_a), ("B", comparison.only_in_b)):
         if keys:
             more = f" and {len(keys) - MOST_UNMATCHED_NAMED} more" if len(keys) > MOST_UNMATCHED_NAMED else ""
             lines.append(f"Only in {side}: {', '.join(keys[:MOST_UNMATCHED_NAMED])}{more}")
     if comparison.changes:
         lines.append("Intervals come from the samples within each run. From one run to the next, figures vary more.")
-    echo("\n".join(lines).replace("\n\n\n", "\n\n"))
+    echo("\n".join(lines))
+
+
+def _row(one: "Change") -> list[str]:
+    change = "" if one.change is None else f"{one.change:+.1%}"
+    interval = "" if one.interval is None else f"{one.interval[0]:+.1%} to {one.interval[1]:+.1%}"
+    return [one.series, figure(one.a), figure(one.b), one.unit, change, interval, one.outcome]

@@ -60,15 +60,6 @@ def name_the_damaged(history: "History") -> None:
         echo(warning, err=True)
 
 
-def columns(rows: list[list[str]], right: tuple[int, ...] = ()) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    aligners = [str.rjust if column in right else str.ljust for column in range(len(widths))]
-    return "\n".join(
-        "  ".join(align(cell, width) for align, cell, width in zip(aligners, row, widths, strict=True)).rstrip()
-        for row in rows
-    )
-
-
 def history(
     name: Deployment = None,
     last: Annotated[int | None, typer.Option(min=1, help="How many runs. Default: 20, or all with --json.")] = None,
@@ -93,7 +84,7 @@ def history(
 
 def _show_runs(stored: "History", name: str | None, last: int | None, as_json: bool) -> None:
     from nighttrain.results.cache import digests
-    from nighttrain.results.summary import duration
+    from nighttrain.results.summary import aligned, duration
 
     runs = stored.runs(name)
     shown = list(digests(stored, runs[:last]))
@@ -112,13 +103,14 @@ def _show_runs(stored: "History", name: str | None, last: int | None, as_json: b
         for run in shown
     ]
     heading = ["run", "started (UTC)", "deployment", "status", "took", "verdict"]
-    echo(columns([heading, *rows], right=(4,)) if rows else f"No runs in {stored.storage}.")
+    echo(aligned([heading, *rows], right=(4,)) if rows else f"No runs in {stored.storage}.")
     if last and len(runs) > last:
         echo(f"The last {last:,} of {len(runs):,} runs; --last shows more.")
 
 
 def _show_series(stored: "History", name: str | None, wanted: str, last: int | None, as_json: bool) -> None:
     from nighttrain.results.series import key_of
+    from nighttrain.results.summary import aligned
     from nighttrain.results.trends import trends_in
     from nighttrain.results.wording import figure, percent
 
@@ -135,13 +127,13 @@ def _show_series(stored: "History", name: str | None, wanted: str, last: int | N
         [
             trend.series.key,
             figure(trend.points[-1].value, trend.series.unit),
-            _sparkline([point.value for point in trend.points[-(last or 0) :]]),
+            _sparkline([point.value for point in (trend.points[-last:] if last else trend.points)]),
             "–" if trend.detectable is None else percent(trend.detectable),
         ]
         for trend in found
     ]
     echo(f"{record.name}, up to run {short_id(record.run_id)}")
-    echo(columns([["series", "latest", "nights", "detectable"], *rows], right=(1, 3)))
+    echo(aligned([["series", "latest", "nights", "detectable"], *rows], right=(1, 3)))
 
 
 def _sparkline(values: list[float]) -> str:

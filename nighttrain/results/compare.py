@@ -7,13 +7,12 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from scipy.special import stdtrit
 
-from nighttrain.record import Better, Metric, RunRecord, Table
+from nighttrain.record import Better, Metric, RunRecord
 from nighttrain.results.facts import differences, facts
 from nighttrain.results.series import Series, bounded, conditions, is_comparable, key_of, observed
-from nighttrain.results.wording import figure, relative_change
+from nighttrain.results.wording import relative_change
 from nighttrain.run_ids import short_id
 from nighttrain.verdict import Difference
-from nighttrain.wording import count
 
 CONFIDENCE = 0.95
 
@@ -55,7 +54,8 @@ def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
     result.only_in_b = [series.key for key, (series, _) in second.items() if key not in first]
 
     unlike: dict[str, Difference] = {}
-    for stage in (name for name in (one.name for one in a.stages) if name in {one.name for one in b.stages}):
+    stages_of_b = {stage.name for stage in b.stages}
+    for stage in [one.name for one in a.stages if one.name in stages_of_b]:
         before, after = _conditions(a, stage), _conditions(b, stage)
         unlike |= {one.what: one for one in differences(before, after)}
         found = differences(facts(a, a.stage(stage)), facts(b, b.stage(stage)))
@@ -63,7 +63,8 @@ def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
     if unlike:
         result.warnings.append(f"These runs are not of one series: {'; '.join(map(str, unlike.values()))}")
     result.warnings += [
-        f"Left out: {stage.name} of run {short_id(record.run_id)} ({stage.status.replace('completed', 'resumed')})"
+        f"Left out: {stage.name} of run {short_id(record.run_id)} "
+        f"({'resumed' if stage.status == 'completed' else stage.status})"
         for record in (a, b)
         for stage in record.stages
         if not is_comparable(stage)
@@ -138,28 +139,3 @@ def _variance_of_median(samples: list[float]) -> float:
         return statistics.variance(samples) / len(samples) * (1 if len(samples) == 2 else 1.35)
     lower, _, upper = statistics.quantiles(samples, n=4)
     return math.pi / 2 * ((upper - lower) / 1.349) ** 2 / len(samples)
-
-
-def comparison_table(comparison: Comparison, everything: bool) -> tuple[Table, str]:
-    """The table, and a line on what it leaves out: by default, tails and points of p2p without a clear change."""
-    shown = [one for one in comparison.changes if everything or _is_notable(one)]
-    rows = [
-        [
-            one.series,
-            figure(one.a),
-            figure(one.b),
-            one.unit,
-            "" if one.change is None else f"{one.change:+.1%}",
-            "" if one.interval is None else f"{one.interval[0]:+.1%} to {one.interval[1]:+.1%}",
-            one.outcome,
-        ]
-        for one in shown
-    ]
-    columns = ["series", "A", "B", "unit", "change", f"{CONFIDENCE:.0%} interval", ""]
-    hidden = len(comparison.changes) - len(shown)
-    rest = f"{count(hidden, 'more series')} without a clear change; --all shows them." if hidden else ""
-    return Table(title=f"A: {comparison.a}\nB: {comparison.b}", columns=columns, rows=rows), rest
-
-
-def _is_notable(change: Change) -> bool:
-    return change.outcome in ("better", "worse") or not change.is_of_a_link

@@ -63,7 +63,7 @@ class Digest(BaseModel):
     stages: list[StageDigest]
     alerts: list[Alert]
     columns: bytes = Field(default=b"[]", exclude=True)
-    """JSON: the stage, name, labels, unit and direction of each metric. Most runs share one such text."""
+    """JSON: for each metric, its stage's and its own columns of an export. Most runs share one such text."""
     values: bytes = Field(default=b"", exclude=True)
     """A float64 for each of the columns."""
 
@@ -81,22 +81,23 @@ class Digest(BaseModel):
             if "schema_version" in lean.model_fields_set and lean.schema_version <= SCHEMA_VERSION:
                 return cls._of(well_formed(lean))
         record = history.read(run_id)  # it pieces an unfinished run together, and names a damaged one
-        return cls._of(_LeanRecord.model_validate(record.model_dump())) if record else None
+        return cls._of(record) if record else None
 
     @classmethod
-    def _of(cls, record: _LeanRecord) -> Self:
-        metrics = [(stage.name, metric) for stage in record.stages for metric in stage.metrics]
+    def _of(cls, record: RunRecord) -> Self:
+        stages = [
+            StageDigest(name=s.name, status=s.status, summary=s.summary, conditions=series_id(record, s.name))
+            for s in record.stages
+        ]
+        metrics = [(its, metric) for its, stage in zip(stages, record.stages, strict=True) for metric in stage.metrics]
         return cls(
             **record.model_dump(include={"run_id", "name", "status", "attempt", "emulated", "seconds"}),
             regressed=record.regressed,
             started_at=utc(record.started_at),
             git_commit=record.environment.get("git_commit"),
             verdict=record.verdict.summary if record.verdict else None,
-            stages=[
-                StageDigest(name=s.name, status=s.status, summary=s.summary, conditions=series_id(record, s.name))
-                for s in record.stages
-            ],
+            stages=stages,
             alerts=record.verdict.alerts if record.verdict else [],
-            columns=to_json([(stage, m.name, m.labels, m.unit, m.better) for stage, m in metrics]),
+            columns=to_json([(s.name, s.status, s.conditions, m.name, m.labels, m.unit, m.better) for s, m in metrics]),
             values=array.array("d", [metric.value for _, metric in metrics]).tobytes(),
         )

@@ -33,7 +33,7 @@ class _Start(BaseModel):
 
 
 @dataclass(frozen=True, order=True, slots=True)
-class Listed:
+class RunEntry:
     started_at: datetime
     run_id: str
     name: str
@@ -53,9 +53,9 @@ class History:
         self.storage = storage
         self.damaged: dict[str, str] = {}
         """By run id, why a run that was asked for has been skipped."""
-        self._runs: list[Listed] | None = None
+        self._runs: list[RunEntry] | None = None
 
-    def runs(self, name: str | None = None) -> list[Listed]:
+    def runs(self, name: str | None = None) -> list[RunEntry]:
         if self._runs is None:
             marked = {run.run_id: run for run in sorted(self._marked())}  # the last attempt wins
             ids = self._names_in(self.storage / "runs")
@@ -64,7 +64,7 @@ class History:
             self._runs = sorted(found, reverse=True)
         return [run for run in self._runs if name in (None, run.name)]
 
-    def records(self, runs: Sequence[Listed]) -> Iterator[RunRecord]:
+    def records(self, runs: Sequence[RunEntry]) -> Iterator[RunRecord]:
         """Reads little more than the caller takes."""
         return filter(None, self.map(self.read, [run.run_id for run in runs]))
 
@@ -112,20 +112,20 @@ class History:
             for first in range(0, len(items), 2 * S3_THREADS):
                 yield from pool.map(function, items[first : first + 2 * S3_THREADS])
 
-    def _marked(self) -> Iterator[Listed]:
+    def _marked(self) -> Iterator[RunEntry]:
         for marker in self._names_in(self.storage / "history"):
             with contextlib.suppress(ValueError):
                 began, name, run_id = marker.split(",", 2)
-                yield Listed(utc(datetime.fromisoformat(began)), run_id, unquote(name))
+                yield RunEntry(utc(datetime.fromisoformat(began)), run_id, unquote(name))
 
-    def _look_at(self, run_id: str) -> Listed | None:
+    def _look_at(self, run_id: str) -> RunEntry | None:
         start: _Start | RunRecord | None
         try:  # the start is far smaller than the record
             attempt = Attempt.all_of(run_folder(self.storage, run_id))[-1]
             start = _Start.model_validate_json((attempt.folder / "start.json").read_bytes())
         except (IndexError, FileNotFoundError, ValidationError, InfrastructureError):
             start = self.read(run_id)
-        return Listed(utc(start.started_at), run_id, start.name) if start else None
+        return RunEntry(utc(start.started_at), run_id, start.name) if start else None
 
     @staticmethod
     def _names_in(folder: Location) -> list[str]:

@@ -71,8 +71,12 @@ class Series:
 
 
 def key_of(metric: Metric) -> str:
-    labels = ",".join(f"{name}={value}" for name, value in sorted(metric.labels.items()))
-    return f"{metric.name}{{{labels}}}" if labels else metric.name
+    return series_key(metric.name, metric.labels)
+
+
+def series_key(metric: str, labels: dict[str, str | int]) -> str:
+    listed = ",".join(f"{name}={value}" for name, value in sorted(labels.items()))
+    return f"{metric}{{{listed}}}" if labels else metric
 
 
 def is_comparable(stage: StageResult) -> bool:

@@ -8,7 +8,7 @@ from typing import Self
 
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.facts import facts
-from nighttrain.results.history import History, Listed, utc
+from nighttrain.results.history import History, RunEntry, utc
 from nighttrain.results.series import Series, bounded, conditions_id, is_comparable, observed
 from nighttrain.verdict import Alert
 
@@ -70,7 +70,7 @@ class StageHistory:
         return next((night.alerts for night in reversed(self.earlier) if night.alerts is not None), [])
 
 
-def runs_before(record: RunRecord, history: History) -> list[Listed]:
+def runs_before(record: RunRecord, history: History) -> list[RunEntry]:
     began = utc(record.started_at)
     earlier = [run for run in history.runs(record.name) if run.started_at <= began and run.run_id != record.run_id]
     return earlier[:RUNS_SEARCHED]

@@ -1,6 +1,7 @@
 """A run on one screen."""
 
 import textwrap
+from collections.abc import Container
 
 from nighttrain.record import Failure, RunRecord, StageResult, Table
 from nighttrain.run_ids import short_id
@@ -97,9 +98,16 @@ def _particulars(failure: Failure, log: str) -> list[str]:
 
 
 def table_text(table: Table) -> str:
-    rows = [table.columns, *table.rows]
+    return f"{table.title}\n{aligned([table.columns, *table.rows], right=range(len(table.columns)))}"
+
+
+def aligned(rows: list[list[str]], right: Container[int] = ()) -> str:
+    """As columns, of which those in `right` are flush right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join([table.title, *("  ".join(map(str.rjust, row, widths)) for row in rows)])
+    padded = (
+        [cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row)] for row in rows
+    )
+    return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
 def _wrapped(text: str, first: str, rest: str) -> list[str]:

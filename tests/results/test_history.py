@@ -1,6 +1,4 @@
-import contextlib
 import shutil
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -113,27 +111,24 @@ def test_strays_a_lost_index_and_a_damaged_cache_cost_nothing(tmp_path, monkeypa
     (tmp_path / "runs" / "just-begun").mkdir()
     (storage / "history" / "README").write_bytes(b"")
     (cache,) = (tmp_path / "home" / "cache").iterdir()
-    cache.write_bytes(b"not a database" * 100)
+    shutil.rmtree(cache)
+    cache.write_bytes(b"not a folder")
     assert listed(storage) == listed(storage) == before
 
 
 @pytest.mark.parametrize(
-    "damage",
-    [
-        "UPDATE runs SET numbers = substr(numbers, 1, 12)",
-        "UPDATE runs SET numbers = NULL",
-        "UPDATE runs SET numbers = zeroblob(length(numbers))",
-        "UPDATE layouts SET columns = CAST('[[1]]' AS BLOB)",
-    ],
+    "damage", [lambda data: b"", lambda data: data[:-12], lambda data: data[:-30] + bytes(8) + data[-22:]]
 )
-def test_a_damaged_row_of_the_cache_is_made_anew(tmp_path, monkeypatch, damage):
+def test_a_damaged_file_of_the_cache_is_made_anew(tmp_path, monkeypatch, damage):
     monkeypatch.setattr(caching, "home", lambda: tmp_path / "home")
     storage = Location(uri=str(tmp_path))
     a_history(storage, 2, **INGEST)
     history = History(storage)
     before = list(digests(history, history.runs()))
-    with contextlib.closing(sqlite3.connect(*(tmp_path / "home" / "cache").iterdir())) as database, database:
-        database.execute(damage)
+    files = list((tmp_path / "home" / "cache").glob("*/*"))
+    assert (len(files), files[0].parent.stat().st_mode & 0o077) == (2, 0)
+    for file in files:
+        file.write_bytes(damage(file.read_bytes()))
     assert list(digests(history, history.runs())) == before
 
 

@@ -7,7 +7,7 @@ from nighttrain.errors import InputError
 from nighttrain.results.alerts.absences import due_between, never_ran, scheduled_for
 from nighttrain.results.cache import digests
 from nighttrain.results.digest import Digest
-from nighttrain.results.history import History, Listed
+from nighttrain.results.history import History, RunEntry
 from nighttrain.results.series import short_digest
 from nighttrain.results.stage_history import RUNS_SEARCHED
 from nighttrain.run_ids import short_id
@@ -61,7 +61,7 @@ def open_alerts_of(history: History, name: str) -> list[Alert]:
     return alerts
 
 
-def _latest_unverified(newest: Listed, recent: list[Digest]) -> list[Alert]:
+def _latest_unverified(newest: RunEntry, recent: list[Digest]) -> list[Alert]:
     """The latest run, and the latest that reached a stage on real GPUs, unless they passed."""
     alerts = []
     if not recent or recent[0].run_id != newest.run_id:
