@@ -22,7 +22,8 @@ def alerts(
     if context.invoked_subcommand:
         return
     from nighttrain.configs.preset import NIGHTLY
-    from nighttrain.results.alerts.accepting import open_alerts, overdue
+    from nighttrain.results.alerts.absences import overdue
+    from nighttrain.results.alerts.accepting import open_alerts
 
     settings = settings_of(None, config, assignments)
     history = history_in(settings)

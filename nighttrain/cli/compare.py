@@ -7,7 +7,6 @@ import typer
 from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config
 from nighttrain.cli.output import echo
-from nighttrain.results.wording import figure
 from nighttrain.wording import count
 
 if TYPE_CHECKING:
@@ -56,6 +55,8 @@ def compare(
 
 
 def _row(one: "Change") -> list[str]:
+    from nighttrain.results.wording import figure
+
     change = "" if one.change is None else f"{one.change:+.1%}"
     interval = "" if one.interval is None else f"{one.interval[0]:+.1%} to {one.interval[1]:+.1%}"
     return [one.series, figure(one.a), figure(one.b), one.unit, change, interval, one.outcome]

@@ -34,7 +34,7 @@ def facts(record: RunRecord, stage: StageResult) -> dict[str, str]:
     if "data" in sections:
         found |= {f"data {name}": record.data.get(name) for name in ("fingerprint", "rows", "layout")}
     found |= {name.replace("_", " "): environment.get(name) for name in (*ENVIRONMENT, "host")}
-    return dict(_flattened(found))
+    return {name: as_text(value) for name, value in flattened(found)}
 
 
 def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Difference]:
@@ -45,12 +45,17 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Dif
     ]
 
 
-def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """By dotted names, without the nulls."""
     for name, value in content.items():
         if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
+            yield from flattened(value, f"{prefix}{name}.")
         elif value is not None:
-            yield f"{prefix}{name}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            yield f"{prefix}{name}", value
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _brief(value: str | None) -> str:

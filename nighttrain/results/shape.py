@@ -8,7 +8,19 @@ from pydantic import AfterValidator, BaseModel, ValidationError
 from nighttrain.errors import InputError
 from nighttrain.record import RunRecord
 
-SECTIONS_READ = ("data", "ingest", "sizing", "train", "checkpoint", "validation", "code", "p2p", "alerts", "schedule")
+SECTIONS_READ = (
+    "data",
+    "ingest",
+    "sizing",
+    "train",
+    "checkpoint",
+    "validation",
+    "cluster",
+    "code",
+    "p2p",
+    "alerts",
+    "schedule",
+)
 
 
 class _Section(BaseModel, strict=True):

@@ -2,6 +2,9 @@
 
 import math
 
+from nighttrain.verdict import Alert
+from nighttrain.wording import count
+
 NOUNS = {
     "limit": "broken limit",
     "vanished": "vanished metric",
@@ -10,6 +13,14 @@ NOUNS = {
     "recovered": "recovered alert",
 }
 """For the kinds and states of an alert whose own name does not say enough."""
+
+
+def noun_for(alert: Alert) -> str:
+    return NOUNS.get(alert.state) or NOUNS.get(alert.kind, alert.kind)
+
+
+def and_others(number: int) -> str:
+    return f"; {count(number, 'more series')} too" if number else ""
 
 
 def figure(value: float, unit: str = "") -> str:
@@ -25,6 +36,13 @@ def relative_change(before: float, after: float) -> float | None:
 
 def percent(share: float) -> str:
     return f"{share:.1%}" if abs(share) < 0.0995 else f"{share:,.0%}"
+
+
+def signed(share: float | None) -> str:
+    if share is None:
+        return ""
+    text = percent(abs(share))
+    return text if text == percent(0) else ("+" if share > 0 else "\N{MINUS SIGN}") + text
 
 
 def movement(name: str, before: float, after: float, unit: str) -> str:

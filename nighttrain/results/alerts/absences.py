@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice, takewhile
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
 from nighttrain.record import RunRecord
-from nighttrain.results.alerts.causes import what_differs
+from nighttrain.results.alerts.causes import alert_since
 from nighttrain.results.alerts.detector import MIN_HISTORY
-from nighttrain.results.alerts.watch import is_ignored
-from nighttrain.results.history import utc
+from nighttrain.results.alerts.stage_detector import is_ignored
+from nighttrain.results.history import History, utc
 from nighttrain.results.metric_names import OCCASIONAL
 from nighttrain.results.series import Series, setting, short_digest
 from nighttrain.results.settings import AlertSettings
@@ -24,6 +24,9 @@ USUAL_NIGHTS = 20
 SELECTING = ("p2p.transports", "p2p.pairs", "p2p.sizes", "p2p.directions", "p2p.channels", "p2p.patterns")
 """Settings that choose what is measured. What the user left out has not vanished."""
 MOST_MISSED = 1000
+RUNS_SEARCHED = 100
+GRACE = timedelta(hours=1)
+"""A scheduled run may take this long to start."""
 
 
 def vanished(nights: StageHistory, settings: AlertSettings) -> list[Alert]:
@@ -60,28 +63,18 @@ def _selection(night: StageRun) -> list[str | None]:
 def _vanished(nights: StageHistory, alike: list[StageRun], gone: list[Series]) -> Alert:
     lead = gone[0]
     onset = 1 + max(place for place, night in enumerate(alike) if lead.key in night.values)
-    return Alert(
-        id=short_digest(f"{nights.conditions} {lead.group} vanished {alike[onset].run_id}"),
-        kind="vanished",
-        stage=nights.stage,
-        group=lead.group,
-        title=f"{_subject(gone)} no longer measured",
-        series=lead.key,
-        members=[Member(series=series.key, before=nights.values(series.key)[-1]) for series in gone],
-        first_bad_at=alike[onset].at,
-        first_bad_run=alike[onset].run_id,
-        last_good_run=alike[onset - 1].run_id,
-        raised_at=nights.tonight.at,
-        differences=what_differs(alike, onset),
-    )
+    alert_id = short_digest(f"{nights.conditions} {lead.group} vanished {alike[onset].run_id}")
+    members = [Member(series=series.key, before=nights.values(series.key)[-1]) for series in gone]
+    title = f"{_subject(gone)} no longer measured"
+    return alert_since(alike, onset, lead, id=alert_id, kind="vanished", title=title, members=members)
 
 
-def scheduled_for(record: RunRecord) -> datetime | None:
+def _scheduled_for(record: RunRecord) -> datetime | None:
     moment = record.environment.get("scheduled_for")
     return utc(datetime.fromisoformat(moment)) if moment else None
 
 
-def due_between(record: RunRecord, start: datetime, end: datetime) -> list[datetime]:
+def _due_between(record: RunRecord, start: datetime, end: datetime) -> list[datetime]:
     """When the record's schedule wanted a run, both ends left out."""
     if not (cron := setting(record, "schedule.cron")):
         return []
@@ -94,11 +87,11 @@ def due_between(record: RunRecord, start: datetime, end: datetime) -> list[datet
 
 def missed(record: RunRecord, earlier: Iterable[RunRecord]) -> list[Alert]:
     """The nights without a run since the last scheduled one that was judged. `earlier` is newest first."""
-    if (tonight := scheduled_for(record)) is None:
+    if (tonight := _scheduled_for(record)) is None:
         return []
     ran, judged = set(), set()
     for other in earlier:
-        if moment := scheduled_for(other):
+        if moment := _scheduled_for(other):
             if other.settings.get("schedule") != record.settings.get("schedule"):
                 break
             ran.add(moment)
@@ -107,11 +100,23 @@ def missed(record: RunRecord, earlier: Iterable[RunRecord]) -> list[Alert]:
                 if other.attempt == 1:  # a retried run is listed by its retry, ahead of later nights
                     break
     since = max(judged, default=min(ran, default=tonight))
-    nights = [due for due in due_between(record, since, tonight) if due not in ran]
-    return [never_ran(record.name, nights, utc(record.started_at))] if nights else []
+    nights = [due for due in _due_between(record, since, tonight) if due not in ran]
+    return [_never_ran(record.name, nights, utc(record.started_at))] if nights else []
 
 
-def never_ran(name: str, nights: list[datetime], now: datetime) -> Alert:
+def overdue(history: History, name: str, now: datetime) -> Alert | None:
+    """If the scheduler has died, there is no run to say so."""
+    scheduled = {}
+    for record in history.records(history.runs(name)[:RUNS_SEARCHED]):
+        if moment := _scheduled_for(record):
+            scheduled[moment] = record
+            if record.attempt == 1:  # a retried run is listed by its retry, ahead of later nights
+                break
+    nights = _due_between(scheduled[max(scheduled)], max(scheduled), now - GRACE) if scheduled else []
+    return _never_ran(name, nights, now) if nights else None
+
+
+def _never_ran(name: str, nights: list[datetime], now: datetime) -> Alert:
     when = " to ".join(dict.fromkeys(f"{night:%Y-%m-%d %H:%M}" for night in (nights[0], nights[-1])))
     title = f"{name} left no record of {count(len(nights), 'scheduled run')}, {when} UTC"
     return Alert(

@@ -1,10 +1,9 @@
 """The alerts that are open now, and those whose new level has been accepted."""
 
 from collections import Counter
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from nighttrain.errors import InputError
-from nighttrain.results.alerts.absences import due_between, never_ran, scheduled_for
 from nighttrain.results.cache import digests
 from nighttrain.results.digest import Digest
 from nighttrain.results.history import History, RunEntry
@@ -16,8 +15,6 @@ from nighttrain.verdict import Alert
 
 RUNS_OF_A_KIND = 100
 UNKNOWN = "unknown deployment"
-GRACE = timedelta(hours=1)
-"""A scheduled run may take this long to start."""
 
 
 def accepted_ids(storage: Location) -> set[str]:
@@ -80,18 +77,6 @@ def _unverified(run_id: str, at: datetime, what: str) -> Alert:
     return Alert(
         id=short_digest(title), kind="unverified", title=title, first_bad_at=at, first_bad_run=run_id, raised_at=at
     )
-
-
-def overdue(history: History, name: str, now: datetime) -> Alert | None:
-    """If the scheduler has died, there is no run to say so."""
-    scheduled = {}
-    for record in history.records(history.runs(name)[:RUNS_OF_A_KIND]):
-        if moment := scheduled_for(record):
-            scheduled[moment] = record
-            if record.attempt == 1:  # a retried run is listed by its retry, ahead of later nights
-                break
-    nights = due_between(scheduled[max(scheduled)], max(scheduled), now - GRACE) if scheduled else []
-    return never_ran(name, nights, now) if nights else None
 
 
 def accept(history: History, ids: list[str]) -> list[Alert]:

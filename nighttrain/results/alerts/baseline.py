@@ -50,7 +50,7 @@ def baseline(
     Nights that are not `at_level` are residuals about earlier levels, and NaN is no night.
     """
     median = _quantile(np.where(at_level, windows, np.nan), 0.5)
-    residuals = windows - at_level * median[:, None]
+    residuals = windows - np.where(at_level, median[:, None], 0)
     sizes = np.abs(residuals)
     reach = OUTLIER * _quantile(sizes, 0.8) / NORMAL_80TH
     # A count or a coarse timer may mostly repeat one value. If it leaves that value now and then, that is its noise.
@@ -58,10 +58,11 @@ def baseline(
     usual = sizes <= reach[:, None]
     nights, nights_at_level = usual.sum(axis=1), np.maximum((usual & at_level).sum(axis=1), 1)
     level = median + residuals.sum(axis=1, where=usual & at_level) / nights_at_level
-    noise = np.sqrt(np.square(windows - at_level * level[:, None]).sum(axis=1, where=usual) / np.maximum(nights - 1, 1))
+    squares = np.square(windows - np.where(at_level, level[:, None], 0))
+    noise = np.sqrt(squares.sum(axis=1, where=usual) / np.maximum(nights - 1, 1))
 
     # However steady a series has been, a change too small to matter is no more than three deviations.
-    share = np.maximum(max(min_change / 3, 1e-6), (noise > TINY) * YOUNG_NOISE_FLOOR / nights)
+    share = np.maximum(max(min_change / 3, 1e-6), np.where(noise > TINY, YOUNG_NOISE_FLOOR / nights, 0))
     least = np.maximum(share * np.where(logarithmic, 1, np.abs(level)), TINY)
     sigma = noise * (1 + YOUTH / nights) * np.sqrt(1 + 1 / nights_at_level)
     return level, noise, np.maximum(sigma, least)

@@ -2,12 +2,13 @@
 
 import statistics
 from itertools import pairwise
+from typing import Any
 
 from nighttrain.results.facts import differences
 from nighttrain.results.series import Series
 from nighttrain.results.stage_history import StageHistory, StageRun
 from nighttrain.results.wording import movement, relative_change
-from nighttrain.verdict import Difference
+from nighttrain.verdict import Alert, Difference
 
 STEADY_NIGHTS = 10
 NEARBY_NIGHTS = 3
@@ -19,7 +20,22 @@ def has_likely_cause(nights: list[StageRun], onset: int) -> bool:
     return bool(_rare_differences(nights, onset))
 
 
-def what_differs(nights: list[StageRun], onset: int, sharp: bool = True) -> list[Difference]:
+def alert_since(runs: list[StageRun], onset: int, lead: Series, sharp: bool = True, **fields: Any) -> Alert:
+    """An alert on the last of the runs, whose first bad night is at `onset`. `sharp` if that night is certain."""
+    return Alert(
+        stage=lead.stage,
+        group=lead.group,
+        series=lead.key,
+        first_bad_at=runs[onset].at,
+        first_bad_run=runs[onset].run_id,
+        last_good_run=runs[onset - 1].run_id if onset else "",
+        raised_at=runs[-1].at,
+        differences=_what_differs(runs, onset, sharp) if onset else [],
+        **fields,
+    )
+
+
+def _what_differs(nights: list[StageRun], onset: int, sharp: bool) -> list[Difference]:
     found = differences(nights[onset - 1].facts, nights[onset].facts)
     if not sharp:
         for near in range(max(1, onset - NEARBY_NIGHTS), min(len(nights), onset + NEARBY_NIGHTS + 1)):

@@ -5,15 +5,14 @@ from collections.abc import Callable
 from itertools import takewhile
 
 from nighttrain.results.alerts import suspects
-from nighttrain.results.alerts.causes import finer_metric, what_differs
+from nighttrain.results.alerts.causes import alert_since, finer_metric
 from nighttrain.results.alerts.detector import LOOK_BACK
+from nighttrain.results.alerts.stage_detector import StageDetector
 from nighttrain.results.alerts.suspects import Candidate, convincing
-from nighttrain.results.alerts.watch import Watch
 from nighttrain.results.series import Series, short_digest
 from nighttrain.results.stage_history import StageHistory
-from nighttrain.results.wording import figure, movement, relative_change
+from nighttrain.results.wording import and_others, figure, movement, relative_change
 from nighttrain.verdict import Alert, Member
-from nighttrain.wording import count
 
 SECOND_STEP = 0.05
 """A series whose alert is open raises another only if it drops by this much more, from one night to the next."""
@@ -22,16 +21,16 @@ Rerun = Callable[[], dict[str, float] | None]
 """The stage's values when run again; None if it cannot be."""
 
 
-def improvements(nights: StageHistory, watch: Watch, standing: list[Alert], min_change: float) -> list[Alert]:
+def improvements(nights: StageHistory, detector: StageDetector, carried: list[Alert], min_change: float) -> list[Alert]:
     """Nights that were never judged are gone through too: a speed-up among them would hide a slowdown after it."""
     unjudged = len(list(takewhile(lambda night: night.alerts is None, reversed(nights.earlier))))
     alerts: list[Alert] = []
     for nights_ago in range(min(unjudged, LOOK_BACK), -1, -1):
-        for group, moved in watch.moved(worse=False, nights_ago=nights_ago).items():
-            better = convincing(moved, watch.group_sizes[group], suspects.OF_GOOD_NEWS, sudden_for=2)
+        for group, moved in detector.moved(worse=False, nights_ago=nights_ago).items():
+            better = convincing(moved, detector.group_sizes[group], suspects.OF_GOOD_NEWS, sudden_for=2)
             for one in better:
-                watch.detector.restart(one.shift.row, one.shift.onset)
-            if news := [one for one in better if not _joins(one, standing)]:
+                detector.restart(one.shift.row, one.shift.onset)
+            if news := [one for one in better if not _joins(one, carried)]:
                 alert = _alert(nights, news, min_change)
                 alert.state, alert.new = "noted", not _follows_improvement(nights, alerts, alert, news)
                 alerts.append(alert)
@@ -39,12 +38,12 @@ def improvements(nights: StageHistory, watch: Watch, standing: list[Alert], min_
 
 
 def regressions(
-    nights: StageHistory, watch: Watch, standing: list[Alert], rerun: Rerun, min_change: float
+    nights: StageHistory, detector: StageDetector, carried: list[Alert], rerun: Rerun, min_change: float
 ) -> list[Alert]:
     alerts = []
-    for group, moved in watch.moved(worse=True).items():
-        size = watch.group_sizes[group]
-        if not (suspected := [one for one in convincing(moved, size) if not _joins(one, standing)]):
+    for group, moved in detector.moved(worse=True).items():
+        size = detector.group_sizes[group]
+        if not (suspected := [one for one in convincing(moved, size) if not _joins(one, carried)]):
             continue
         if (again := rerun()) is None or not any(one.series.key in again for one in suspected):
             again, repeated = {}, []
@@ -56,7 +55,8 @@ def regressions(
             sure = repeated or convincing(suspected, size, suspects.DESPITE_RERUN, sudden_for=math.inf)
         alert = _alert(nights, sure or suspected, min_change)
         alert.state = "open" if sure else "suspect"
-        alert.confirmation = "confirmed" if repeated else "not reproduced" if again else "not rerun"
+        if again:
+            alert.confirmation = "confirmed" if repeated else "not reproduced"
         if alert.series in again:
             alert.rerun = figure(again[alert.series], nights.tonight.series[alert.series].unit)
         alerts.append(alert)
@@ -64,27 +64,22 @@ def regressions(
 
 
 def title(series: Series, before: float, after: float, others: int) -> str:
-    more = f"; {count(others, 'more series')} too" if others else ""
-    return movement(series.title(), before, after, series.unit) + more
+    return movement(series.title(), before, after, series.unit) + and_others(others)
 
 
 def _alert(nights: StageHistory, moved: list[Candidate], min_change: float) -> Alert:
     lead = max(moved, key=lambda one: (one.series.role == "headline", one.shift.deviations))
     series, shift, first = lead.series, lead.shift, lead.first
-    return Alert(
+    return alert_since(
+        lead.nights,
+        shift.onset,
+        series,
+        lead.is_sudden,
         id=short_digest(f"{nights.conditions} {series.group} {shift.worse} {first.run_id}"),
         kind="regression" if shift.worse else "improvement",
-        stage=nights.stage,
-        group=series.group,
         title=title(series, shift.before, shift.after, len(moved) - 1),
-        series=series.key,
         size=relative_change(shift.before, shift.after),
         members=[_member(one) for one in moved],
-        first_bad_at=first.at,
-        first_bad_run=first.run_id,
-        last_good_run=lead.nights[shift.onset - 1].run_id,
-        raised_at=nights.tonight.at,
-        differences=what_differs(lead.nights, shift.onset, sharp=lead.is_sudden),
         finer=finer_metric(nights, series, first, shift.worse, min_change),
     )
 
@@ -94,9 +89,9 @@ def _member(one: Candidate) -> Member:
     return Member(series=series.key, before=shift.before, unit=series.unit, noise=shift.noise, since=one.first.run_id)
 
 
-def _joins(one: Candidate, standing: list[Alert]) -> bool:
+def _joins(one: Candidate, carried: list[Alert]) -> bool:
     """Adds it to an open alert, if it is more of the same: a series that was slow to show, or a drift going on."""
-    for alert in reversed(standing):
+    for alert in reversed(carried):
         if (alert.kind, alert.state, alert.group) != ("regression", "open", one.series.group):
             continue
         shift, member = one.shift, next((m for m in alert.members if m.series == one.series.key), None)

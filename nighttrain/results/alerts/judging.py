@@ -8,16 +8,16 @@ from functools import cache, partial
 
 from nighttrain.errors import InputError
 from nighttrain.record import RunRecord, StageResult
-from nighttrain.results.alerts import absences, changes, limits, standing
+from nighttrain.results.alerts import absences, changes, limits, recovery
 from nighttrain.results.alerts.accepting import accepted_ids
 from nighttrain.results.alerts.detector import MIN_HISTORY
-from nighttrain.results.alerts.watch import Watch, is_ignored
+from nighttrain.results.alerts.stage_detector import StageDetector, is_ignored
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.history import History, utc
 from nighttrain.results.series import is_comparable, key_of
 from nighttrain.results.settings import AlertSettings
 from nighttrain.results.stage_history import StageHistory, runs_before, stage_histories
-from nighttrain.results.wording import NOUNS, percent
+from nighttrain.results.wording import noun_for, percent
 from nighttrain.storage import Location
 from nighttrain.verdict import Alert, Verdict
 from nighttrain.wording import count
@@ -35,7 +35,7 @@ def judge(
     current = [nights for nights in stages if _is_current(record.stage(nights.stage), nights)]
     judged = [nights for nights in current if is_comparable(record.stage(nights.stage))]
     for nights in stages:
-        carried = [alert for alert in standing.carried(nights, accepted) if alert.state == "open"]
+        carried = [alert for alert in recovery.carried(nights, accepted) if alert.state == "open"]
         if nights in judged:
             part = judge_stage(nights, settings, accepted, cache(partial(_values_again, rerun, nights.stage)))
             verdict.alerts += part.alerts
@@ -61,25 +61,25 @@ def judge(
 
 
 def judge_stage(nights: StageHistory, settings: AlertSettings, accepted: Set[str], rerun: changes.Rerun) -> Verdict:
-    alerts = [alert for alert in standing.carried(nights, accepted) if alert.kind != "limit"]
+    alerts = [alert for alert in recovery.carried(nights, accepted) if alert.kind != "limit"]
     ignored = {key for key, series in nights.tonight.series.items() if is_ignored(series, settings)}
     watched = [series for key, series in nights.tonight.series.items() if series.raises_alerts and key not in ignored]
     alerts = [alert for alert in alerts if not all(member.series in ignored for member in alert.members)]
     for alert in alerts:
         if alert.kind == "regression":
-            standing.follow_regression(alert, nights, settings.min_change)
+            recovery.follow_regression(alert, nights, settings.min_change)
         else:
             absences.follow_vanished(alert, nights)
-    watch = Watch(nights, watched, alerts, settings.min_change)
-    alerts += changes.improvements(nights, watch, alerts, settings.min_change)
-    alerts += changes.regressions(nights, watch, alerts, rerun, settings.min_change)
+    detector = StageDetector(nights, watched, alerts, settings.min_change)
+    alerts += changes.improvements(nights, detector, alerts, settings.min_change)
+    alerts += changes.regressions(nights, detector, alerts, rerun, settings.min_change)
     alerts += limits.broken_limits(nights, settings, rerun)
     alerts += [alert for alert in absences.vanished(nights, settings) if alert.id not in {one.id for one in alerts}]
-    sizes = zip(watched, watch.detector.detectable(), strict=True)
+    sizes = zip(watched, detector.detectable(), strict=True)
     return Verdict(
         alerts=alerts,
-        judged=len(watch.judged),
-        too_young=len(watched) - len(watch.judged),
+        judged=len(detector.judged),
+        too_young=len(watched) - len(detector.judged),
         detectable={series.key: round(size, 4) for series, size in sizes if size is not None},
     )
 
@@ -107,10 +107,10 @@ def _told_by_earlier_attempts(record: RunRecord, storage: Location) -> set[tuple
 
 
 def _summary(verdict: Verdict, judged: list[StageHistory], left_out: list[str]) -> str:
-    parts = [count(number, noun) for noun, number in Counter(map(_noun, verdict.alerts)).items() if noun]
-    parts = [", ".join(parts)] if parts else []
+    found = ", ".join(count(number, noun) for noun, number in Counter(map(_noun, verdict.alerts)).items() if noun)
+    parts = [found] if found else []
     if verdict.judged:
-        parts = [f"{parts[0]} in {verdict.judged:,} series" if parts else f"no change in {verdict.judged:,} series"]
+        parts = [f"{found or 'no change'} in {verdict.judged:,} series"]
         if verdict.too_young:
             parts.append(f"too little history for {verdict.too_young:,} more")
     elif verdict.too_young:
@@ -123,10 +123,9 @@ def _summary(verdict: Verdict, judged: list[StageHistory], left_out: list[str]) 
 
 
 def _noun(alert: Alert) -> str:
-    if alert.state in ("open", "noted"):
-        noun = NOUNS.get(alert.kind, alert.kind)
-        return noun if alert.new or alert.state == "noted" else f"open {noun}"
-    return NOUNS.get(alert.state, "")
+    if alert.state == "accepted":
+        return ""
+    return f"open {noun_for(alert)}" if alert.state == "open" and not alert.new else noun_for(alert)
 
 
 def _sensitivity(verdict: Verdict, judged: list[StageHistory]) -> list[str]:

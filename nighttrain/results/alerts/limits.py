@@ -3,15 +3,14 @@
 from collections import defaultdict
 
 from nighttrain.record import RunRecord
-from nighttrain.results.alerts.causes import finer_metric, what_differs
+from nighttrain.results.alerts.causes import alert_since, finer_metric
 from nighttrain.results.alerts.changes import Rerun
 from nighttrain.results.metric_names import OCCASIONAL, STAGE_OF, did_you_mean, likely_stage
-from nighttrain.results.series import Series, setting, short_digest
+from nighttrain.results.series import Series, series_key, setting, short_digest
 from nighttrain.results.settings import AlertSettings, Limit
 from nighttrain.results.stage_history import StageHistory
-from nighttrain.results.wording import figure, relative_change
+from nighttrain.results.wording import and_others, figure, relative_change
 from nighttrain.verdict import Alert, Member
-from nighttrain.wording import count
 
 NEED_REAL_GPUS = ("nccl", "cuda")
 """Transports that no rehearsal measures."""
@@ -60,9 +59,7 @@ def unmatched_limits(record: RunRecord, stages: list[StageHistory], settings: Al
         stage = namesakes[0].stage if namesakes else _stage_to_measure(limit.metric, record)
         if nights := next((one for one in stages if one.stage == stage), None):
             alert_id = short_digest(f"{nights.conditions} unmatched {limit.model_dump_json()}")
-            was_open = any(one.id == alert_id for one in nights.last_alerts)
-            labels = ",".join(f"{name}={value}" for name, value in sorted(limit.labels.items()))
-            name = f"{limit.metric}{{{labels}}}" if labels else limit.metric
+            name = series_key(limit.metric, limit.labels)
             if namesakes:
                 hint = did_you_mean(name, [series.key for series in namesakes], cutoff=0)
             else:
@@ -70,7 +67,7 @@ def unmatched_limits(record: RunRecord, stages: list[StageHistory], settings: Al
             alert = Alert(
                 id=alert_id,
                 kind="limit",
-                new=not was_open,
+                new=all(one.id != alert_id for one in nights.last_alerts),
                 stage=nights.stage,
                 title=f"alerts.limits names {name}, which this run did not measure.{hint}",
                 first_bad_at=nights.tonight.at,
@@ -116,20 +113,14 @@ def _alert(alert_id: str, nights: StageHistory, limit: Limit, broken: list[Serie
     while onset and _bound_passed(limit, having[onset - 1].values[lead.key]) is not None:
         onset -= 1
     side = "below its minimum" if value < bound else "above its maximum"
-    more = f"; {count(len(broken) - 1, 'more series')} too" if len(broken) > 1 else ""
-    return Alert(
+    return alert_since(
+        having,
+        onset,
+        lead,
         id=alert_id,
         kind="limit",
-        stage=nights.stage,
-        group=lead.group,
-        title=f"{lead.title()} is {figure(value, lead.unit)}, {side} of {figure(bound)}{more}",
-        series=lead.key,
+        title=f"{lead.title()} is {figure(value, lead.unit)}, {side} of {figure(bound)}{and_others(len(broken) - 1)}",
         size=relative_change(bound, value),
         members=[Member(series=key, before=bound) for key, bound in bounds.items()],
-        first_bad_at=having[onset].at,
-        first_bad_run=having[onset].run_id,
-        last_good_run=having[onset - 1].run_id if onset else "",
-        raised_at=nights.tonight.at,
-        differences=what_differs(having, onset) if onset else [],
         finer=finer_metric(nights, lead, having[onset], (value < bound) == (lead.better == "higher"), min_change),
     )

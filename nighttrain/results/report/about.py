@@ -1,11 +1,11 @@
 """What the run ran on, and with what."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from nighttrain.record import RunRecord
 from nighttrain.redaction import redact
+from nighttrain.results.facts import as_text, flattened
 
 MOST_ITEMS = 24
 MOST_CHARACTERS = 400
@@ -21,7 +21,7 @@ def about(record: RunRecord) -> dict[str, list[tuple[str, str]]]:
         "Software and machine": record.environment,
         "Settings": record.settings,
     }
-    return {heading: facts for heading, content in sections.items() if (facts := list(_flattened(content)))}
+    return {heading: facts for heading, content in sections.items() if (facts := _listed(content))}
 
 
 def _group(group: Mapping[str, Any]) -> str:
@@ -35,17 +35,14 @@ def _group(group: Mapping[str, Any]) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in content.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
-        elif value not in (None, "", []):
-            text = redact(_text(value))  # a report is passed around far more than a record
-            yield f"{prefix}{name}", text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}…"
+def _listed(content: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """A report is passed around far more than a record, so this masks secrets once more."""
+    texts = [(name, redact(_text(value))) for name, value in flattened(content) if value not in ("", [])]
+    return [(name, text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}…") for name, text in texts]
 
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
         more = [f"and {len(value) - MOST_ITEMS:,} more"] if len(value) > MOST_ITEMS else []
         return ", ".join([*map(_text, value[:MOST_ITEMS]), *more])
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return as_text(value)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from nighttrain.results.report.drawing import INK, Chart, draw, whole_numbers_along
+from nighttrain.results.report.drawing import INK, Chart, draw, tick
 from nighttrain.results.report.timeline import short_time
 from nighttrain.results.report.trainings import Training
 from nighttrain.results.wording import figure
@@ -59,7 +59,9 @@ def _cells(step: int, stored: dict[str, Any] | None, upload: dict[str, Any] | No
 
 def _score(value: float | None) -> str:
     """JSON has no NaN, so the loss of a training that diverged is read back as None."""
-    return "nan" if value is None else f"{value:.3f}" if 0.01 <= abs(value) < 1000 else figure(value)
+    if value is None:
+        return "nan"
+    return f"{value:.3f}" if 0.01 <= abs(value) < 1000 else figure(value)
 
 
 def _score_names(training: Training) -> list[str]:
@@ -89,4 +91,5 @@ def _plot(axes: "Axes", scores: dict[int, float], best: int | None) -> None:
     if best is not None and best in scores:
         axes.plot(best, scores[best], "o", color=INK["good"], markersize=8, clip_on=False)
     axes.margins(y=0.12)
-    whole_numbers_along(axes)
+    axes.locator_params("x", nbins=5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+    axes.xaxis.set_major_formatter(lambda step, _: tick(step))

@@ -9,8 +9,7 @@ import io
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -102,33 +101,18 @@ def tick(value: float) -> str:
     return f"{value:,.5g}"
 
 
-def whole_numbers_along(axes: "Axes") -> None:
-    from matplotlib.ticker import MaxNLocator
-
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    axes.xaxis.set_major_formatter(lambda value, _: tick(value))
-
-
 @functools.cache
 def _import_quietly() -> None:
     """On import matplotlib reads the user's settings, writes a list of fonts, and complains about either."""
     logger = logging.getLogger("matplotlib")
-    level = logger.level
+    ours = {"MPLCONFIGDIR": str(home() / "matplotlib"), "MPLBACKEND": "svg"}
+    level, theirs = logger.level, {name: os.environ[name] for name in ours if name in os.environ}
     logger.setLevel(logging.CRITICAL)
+    os.environ.update(ours)
     try:
-        with _environment(MPLCONFIGDIR=str(home() / "matplotlib"), MPLBACKEND="svg"):
-            import matplotlib.figure  # noqa: F401
+        import matplotlib.figure  # noqa: F401
     finally:
         logger.setLevel(level)
-
-
-@contextmanager
-def _environment(**values: str) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
+        for name in ours:
             del os.environ[name]
-        os.environ.update(before)
+        os.environ.update(theirs)

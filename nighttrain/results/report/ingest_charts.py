@@ -1,5 +1,6 @@
 """Data nodes against throughput."""
 
+import math
 import statistics
 from typing import TYPE_CHECKING
 
@@ -56,7 +57,7 @@ def _by_nodes(axes: "Axes", points: Points) -> None:
     counts = sorted({int(point["data_nodes"]) for point in points})
     rates = [statistics.fmean(p["rows_per_s"] for p in points if p["data_nodes"] == count) for count in counts]
     bars = axes.bar(range(len(counts)), rates, width=0.6, color=INK["line-1"])
-    every = -(-len(counts) // MOST_COUNTS_LABELLED)
+    every = math.ceil(len(counts) / MOST_COUNTS_LABELLED)
     axes.set_xticks(range(0, len(counts), every), map(str, counts[::every]))
     if len(counts) < MOST_COUNTS_LABELLED:
         axes.bar_label(bars, [tick(float(f"{rate:.3g}")) for rate in rates], color=INK["muted"], padding=2)

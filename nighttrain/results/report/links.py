@@ -1,5 +1,6 @@
 """The link matrix: each pair of ranks, shaded by how it compares with its peers."""
 
+import math
 import re
 import statistics
 from dataclasses import dataclass
@@ -95,8 +96,8 @@ def _slowness(links: list[Metric]) -> list[float]:
     usual = {}
     for kind in {kind for kind, _ in costs}:
         peers = sorted(cost for its, cost in costs if its == kind)
-        usual[kind] = statistics.median(peers[: -(-len(peers) // 2)])
-    if sum(not crosses for crosses, _ in costs) == 1:
+        usual[kind] = statistics.median(peers[: math.ceil(len(peers) / 2)])
+    if [crosses for crosses, _ in costs].count(False) == 1:
         usual[False] = min(usual.values())  # it has no peers, but should be no slower than a link between nodes
     return [cost / usual[kind] for kind, cost in costs]
 

@@ -1,11 +1,10 @@
 """What the page says first: whether the run needs anyone this morning."""
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import Literal
 
 from nighttrain.record import RunRecord
-from nighttrain.results.wording import NOUNS
+from nighttrain.results.wording import noun_for
 from nighttrain.verdict import Alert, Verdict
 
 Tone = Literal["good", "warn", "bad", "muted"]
@@ -13,28 +12,23 @@ Tone = Literal["good", "warn", "bad", "muted"]
 MOST_STAGES_NAMED = 2
 
 
-@dataclass(frozen=True)
-class Opening:
-    title: str
-    tone: Tone
-
-
-def opening(record: RunRecord) -> Opening:
+def opening(record: RunRecord) -> tuple[str, Tone]:
+    """The title, and its colour."""
     if record.status == "completed":
         return _passed(record.verdict)
     where = ", ".join(stage.name for stage in record.stages if stage.status == record.status)
     title = record.status.capitalize() + (f" in {where}" if where and record.status != "skipped" else "")
-    return Opening(title, "bad" if record.status in ("failed", "crashed") else "warn")
+    return title, "bad" if record.status in ("failed", "crashed") else "warn"
 
 
-def _passed(verdict: Verdict | None) -> Opening:
+def _passed(verdict: Verdict | None) -> tuple[str, Tone]:
     alerts = verdict.alerts if verdict else []
     tones: tuple[Tone, ...] = ("bad", "warn", "good")
     for tone in tones:
         if worst := [alert for alert in alerts if tone_of(alert) == tone]:
-            return Opening(f"{'Regressed' if tone == 'bad' else 'Passed'}, with {_news(worst)}", tone)
+            return f"{'Regressed' if tone == 'bad' else 'Passed'}, with {_news(worst)}", tone
     # Without history, "nothing changed" would claim more than anyone knows.
-    return Opening("Passed, and no change was found" if verdict and verdict.judged else "Passed", "good")
+    return "Passed, and no change was found" if verdict and verdict.judged else "Passed", "good"
 
 
 def tone_of(alert: Alert) -> Tone:
@@ -47,7 +41,7 @@ def tone_of(alert: Alert) -> Tone:
 
 def _news(alerts: list[Alert]) -> str:
     """Only what kind and where; the verdict's summary, just below, has the counts."""
-    nouns = Counter(NOUNS.get(alert.state) or NOUNS.get(alert.kind, alert.kind) for alert in alerts)
+    nouns = Counter(map(noun_for, alerts))
     what = [f"{noun}s" if n > 1 else f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}" for noun, n in nouns.items()]
     stages = list(dict.fromkeys(alert.stage for alert in alerts))
     where = f" in {' and '.join(stages)}" if all(stages) and len(stages) <= MOST_STAGES_NAMED else ""

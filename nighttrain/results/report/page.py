@@ -1,6 +1,7 @@
 """Gathers the page's parts, and fills in the templates."""
 
 import functools
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -13,11 +14,11 @@ from nighttrain.results.report.checkpoints import checkpoint_table, score_charts
 from nighttrain.results.report.ingest_charts import ingest_charts
 from nighttrain.results.report.links import NOTICEABLE, link_matrices, slow_factor
 from nighttrain.results.report.opening import caveats, opening, tone_of
-from nighttrain.results.report.series_tables import series_tables
+from nighttrain.results.report.series_tables import labels_text, series_tables
 from nighttrain.results.report.sweeps import sweep_charts
 from nighttrain.results.report.timeline import timelines
 from nighttrain.results.report.trainings import trainings
-from nighttrain.results.report.trend_charts import alert_charts, headline_charts
+from nighttrain.results.report.trend_charts import alert_trends, draw_trend, headline_trends
 from nighttrain.results.trends import NIGHTS_OF_A_LEVEL, Trend, trends_in
 from nighttrain.run_ids import short_id
 from nighttrain.storage import Location
@@ -32,7 +33,7 @@ def render_report(record: RunRecord, storage: Location) -> str:
     """For a run of any status, stored or not. `storage` holds the runs before it."""
     trends, history_warnings = _read_trends(record, storage)
     alerts = record.verdict.alerts if record.verdict else []
-    charted = alert_charts(alerts, trends)
+    charted = alert_trends(alerts, trends)
     said = record.verdict.notes if record.verdict else []
     checkpointed = [training for training in trainings(record) if training.uploads or training.checkpoints]
     page = _templates().get_template("page.html")
@@ -43,8 +44,8 @@ def render_report(record: RunRecord, storage: Location) -> str:
         alerts=list(zip(alerts, charted, strict=True)),
         history_warnings=[warning for warning in history_warnings if warning not in said],
         has_history=any(len(trend.points) > 1 for trend in trends),
-        headlines=headline_charts(alerts, trends, charted),
-        series_tables=series_tables(record, trends),
+        headlines=headline_trends(trends, charted),
+        series_tables=series_tables(record, alerts, trends),
         timelines=timelines(record),
         ingest_charts=ingest_charts(record),
         sweep_charts=sweep_charts(record),
@@ -75,11 +76,8 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = (summary.checks_passed, summary.duration, summary.next_step, count, wording.figure)
-    templates.globals |= {helper.__name__: helper for helper in (*helpers, wording.percent, tone_of, utc, short_id)}
-    templates.globals |= {
-        "NIGHTS_OF_A_LEVEL": NIGHTS_OF_A_LEVEL,
-        "NOTICEABLE": NOTICEABLE,
-        "CHARTED_STAGES": CHARTED_STAGES,
-    }
+    helpers: list[Any] = [summary.checks_passed, summary.duration, summary.next_step, count, tone_of, utc, short_id]
+    helpers += [wording.figure, wording.percent, wording.signed, labels_text, draw_trend]
+    templates.globals |= {helper.__name__: helper for helper in helpers}
+    templates.globals.update(NIGHTS_OF_A_LEVEL=NIGHTS_OF_A_LEVEL, NOTICEABLE=NOTICEABLE, CHARTED_STAGES=CHARTED_STAGES)
     return templates

@@ -1,5 +1,6 @@
 """What ran when. These bars are laid out by the browser, so that they fill a screen of any width."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -32,22 +33,17 @@ class Bar:
 
 
 @dataclass(frozen=True)
-class Lane:
-    name: str
-    rows: list[list[Bar]]
-
-
-@dataclass(frozen=True)
 class Timeline:
     title: str
     caption: str
-    lanes: list[Lane]
+    lanes: list[tuple[str, list[list[Bar]]]]
+    """Each has a name, and rows of bars."""
     seconds: float
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
         step = next((step for step in TICK_STEPS_S if self.seconds / step < MOST_TICKS), self.seconds / 4)
-        size, unit = (3600, "h") if step >= 3600 else (60, "min") if step >= 60 else (1, "s")
+        size, unit = next((one for one in [(3600, "h"), (60, "min")] if step >= one[0]), (1, "s"))
         return [(n * step, f"{n * step / size:.3g} {unit}" if n else "0") for n in range(int(self.seconds / step) + 1)]
 
 
@@ -77,7 +73,7 @@ def _stages(record: RunRecord, began: float) -> Timeline:
             bars.append(("wind-up", after))
     reused = ", ".join(stage.name for stage, start in starts if start < 0)
     caption = f"Taken over from an earlier attempt: {reused}." if reused else ""
-    lanes = [Lane(name, [[bar]]) for name, bar in bars]
+    lanes = [(name, [[bar]]) for name, bar in bars]
     return Timeline("The run", caption, lanes, max((bar.end for _, bar in bars), default=0))
 
 
@@ -114,19 +110,16 @@ def _close_up(variant: str, bars: list[Bar], longest: float) -> Timeline:
         sentences.append(f"The rest was done {short_time(tail)} after its last step.")
     if (most := max(len(uploads), len(validations))) > MOST_BARS:
         sentences.append(f"Of {count(most, 'checkpoint')}, an even sample is drawn.")
-    lanes = [
-        Lane("training", [[training, *_thinned(blocked, MOST_BARS)]]),
-        Lane("uploads", _stacked(uploads)),
-        Lane("validations", _stacked(validations)),
-    ]
+    paused = [[training, *_thinned(blocked)]]
+    lanes = {"training": paused, "uploads": _stacked(uploads), "validations": _stacked(validations)}
     title = f"Training, {variant}" if variant else "Training, close up"
-    return Timeline(title, " ".join(sentences), [lane for lane in lanes if lane.rows], longest)
+    return Timeline(title, " ".join(sentences), [(name, rows) for name, rows in lanes.items() if rows], longest)
 
 
 def _stacked(bars: Sequence[Bar]) -> list[list[Bar]]:
     """Bars that overlap go on different rows."""
     rows: list[list[Bar]] = []
-    for bar in _thinned(sorted(bars, key=lambda bar: bar.start), MOST_BARS):
+    for bar in _thinned(sorted(bars, key=lambda bar: bar.start)):
         if len(rows) < MOST_ROWS and all(row[-1].end > bar.start for row in rows):
             rows.append([bar])
         else:
@@ -134,8 +127,8 @@ def _stacked(bars: Sequence[Bar]) -> list[list[Bar]]:
     return rows
 
 
-def _thinned(bars: list[Bar], most: int) -> list[Bar]:
-    return bars[:: -(-len(bars) // most) or 1]
+def _thinned(bars: list[Bar]) -> list[Bar]:
+    return bars[:: math.ceil(len(bars) / MOST_BARS) or 1]
 
 
 def short_time(seconds: float) -> str:

@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -11,9 +10,8 @@ from markupsafe import Markup
 
 from nighttrain.results.report.drawing import INK, draw
 from nighttrain.results.report.opening import tone_of
-from nighttrain.results.report.series_tables import change_text, labels_text, signed, usual
 from nighttrain.results.trends import Trend
-from nighttrain.results.wording import relative_change
+from nighttrain.results.wording import relative_change, signed
 from nighttrain.verdict import Alert
 
 if TYPE_CHECKING:
@@ -26,29 +24,17 @@ LEAST_MARGIN = 0.08
 """Above and below the usual value, so that a steady series looks steady."""
 
 
-@dataclass(frozen=True)
-class TrendChart:
-    trend: Trend
-    labels: str
-    change: str
-    svg: Markup | None
-    """None for a series' first run."""
-
-
-def alert_charts(alerts: Sequence[Alert], trends: Sequence[Trend]) -> list[TrendChart | None]:
-    """One for each alert; None if its series was not measured tonight."""
+def alert_trends(alerts: Sequence[Alert], trends: Sequence[Trend]) -> list[Trend | None]:
+    """One for each alert; None if its series was not measured tonight, or the page has no room."""
     by_key = {(trend.series.stage, trend.series.key): trend for trend in trends}
-    charts: list[TrendChart | None] = []
+    chosen: list[Trend | None] = []
     for alert in alerts:
-        trend = by_key.get((alert.stage, alert.series))
-        has_room = sum(chart is not None for chart in charts) < MOST_ALERT_CHARTS
-        charts.append(_chart(trend, alerts, alert) if trend and has_room else None)
-    return charts
+        has_room = len(chosen) - chosen.count(None) < MOST_ALERT_CHARTS
+        chosen.append(by_key.get((alert.stage, alert.series)) if has_room else None)
+    return chosen
 
 
-def headline_charts(
-    alerts: Sequence[Alert], trends: Sequence[Trend], shown: Sequence[TrendChart | None]
-) -> list[TrendChart]:
+def headline_trends(trends: Sequence[Trend], shown: Sequence[Trend | None]) -> list[Trend]:
     """Without those that are `shown` already."""
     groups: dict[tuple[str, str], list[Trend]] = {}
     for trend in trends:
@@ -56,16 +42,13 @@ def headline_charts(
     chosen = []
     for members in groups.values():
         headlines = [trend for trend in members if trend.series.role == "headline"]
-        chosen += headlines or [min(members, key=lambda trend: trend.series.role != "watched")]
-    chosen = [trend for trend in chosen if not any(chart and chart.trend is trend for chart in shown)]
-    return [_chart(trend, alerts) for trend in chosen[:MOST_HEADLINES]]
+        chosen += headlines or [next((trend for trend in members if trend.series.role == "watched"), members[0])]
+    return [trend for trend in chosen if trend not in shown][:MOST_HEADLINES]
 
 
-def _chart(trend: Trend, alerts: Sequence[Alert], alert: Alert | None = None) -> TrendChart:
+def draw_trend(trend: Trend, alert: Alert | None) -> Markup:
     description = f"{trend.series.key} over {len(trend.points)} runs" + (f", for alert {alert.id}" if alert else "")
-    svg = draw(description, lambda axes: _plot(axes, trend, alert)) if len(trend.points) > 1 else None
-    change = change_text(usual(trend, alerts), trend.points[-1].value)
-    return TrendChart(trend, labels_text(trend.series.labels), change, svg)
+    return draw(description, lambda axes: _plot(axes, trend, alert))
 
 
 def _plot(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
@@ -73,9 +56,8 @@ def _plot(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
     last = len(values) - 1
     axes.plot(values, color=INK["line-1"], marker="o" if last < MOST_DOTS else "", markersize=3.5)
     axes.plot(last, values[-1], "o", color=INK[tone_of(alert) if alert else "line-1"], markersize=7, clip_on=False)
-    limits = (
-        [one.before for one in alert.members if one.series == alert.series] if alert and alert.kind == "limit" else []
-    )
+    members = alert.members if alert and alert.kind == "limit" else []
+    limits = [one.before for one in members if one.series == trend.series.key]
     for limit in limits:
         axes.axhline(limit, color=INK["bad"], linewidth=1, linestyle=(0, (4, 3)))
     _mark_changes(axes, trend, alert)

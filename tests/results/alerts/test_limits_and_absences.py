@@ -7,7 +7,8 @@ from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InputError, UserCodeError
 from nighttrain.record import Metric, StageResult
-from nighttrain.results.alerts.accepting import accept, open_alerts, overdue
+from nighttrain.results.alerts.absences import overdue
+from nighttrain.results.alerts.accepting import accept, open_alerts
 from nighttrain.results.history import History
 from nighttrain.results.metric_names import STAGE_OF
 from nighttrain.results.settings import AlertSettings

@@ -10,7 +10,7 @@ from nighttrain.results.report.opening import opening
 from nighttrain.results.report.sweeps import sweep_charts
 from nighttrain.results.report.timeline import timelines
 from nighttrain.results.report.trainings import trainings
-from nighttrain.results.report.trend_charts import MOST_ALERT_CHARTS, alert_charts, headline_charts
+from nighttrain.results.report.trend_charts import MOST_ALERT_CHARTS, alert_trends, headline_trends
 from nighttrain.results.trends import trends_in
 from nighttrain.verdict import Alert, Verdict
 from tests.results.report.reading import Page
@@ -24,8 +24,8 @@ def an_alert(kind="regression", stage="ingest", **fields):
 
 def lanes(timeline):
     return {
-        lane.name: [[(round(bar.start, 2), round(bar.end, 2)) for bar in row] for row in lane.rows]
-        for lane in timeline.lanes
+        name: [[(round(bar.start, 2), round(bar.end, 2)) for bar in row] for row in rows]
+        for name, rows in timeline.lanes
     }
 
 
@@ -48,12 +48,12 @@ def test_the_title_has_the_worst_news(alerts, title, tone):
     record = a_record(stages=[])
     record.verdict = Verdict(alerts=alerts, judged=9)
     outcome = "Regressed" if tone == "bad" else "Passed"
-    assert (opening(record).title, opening(record).tone) == (f"{outcome}, with {title}", tone)
+    assert opening(record) == (f"{outcome}, with {title}", tone)
 
 
 def test_each_group_has_a_headline(storage):
-    charts = headline_charts([], trends_in(History(storage), a_record()), shown=[])
-    assert [chart.trend.series.group for chart in charts] == [
+    trends = headline_trends(trends_in(History(storage), a_record()), shown=[])
+    assert [trend.series.group for trend in trends] == [
         *("ingest", "train", "checkpoints", "validate"),
         *("sendrecv over gloo", "sendrecv over shm", "signal over gloo", "signal over shm"),
     ]
@@ -62,7 +62,7 @@ def test_each_group_has_a_headline(storage):
 def test_only_so_many_alerts_get_a_chart_and_a_vanished_series_none(storage):
     found = trends_in(History(storage), a_record(stages=["ingest"]))
     alerts = [an_alert("vanished", series="gone"), *(an_alert(series=trend.series.key) for trend in found)]
-    charted = [chart is not None for chart in alert_charts(alerts, found)]
+    charted = [chart is not None for chart in alert_trends(alerts, found)]
     assert charted == [False] + [True] * MOST_ALERT_CHARTS + [False] * (len(found) - MOST_ALERT_CHARTS)
 
 

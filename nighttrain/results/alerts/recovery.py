@@ -55,9 +55,8 @@ def follow_regression(alert: Alert, nights: StageHistory, min_change: float) -> 
 
 def _at_present_level(member: Member, nights: StageHistory) -> list[StageRun]:
     since = nights.position(member.since)
-    return [night for night in nights.having(member.series) if nights.position(night.run_id) >= since][
-        -NIGHTS_OF_A_LEVEL:
-    ]
+    runs = [night for night in nights.having(member.series) if nights.position(night.run_id) >= since]
+    return runs[-NIGHTS_OF_A_LEVEL:]
 
 
 def _nights_back(member: Member, alert: Alert, nights: StageHistory, min_change: float) -> list[StageRun]:

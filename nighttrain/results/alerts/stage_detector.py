@@ -33,7 +33,7 @@ def new_levels(
     }
 
 
-class Watch:
+class StageDetector(Detector):
     def __init__(
         self, nights: StageHistory, series: list[Series], alerts_tonight: list[Alert], min_change: float
     ) -> None:
@@ -41,17 +41,17 @@ class Watch:
         rows = [nights.values(one.key) for one in series]
         self.judged = [one for one, row in zip(series, rows, strict=True) if len(row) > MIN_HISTORY]
         self.group_sizes = Counter(one.group for one in self.judged)
-        self.detector = Detector(rows, [one.better == "higher" for one in series], min_change)
+        super().__init__(rows, [one.better == "higher" for one in series], min_change)
         levels = new_levels(nights, alerts_tonight)
         for row, one in enumerate(series):
             for place in levels.get(one.key, []):
-                self.detector.restart(row, place)
+                self.restart(row, place)
 
     def moved(self, worse: bool, nights_ago: int = 0) -> dict[str, list[Candidate]]:
         """By group, the series that show any sign of a change."""
         least = (LEAST_EVIDENCE, math.inf) if worse else (math.inf, LEAST_EVIDENCE)
         groups = defaultdict(list)
-        for shift in self.detector.shifts(*least, nights_ago):
+        for shift in self.shifts(*least, nights_ago):
             series = self._series[shift.row]
             nights = self._nights.having(series.key)
             groups[series.group].append(Candidate(series, shift, nights, has_likely_cause(nights, shift.onset)))
