@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nighttrain.cli.history import history_in, name_the_damaged, settings_of
-from nighttrain.cli.options import AsJson, Assignments, Config
+from nighttrain.cli.options import AsJson, Assignments, Config, request_of
 from nighttrain.cli.output import echo
 
 app = typer.Typer(help="List the open alerts; accept a new level; try the detector.")
@@ -21,15 +21,20 @@ def alerts(
     context.obj = (config, assignments or [])
     if context.invoked_subcommand:
         return
+    from nighttrain.configs.loader import scheduled_in_file
     from nighttrain.configs.preset import NIGHTLY
     from nighttrain.results.alerts.absences import overdue
     from nighttrain.results.alerts.accepting import open_alerts
 
-    settings = settings_of(None, config, assignments)
-    history = history_in(settings)
+    request = request_of(NIGHTLY, config, assignments)
+    history = history_in(request.settings)
     found = open_alerts(history)
-    if settings.schedule.cron and (late := overdue(history, NIGHTLY, datetime.now(UTC))):
-        found.setdefault(NIGHTLY, []).append(late)
+    scheduled = set(scheduled_in_file(request)) - {NIGHTLY}
+    if request.settings.schedule.cron:
+        scheduled.add(NIGHTLY)
+    for name in sorted(scheduled):
+        if late := overdue(history, name, datetime.now(UTC)):
+            found.setdefault(name, []).append(late)
     name_the_damaged(history)
     if as_json:
         listed = [{"deployment": name, **one.model_dump(mode="json")} for name, its in found.items() for one in its]

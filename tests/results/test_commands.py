@@ -74,6 +74,16 @@ def test_alerts_does_not_say_that_all_is_well_when_the_last_run_verified_nothing
     assert listed_alerts() == []
 
 
+def test_any_deployment_is_overdue_while_it_has_a_schedule(storage, tmp_path):
+    record = a_record(-400, name="ingest/fixed", **STAGES)
+    record.environment["scheduled_for"] = record.started_at.isoformat()
+    judged(record, storage)
+    assert listed_alerts() == []
+    (tmp_path / "nighttrain.yaml").write_text("storage: {uri: kept}\ningest/fixed: {schedule.cron: 0 4 * * *}")
+    (title,) = listed_alerts()
+    assert title.startswith("ingest/fixed left no record of")
+
+
 def test_a_rehearsal_does_not_make_up_for_a_real_run_that_failed(storage):
     real = store(a_record(0, **STAGES).model_copy(update={"status": "failed", "emulated": False}), storage)
     judged(a_record(1, **STAGES), storage)

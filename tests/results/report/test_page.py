@@ -106,6 +106,7 @@ def test_a_failure_says_where_and_what_to_do(storage):
     record.stages += [StageResult(name="train", failure=failure, log="/logs/train.log")]
     record.stages += [StageResult(name="validate", status="skipped", summary="train failed")]
     record.status, record.failure = "failed", Failure(kind="infrastructure", message="a node would not end")
+    record.command = "nighttrain run nightly/full"
     text = text_of(record, storage)
     for fact in ("Failed in train", "no such layer", "net.py:7", "Rank 0 Node gpu-1", "/logs/train.log", "--rerun"):
         assert fact in text
