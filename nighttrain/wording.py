@@ -1,9 +1,10 @@
 """Counts and sizes in words."""
 
+from inflection import pluralize
+
 
 def count(number: int, noun: str) -> str:
-    plural = noun if noun.endswith("s") else f"{noun}s"
-    return f"{number:,} {noun if number == 1 else plural}"
+    return f"{number:,} {noun if number == 1 else pluralize(noun)}"
 
 
 def format_size(size: int) -> str:

@@ -9,6 +9,7 @@ import typer
 from nighttrain.cli.output import echo
 from nighttrain.errors import InputError
 from nighttrain.text import printable
+from nighttrain.wording import count
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -120,8 +121,9 @@ def _print(summary: dict[str, Any]) -> None:
     # Names are the user's: brackets and colons in them are neither markup nor emoji.
     console = Console(markup=False, emoji=False, highlight=False)
     classes, splits = summary["classes"], summary["splits"]
-    count = "1 class" if len(classes) == 1 else f"{len(classes):,} classes"
-    console.print(f"{_escaped(summary['path'])}: layout {summary['layout']}, {count}", soft_wrap=True)
+    console.print(
+        f"{_escaped(summary['path'])}: layout {summary['layout']}, {count(len(classes), 'class')}", soft_wrap=True
+    )
 
     table = Table()
     table.add_column("class", overflow="fold")

@@ -15,6 +15,7 @@ from nighttrain.cluster.model import Layout, NodeGroup
 from nighttrain.errors import InfrastructureError
 from nighttrain.progress import Progress
 from nighttrain.record import Check
+from nighttrain.wording import count
 
 TOKEN_MEMORY = 1 << 20
 """What a task asks for when it needs nothing: the autoscaler ignores an empty request."""
@@ -76,7 +77,7 @@ def check_placement(name: str, observed: dict[str, int], allowed: list[NodeGroup
 
     def place(group: str) -> str:
         accelerator = by_name[group].accelerator if group in by_name else None
-        nodes = f"{observed[group]} node{'s' * (observed[group] != 1)}"
+        nodes = count(observed[group], "node")
         return f"{group} ({nodes}, {accelerator})" if accelerator else f"{group} ({nodes})"
 
     passed = bool(observed) and observed.keys() <= by_name.keys()

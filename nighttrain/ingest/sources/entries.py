@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources import columns
 from nighttrain.ingest.sources.index import Part, by_split, rows_of_files
-from nighttrain.ingest.sources.names import class_name, counted, displayed, found_in, some, split_in_name, storable
+from nighttrain.ingest.sources.names import class_name, displayed, found_in, some, split_in_name, storable
 from nighttrain.ingest.sources.sense import is_many
 from nighttrain.ingest.sources.settings import SplitSettings
 from nighttrain.ingest.sources.sheets import Sheet, is_binary, is_text, open_sheet
 from nighttrain.ingest.sources.table_paths import ImageFinder
 from nighttrain.storage import Location
+from nighttrain.wording import count
 
 _WHOLE_DECIMAL = re.compile(r"-?[0-9]+(\.0+)?")
 _SET_LABEL = "set data.label_column to a column of names or whole numbers."
@@ -49,7 +50,7 @@ def read_entries(folder: Location, name: str, finder: ImageFinder, settings: Spl
         if is_many(blank := paths.null_count, len(paths)):
             raise InputError(f"{blank:,} of {len(paths):,} rows of {sheet} have no {image}. Set data.image_column.")
         if blank:
-            notes.append(f"Left out {counted(blank, 'row')} of {displayed(name)} for naming no image.")
+            notes.append(f"Left out {count(blank, 'row')} of {displayed(name)} for naming no image.")
         rows = rows.filter(pc.and_(paths.is_valid(), splits.is_valid()))
         if not embedded and len(rows):
             rows = pa.concat_tables(finder.resolve(part, sheet, notes) for part in by_split(rows).values())
@@ -102,7 +103,7 @@ def _splits(sheet: Sheet, column: str, settings: SplitSettings, notes: list[str]
     splits = pa.array(meanings.values(), pa.string()).take(pc.index_in(values, distinct))
     if left := splits.null_count:
         unknown = some(repr(value) for value, split in meanings.items() if split is None)
-        unused = f"{counted(left, 'row')} of {sheet} whose {column} is {unknown}"
+        unused = f"{count(left, 'row')} of {sheet} whose {column} is {unknown}"
         if left == len(values) or (is_many(left, len(values)) and not settings.split_values):
             raise InputError(f"No split takes the {unused}. Set data.split_values, such as {{train: [0, 1], val: 2}}.")
         notes.append(f"Left out {unused}.")

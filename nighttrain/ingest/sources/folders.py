@@ -9,10 +9,11 @@ import pyarrow as pa
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.index import FOLDERS, Part, rows_of_files
 from nighttrain.ingest.sources.listing import Folder, Listing
-from nighttrain.ingest.sources.names import SPLITS, class_name, counted, found_in, some, split_mentioned, split_named
+from nighttrain.ingest.sources.names import SPLITS, class_name, found_in, some, split_mentioned, split_named
 from nighttrain.ingest.sources.settings import SplitSettings
 from nighttrain.ingest.sources.source import Source
 from nighttrain.storage import Location
+from nighttrain.wording import count
 
 _BATCH = re.compile(r"(.*[\W_])?(shard|part|batch|chunk|fold|split|images|imgs|archive)[\W_]*\d+", re.IGNORECASE)
 _CONTAINERS = frozenset({"data", "image", "images", "img", "imgs", "photos", "unknown", "unlabeled", "unlabelled"})
@@ -88,9 +89,9 @@ def _by_split(listing: Listing, notes: list[str]) -> dict[str, Split]:
         else:
             outside.append(folder)
     if outside:
-        count = sum(len(listing.images[folder]) for folder in outside)
+        left = sum(len(listing.images[folder]) for folder in outside)
         places = dict.fromkeys("/".join(folder[: level + 1]) or "the top folder" for folder in outside)
-        notes.append(f"Left out {counted(count, 'image')} outside the split folders, in {some(places)}.")
+        notes.append(f"Left out {count(left, 'image')} outside the split folders, in {some(places)}.")
     return {split: folders for split, folders in splits.items() if folders}
 
 

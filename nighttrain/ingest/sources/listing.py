@@ -15,6 +15,7 @@ from pathlib import Path
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.ingest.sources import names
 from nighttrain.storage import Location
+from nighttrain.wording import count
 
 _PAPERWORK = re.compile(r"readme|licen[cs]e|copying|notice|citation|(sources|credits)\.|.*_\$folder\$$", re.IGNORECASE)
 _CONVERSIONS = {
@@ -52,7 +53,7 @@ class Listing:
         return sorted(name for ending in suffixes for name in self.others.get(ending, []))
 
     def describe_others(self) -> str:
-        kinds = [names.counted(len(files), f".{end} file".removeprefix(". ")) for end, files in self.others.items()]
+        kinds = [count(len(files), f".{end} file".removeprefix(". ")) for end, files in self.others.items()]
         fixes = [f" For .{ending} files, {_CONVERSIONS[ending]}." for ending in self.others if ending in _CONVERSIONS]
         return f"{names.some(kinds)}.{''.join(fixes[:3])}"
 

@@ -112,7 +112,3 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     shown = [displayed(str(name)) for name in names]
     more = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
     return ", ".join(shown[:limit]) + more
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

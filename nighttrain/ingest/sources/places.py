@@ -9,12 +9,13 @@ from nighttrain.ingest.sources.columns import NoColumn
 from nighttrain.ingest.sources.folders import labels_of_files, look_like_batches, read_folders
 from nighttrain.ingest.sources.index import FOLDERS, Part, distinct
 from nighttrain.ingest.sources.listing import Listing, list_files
-from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, counted, displayed, some, split_in_name, suffix
+from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, displayed, some, split_in_name, suffix
 from nighttrain.ingest.sources.sense import STATE_LABELS
 from nighttrain.ingest.sources.settings import SplitSettings
 from nighttrain.ingest.sources.table_paths import ImageFinder
 from nighttrain.ingest.sources.tables import choose_tables, read_tables
 from nighttrain.storage import Location
+from nighttrain.wording import count
 
 _STATE_FOLDERS = "To go by the folders alone, set data.layout=folders."
 
@@ -86,7 +87,7 @@ def _beside_folders(folders: Part, tables: list[Part], root: Location, settings:
     if splits == {"train"} and left > len(named):
         raise InputError(f"{either} {left:,} images are in no table. Set data.layout to folders or table.")
     if left:
-        tables[0].notes.append(f"Left out {counted(left, 'image')} that no table names.")
+        tables[0].notes.append(f"Left out {count(left, 'image')} that no table names.")
     return [*tables, replace(folders, rows=rest, notes=[])] if len(rest) else tables
 
 

@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.index import Part, by_split, distinct
 from nighttrain.ingest.sources.listing import real_files
-from nighttrain.ingest.sources.names import counted, displayed, some
+from nighttrain.ingest.sources.names import displayed, some
 from nighttrain.ingest.sources.settings import DataSettings
+from nighttrain.wording import count
 
 STATE_LABELS = "Say where the labels are with data.label_column, data.label_pattern or data.label_suffix."
 STATE_SPLITS = "State each split with data.train and data.val, such as data.val={path: val.csv, label_column: name}."
@@ -49,7 +50,7 @@ def _with_labels(rows: pa.Table, split: str, limit: float | None, notes: list[st
                 f"{missing:,} of the {len(rows):,} rows of the {split} split have no label, such as {example}. "
                 f"To leave them out, raise data.max_unlabelled. {STATE_SPLITS}"
             )
-        notes.append(f"Left out {counted(missing, 'row')} of the {split} split for having no label.")
+        notes.append(f"Left out {count(missing, 'row')} of the {split} split for having no label.")
     return rows.filter(rows["label"].is_valid())
 
 
@@ -62,7 +63,7 @@ def _each_file_once(rows: pa.Table, split: str, notes: list[str]) -> pa.Table:
     for position, file in enumerate(files):
         if (label := labels[first.setdefault(file, position)]) != labels[position]:
             raise InputError(f"{displayed(file)} is of both class {label} and class {labels[position]}: keep one.")
-    notes.append(f"Left out {counted(len(files) - len(first), 'row')} of the {split} split for repeating an image.")
+    notes.append(f"Left out {count(len(files) - len(first), 'row')} of the {split} split for repeating an image.")
     return rows.take(list(first.values()))
 
 
@@ -84,9 +85,9 @@ def _check_classes(splits: dict[str, pa.Table], guessed: bool, settings: DataSet
     if "train" in splits and "val" in splits:
         trained, val = distinct(splits["train"]["label"]), splits["val"]["label"]
         untrained = sorted(distinct(val) - trained)
-        if is_many(count := pc.sum(pc.is_in(val, pa.array(untrained, pa.string()))).as_py(), len(val)):
+        if is_many(unseen := pc.sum(pc.is_in(val, pa.array(untrained, pa.string()))).as_py(), len(val)):
             raise InputError(
-                f"{count:,} of the {len(val):,} validation rows are of classes that are not trained on: "
+                f"{unseen:,} of the {len(val):,} validation rows are of classes that are not trained on: "
                 f"train has {some(sorted(trained))}, and val has {some(untrained)}. {STATE_SPLITS}"
             )
         if untrained:

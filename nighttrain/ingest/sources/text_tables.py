@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from nighttrain.encoding import decode_text
 from nighttrain.errors import InputError
-from nighttrain.ingest.sources.names import IMAGE_COLUMN, IMAGE_SUFFIXES, column_key, counted, is_image
+from nighttrain.ingest.sources.names import IMAGE_COLUMN, IMAGE_SUFFIXES, column_key, is_image
+from nighttrain.wording import count
 
 _DELIMITERS = "\t;|,"  # a comma comes last, since the others seldom stand inside a title
 _SAMPLE_ROWS = 100
@@ -33,7 +34,7 @@ def parse_text_table(data: bytes, where: str) -> dict[str, pa.Array]:
     for line, row in zip(lines[start:], rows[start:], strict=True):
         if len(row) > len(titles) and any(row[len(titles) :]):
             raise InputError(
-                f"{where}, line {line}: {len(row)} cells under {counted(len(titles), 'column')}, in {row!r}. "
+                f"{where}, line {line}: {len(row)} cells under {count(len(titles), 'column')}, in {row!r}. "
                 "Put double quotes around a cell that holds the separator."
             )
     body = [row for row in rows[start:] if row != titles]

@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Literal
 
+from inflection import pluralize
+
 from nighttrain.record import RunRecord
 from nighttrain.results.wording import noun_for
 from nighttrain.verdict import Alert, Verdict
@@ -42,10 +44,14 @@ def tone_of(alert: Alert) -> Tone:
 def _news(alerts: list[Alert]) -> str:
     """Only what kind and where; the verdict's summary, just below, has the counts."""
     nouns = Counter(map(noun_for, alerts))
-    what = [f"{noun}s" if n > 1 else f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}" for noun, n in nouns.items()]
+    what = [pluralize(noun) if number > 1 else _with_article(noun) for noun, number in nouns.items()]
     stages = list(dict.fromkeys(alert.stage for alert in alerts))
     where = f" in {' and '.join(stages)}" if all(stages) and len(stages) <= MOST_STAGES_NAMED else ""
     return " and ".join(what) + where
+
+
+def _with_article(noun: str) -> str:
+    return f"an {noun}" if noun[0] in "aeiou" else f"a {noun}"
 
 
 def caveats(record: RunRecord) -> dict[str, str]:
