@@ -59,7 +59,8 @@ class Run:
             plan.catalog.save(self.context("").data_folder)
 
     def context(self, job_id: str) -> StageContext:
-        return StageContext(run_folder=self.folder, attempt=1, job_id=job_id, layout=self.plan.layout)
+        layout, digests = self.plan.layout, self.plan.code_digests
+        return StageContext(run_folder=self.folder, attempt=1, job_id=job_id, layout=layout, code_digests=digests)
 
     def run(self, key: str, *earlier: StageResult) -> StageResult:
         """One of STAGES, given the results of the stages that it needs."""

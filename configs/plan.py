@@ -16,7 +16,7 @@ from nighttrain.configs.data_plan import plan_data
 from nighttrain.configs.loader import SETTINGS_FILE, Request
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import NIGHTLY, Preset
-from nighttrain.configs.train_plan import check_weights, find_checkpoint, user_functions
+from nighttrain.configs.train_plan import check_ranking, check_weights, find_checkpoint, user_functions
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.home import home, make_home_private
 from nighttrain.ingest.sizing.model import refuse_nothing_to_size
@@ -88,7 +88,7 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     if checkpoint and settings.data.path is None:
         settings = settings.with_data(DataSettings.model_validate(checkpoint.manifest.data))
     if "train" in stages:
-        check_weights(settings)
+        check_ranking(settings)
         for tracker in settings.tracking.trackers:
             require_extra(tracker, [tracker], f"tracking.{tracker}")
     settings.notify.url("webhook")
@@ -109,6 +109,8 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
         require_packages(settings.code.packages)
     functions = user_functions(settings, stages, checkpoint)
     project = check_project(functions, folders, _not_for_the_nodes(request, settings))
+    if "train" in stages and catalog:
+        check_weights(settings, len(catalog.classes), project.folder if project else request.project)
     return Plan(
         preset,
         settings,
@@ -142,6 +144,8 @@ def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunR
     if request.own_stages is not None:
         return list(stages)
     wanted = {*request.only, *(stage.name for stage in (rerun.stages if rerun else []))} or set(stages)
+    if "train" in wanted:  # its checkpoints are validated while it runs, and validate says how that went
+        wanted.add("validate")
     if "validate" in wanted and "train" in stages and "train" not in wanted:
         raise InputError("validate scores a run's checkpoints. Name that run with --rerun, or add the stage train.")
     return [name for name in stages if name in wanted]

@@ -15,6 +15,7 @@ from nighttrain.errors import NighttrainError
 from nighttrain.results.claims import KILLED, Claim
 from nighttrain.results.notice import notice_of
 from nighttrain.tasks.notifications import Outbox
+from nighttrain.train.checkpoints.uploads import abort_uploads
 
 log = logging.getLogger("prefect.nighttrain")
 
@@ -26,6 +27,8 @@ def close_dead_runs() -> list[str]:
         try:
             said += (leaks := reap(claim.storage).failures)
             record = claim.close_attempt()
+            if claim.run_folder:
+                abort_uploads(claim.run_folder)
             _end_flow_run(claim)
         except Exception as error:
             said.append(f"Run {claim.flow_run_id} was killed, and could not be closed yet: {error}")

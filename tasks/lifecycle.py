@@ -14,7 +14,7 @@ from nighttrain.results.summary import duration
 from nighttrain.storage import retry
 from nighttrain.tasks.context import Cluster, RunContext
 from nighttrain.tasks.steps import RETRIES, vital_step
-from nighttrain.train.checkpoints.transfer import abort_uploads
+from nighttrain.train.checkpoints.uploads import abort_uploads
 
 
 @task(**RETRIES)

@@ -22,6 +22,7 @@ def _arguments_for_stored_checkpoint(settings: StageSettings) -> dict[str, Any]:
         "settings": settings.validation,
         "data": settings.data,
         "folder": Location(uri=uri, endpoint=settings.storage.endpoint),
+        "model": settings.train.model,
         "checkpoint": settings.checkpoint,
     }
 

@@ -3,7 +3,7 @@
 import contextlib
 import io
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 from PIL import Image
 
@@ -13,7 +13,9 @@ from nighttrain.progress import Progress
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.manifest import Recipe
 from nighttrain.train.checkpoints.store import CheckpointStore, StoredCheckpoint
+from nighttrain.train.hub import at_revision, pinned_revision
 from nighttrain.train.settings import SMALL_MODEL, CheckpointSettings, TrainSettings, ValidationSettings
+from nighttrain.train.zoo import TRANSFORMING_INPUT
 
 TINY_IMAGE = 64
 USUAL_IMAGE = 224
@@ -40,6 +42,8 @@ class Job:
         validation: ValidationSettings,
     ) -> Self:
         recipe = make_recipe(train, Catalog.load(context.data_folder), context.layout.trainers)
+        recipe.model_digest = context.code_digests.get(train.model)
+        recipe.weights_revision = pinned_revision(train.weights, context.run_folder)
         return cls(context, data, recipe, checkpoint, validation)
 
     @property
@@ -52,6 +56,13 @@ class Job:
         """This job's Ray Train run, and its checkpoints."""
         return self.store.root / self.context.job_id
 
+    @property
+    def weights(self) -> Location | None:
+        uri, revision = self.recipe.weights, self.recipe.weights_revision
+        if uri is None:
+            return None
+        return Location(uri=at_revision(uri, revision) if revision else uri, endpoint=self.data.endpoint)
+
     def announce(self, checkpoint: StoredCheckpoint, state: str | None = None) -> None:
         """Tells the task, and through it the Prefect UI and the trackers, how far a checkpoint has come."""
         validated = "validated" if checkpoint.scores else "validation failed"
@@ -63,14 +74,16 @@ class Job:
 
 def make_recipe(train: TrainSettings, catalog: Catalog, trainers: int) -> Recipe:
     side = _longest_side(catalog)
-    is_tiny = side <= TINY_IMAGE
+    # A crop of a twentieth of a thumbnail no longer shows what its label says, nor does a mirrored digit.
+    for_tiny: Literal["light", "shift"] = "light" if catalog.generated else "shift"
+    usual_augmentation = for_tiny if side <= TINY_IMAGE else "imagenet"
     usual_size = max(8, min(side, TINY_IMAGE)) if train.model == SMALL_MODEL else USUAL_IMAGE
     return Recipe(
         **train.model_dump(include={"model", "weights", "epochs", "batch_size", "learning_rate", "seed"}),
         classes=catalog.classes,
         image_size=train.image_size or usual_size,
-        # A crop of a twentieth of a thumbnail no longer shows what its label says.
-        augmentation=("light" if is_tiny else "imagenet") if train.augmentation == "auto" else train.augmentation,
+        transform_input=train.model in TRANSFORMING_INPUT,
+        augmentation=usual_augmentation if train.augmentation == "auto" else train.augmentation,
         trainers=trainers,
         data_fingerprint=catalog.describe()["fingerprint"],
     )

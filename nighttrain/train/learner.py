@@ -8,9 +8,10 @@ import torch.distributed as dist
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
+from nighttrain.errors import CheckError
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.manifest import Recipe
-from nighttrain.train.models import blaming_model, build_model, logits_of
+from nighttrain.train.models import blaming_model, build_model, logits_of, non_finite
 from nighttrain.train.randomness import gather_random_states, restore_random_state, seed_everything
 from nighttrain.train.weights import load_weights
 
@@ -22,8 +23,9 @@ class Learner:
     def __init__(self, recipe: Recipe, device: torch.device, total_steps: int, weights: Location | None = None) -> None:
         self._name, self._device = recipe.model, device
         seed_everything(recipe.seed)
-        self.model = build_model(recipe.model, len(recipe.classes)).to(device)
-        self.origin = load_weights(self.model, weights) if weights and dist.get_rank() == 0 else ""
+        self.model = build_model(recipe.model, len(recipe.classes), recipe.transform_input).to(device)
+        self._never_finite = set(non_finite(self.model.state_dict()))  # such as an attention mask
+        self.origin = load_weights(self.model, weights, len(recipe.classes)) if weights and dist.get_rank() == 0 else ""
         seed_everything(recipe.seed + 1 + dist.get_rank())  # each rank drops out other units
         with blaming_model(self._name):
             # Looking for unused parameters also stops DDP from regrouping its buckets after the first step,
@@ -55,8 +57,15 @@ class Learner:
             "random": gather_random_states(self._device),
         }
 
+    def check_finite(self, state: dict[str, Any]) -> None:
+        """The loss shows an overflow only in the step after it, and never one in running statistics."""
+        if overflowed := [name for name in non_finite(state["model"]) if name not in self._never_finite]:
+            step = state["position"]["step"]
+            raise CheckError(f"{overflowed[0]} holds NaN or infinity after step {step}. Lower train.learning_rate.")
+
     def restore(self, state: dict[str, Any]) -> None:
-        with blaming_model(self._name):  # its code may have changed since
+        self.check_finite(state)
+        with blaming_model(self._name):
             self.model.load_state_dict(state["model"])
             self.optimizer.load_state_dict(state["optimizer"])
         self.scheduler.load_state_dict(state["scheduler"])

@@ -16,7 +16,6 @@ from nighttrain.ingest.sources import Catalog
 from nighttrain.ingest.work import Schedule
 from nighttrain.progress import Progress, Ticker
 from nighttrain.record import Check
-from nighttrain.storage import Location
 from nighttrain.train.account import Account
 from nighttrain.train.checkpoints.manifest import Manifest
 from nighttrain.train.checkpoints.saver import Saver, Timing
@@ -62,17 +61,15 @@ class _Training:
         self.catalog = Catalog.load(job.context.data_folder)
         self.schedule = Schedule(self.catalog.splits["train"], trainer.world_size, recipe.batch_size, recipe.seed)
         self.report = Report(steps=recipe.epochs * self.schedule.steps_per_epoch)
-        self.resumed, faults = trainer.from_rank_zero(job.store.latest_whole)
-        self.report.notes += [f"Passed over a checkpoint: {fault}." for fault in faults]
+        self.resumed, self.report.notes = trainer.from_rank_zero(job.store.latest_whole)
         self.step = self.report.resumed_at = self.resumed.step if self.resumed else 0
         skipped = self.resumed.manifest.unreadable_rows if self.resumed else []
         self.account = Account(self.catalog, job.data.max_unreadable, trainer, skipped)
 
-        weights = recipe.weights and not self.resumed and Location(uri=recipe.weights, endpoint=job.data.endpoint)
-        self.learner = Learner(recipe, trainer.device, self.report.steps, weights or None)
+        self.learner = Learner(recipe, trainer.device, self.report.steps, None if self.resumed else job.weights)
         self.report.notes += filter(None, [self.learner.origin])
         self.inline = InlineValidation(job, self.catalog, trainer) if job.validation.fn == "inline" else None
-        self.saver = Saver(job.folder, job.checkpoint, validate=self.inline is None)
+        self.saver = Saver(job.folder, job.checkpoint, validate=self.inline is None, check=self.learner.check_finite)
         if self.resumed:
             self.learner.restore(self.resumed.load())
 

@@ -1,6 +1,7 @@
 """Builds the model that `train.model` names."""
 
 import inspect
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -8,6 +9,7 @@ from torch import nn
 
 from nighttrain.errors import UserCodeError
 from nighttrain.train.settings import SMALL_MODEL, is_users
+from nighttrain.train.zoo import TRANSFORMING_INPUT
 from nighttrain.user_code import blaming, load_function
 
 
@@ -41,13 +43,14 @@ def small_model(classes: int) -> nn.Module:
     )
 
 
-def build_model(name: str, classes: int) -> nn.Module:
+def build_model(name: str, classes: int, transform_input: bool = True) -> nn.Module:
     if name == SMALL_MODEL:
         return small_model(classes).to(memory_format=torch.channels_last)
     if not is_users(name):
         from torchvision.models import get_model
 
-        model: nn.Module = get_model(name, num_classes=classes)
+        options = {"transform_input": transform_input} if name in TRANSFORMING_INPUT else {}
+        model: nn.Module = get_model(name, num_classes=classes, **options)
         return model
     build = load_function(name)
     with blaming(name):
@@ -59,6 +62,14 @@ def build_model(name: str, classes: int) -> nn.Module:
 
 def blaming_model(name: str) -> AbstractContextManager[None]:
     return blaming(name) if is_users(name) else nullcontext()
+
+
+def non_finite(weights: Mapping[str, object]) -> list[str]:
+    return [
+        name
+        for name, value in weights.items()
+        if isinstance(value, torch.Tensor) and value.is_floating_point() and not value.to_dense().isfinite().all()
+    ]
 
 
 def logits_of(model: nn.Module, images: torch.Tensor, name: str) -> torch.Tensor:

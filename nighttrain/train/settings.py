@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from nighttrain.record import Better
 from nighttrain.settings import FunctionName, PathOrS3, Settings, function_name, path_or_s3
 from nighttrain.train.zoo import torchvision_names
 
@@ -11,6 +12,8 @@ CheckpointMode = Literal["async", "sync", "custom"]
 
 SMALL_MODEL = "small"
 BUILT_IN_VALIDATIONS = ("map_batches", "trainer", "inline")
+BUILT_IN_METRICS: dict[str, Better] = {"accuracy": "higher", "loss": "lower"}
+HUB_URI = re.compile(r"hf://(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>[\w.-]+))?(/(?P<file>.+))?")
 
 
 def is_users(name: str | None) -> bool:
@@ -32,7 +35,7 @@ class TrainSettings(Settings):
     model: str = SMALL_MODEL
     """small (a little residual network); a torchvision name such as resnet50; or module:function(num_classes)."""
     weights: str | None = None
-    """Weights to start from: a .pt, .pth or .safetensors file, local or s3://; or hf://owner/name[/file]."""
+    """Weights to start from: a .pt, .pth or .safetensors file, local or s3://; or hf://owner/name[@revision][/file]."""
     epochs: int = Field(default=3, ge=1)
     """Passes over the training split."""
     workers: int | None = Field(default=None, ge=1)
@@ -45,8 +48,8 @@ class TrainSettings(Settings):
     """AdamW's peak rate: reached after a tenth of the steps, then lowered along a cosine."""
     image_size: int | None = Field(default=None, ge=8, le=2048)
     """Side of the model's input. Default: 224, or for the small model 64, or the side of images smaller than that."""
-    augmentation: Literal["auto", "imagenet", "light", "none"] = "auto"
-    """imagenet (random resized crop, flip); light (shift, flip); none. auto is light for images up to 64 pixels."""
+    augmentation: Literal["auto", "imagenet", "light", "shift", "none"] = "auto"
+    """imagenet (random resized crop, flip); light (shift, flip); shift; none. auto is shift up to 64 pixels."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds the first weights, the order of rows and their augmentation."""
 
@@ -63,8 +66,8 @@ class TrainSettings(Settings):
     @classmethod
     def _file_or_hub(cls, weights: str | None) -> str | None:
         if weights and weights.startswith("hf://"):
-            if not re.fullmatch(r"hf://[\w.-]+/[\w.-]+(/.+)?", weights):
-                raise ValueError("must be hf://owner/name, or hf://owner/name/file")
+            if not HUB_URI.fullmatch(weights):
+                raise ValueError("must be hf://owner/name, with @revision and /file after it if need be")
             return weights
         return None if weights is None else path_or_s3(weights)
 
@@ -81,7 +84,7 @@ class CheckpointSettings(Settings):
     best_by: str | None = None
     """The validation metric that ranks checkpoints. Default: accuracy, else loss, else the only metric."""
     best_is: Literal["highest", "lowest"] | None = None
-    """Default: lowest if the metric's name has loss or error in it, else highest."""
+    """Which value of that metric is best. Needed for any but accuracy and loss."""
     in_flight: int = Field(default=2, ge=1, le=16)
     """With mode async: how many checkpoints may be on their way before training waits. Each holds one copy."""
 
@@ -95,6 +98,8 @@ class CheckpointSettings(Settings):
 class ValidationSettings(Settings):
     fn: str = "map_batches"
     """map_batches; trainer (a nested TorchTrainer); inline (training waits); or your own module:function."""
+    metrics: dict[str, Better] = {}
+    """For alerts: which way is better in each further metric of your function, such as {mae: lower, f1: higher}."""
     checkpoint: PathOrS3 | None = None
     """For validate/checkpoint: the folder of the checkpoint to score."""
     workers: int | None = Field(default=None, ge=1)

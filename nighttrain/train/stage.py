@@ -10,7 +10,7 @@ from nighttrain.cluster.spec import StageContext
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.progress import Progress
 from nighttrain.record import Better, Metric, Role, StageResult
-from nighttrain.train.checkpoints.transfer import abort_uploads
+from nighttrain.train.checkpoints.uploads import abort_uploads
 from nighttrain.train.job import Job
 from nighttrain.train.loop import Report, train_on_worker
 from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
@@ -41,11 +41,9 @@ def run_training(job: Job) -> StageResult:
             folder=job.folder,
             validation=None if job.validation.fn == "inline" else validation_hook(job),
         )
-    except Exception:
+        final_wait_s = time.time() - report.last_step_at
+    finally:
         abort_uploads(job.store.root)
-        raise
-    final_wait_s = time.time() - report.last_step_at
-    abort_uploads(job.store.root)  # an upload that succeeded at its second try left its first behind
 
     checks, notes = report.checks, report.notes
     if report.rows:
@@ -55,8 +53,8 @@ def run_training(job: Job) -> StageResult:
         notes.append(f"Resumed from the checkpoint of step {report.resumed_at:,}.")
     if report.unreadable:
         notes.append(f"Unreadable files: {checks[1].detail}.")
-    if recipe.augmentation == "light":
-        notes.append(f"Images are augmented lightly, by shifts and flips, at {recipe.image_size} pixels.")
+    if changes := {"light": "shifts and flips", "shift": "shifts"}.get(recipe.augmentation):
+        notes.append(f"Images are augmented lightly, by {changes}, at {recipe.image_size} pixels.")
     result = StageResult(
         name="train",
         summary=f"{recipe.model} model, {report.steps:,} steps on {layout.trainers} trainers",

@@ -1,75 +1,103 @@
-"""Loads `train.weights` into a model."""
+"""Loads `train.weights` into a model. `check` runs this module to try that before there is a cluster."""
 
-import io
-import pickle
-from pathlib import Path
-from typing import Any
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Collection
 
 import torch
 from torch import nn
 
-from nighttrain.errors import InfrastructureError, InputError
+from nighttrain.errors import InfrastructureError, InputError, UserCodeError
 from nighttrain.storage import Location
+from nighttrain.train.models import build_model, non_finite
+from nighttrain.train.weights_file import Tensors, read_tensors
 
-HUB_FILES = ("model.safetensors", "pytorch_model.bin")
-WRAPPERS = ("model", "state_dict", "model_state_dict")
+USUAL_PREFIX = re.compile(r"((model|state_dict|model_state_dict|module|net|_orig_mod)\.)*")
+# torchvision's published DenseNet and ViT files have names that it changes as it loads them.
+OLD_NAMES = {r"(denselayer\d+\.(?:norm|conv))\.([12])": r"\1\2", r"mlp\.linear_1": "mlp.0", r"mlp\.linear_2": "mlp.3"}
+AUXILIARY_HEADS = ("aux1.", "aux2.", "AuxLogits.")  # GoogLeNet's and Inception's, which the loss leaves out
 
 
-def load_weights(model: nn.Module, weights: Location) -> str:
-    """Returns a sentence on what was loaded. The last layer stays fresh if it was made for other classes."""
-    given = _state_dict(*_fetch(weights), weights)
-    own = model.state_dict()
-    fitting = {name: tensor for name, tensor in given.items() if name in own and tensor.shape == own[name].shape}
+def load_weights(model: nn.Module, weights: Location, classes: int | None = None) -> str:
+    """Returns a sentence on what was loaded. Only the last layer may be missing, or of another shape."""
+    state = model.state_dict()
+    own = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
+    given = _renamed(read_tensors(weights), own, weights)
+    fitting = {name: given[name] for name in own if name in given and given[name].shape == own[name].shape}
     fresh = [name for name in own if name not in fitting and not name.endswith("num_batches_tracked")]
-    # A layer for other classes has its name in the file, and another shape. Anything else is another model.
-    if not fitting or any(name not in given for name in fresh) or len(fresh) > len(fitting):
+    heads = _heads(model, given, classes)
+    inner = [name for name in fresh if not name.startswith((*heads, *AUXILIARY_HEADS))]
+    if wrong := inner if fitting else fresh:
+        name = wrong[0]
+        found = list(given[name].shape) if name in given else f"missing (its names begin with {next(iter(given))})"
         raise InputError(
-            f"train.weights: {weights} is not for this model: {len(fresh)} of its {len(own)} tensors, such as "
-            f"{fresh[0]}, are missing or of another shape. The file's names begin with {next(iter(given), 'nothing')}."
+            f"{weights} is not for this model: {len(wrong)} of {len(own)} tensors do not fit, and only the last layer "
+            f"may differ. {name} is {list(own[name].shape)} in the model, and in the file {found}."
         )
     # A deeper model of the same family has all of our layers, and more among them. A head of its own does no harm.
     unused, parts = [name for name in given if name not in own], {name.partition(".")[0] for name in own}
-    if deeper := [name for name in unused if name.partition(".")[0] in parts and name.endswith(".weight")]:
-        raise InputError(f"train.weights: {weights} is for a larger model: this one has no {deeper[0]}.")
-    model.load_state_dict(fitting, strict=False)
-    remarks = [f"; {', '.join(fresh)} have other shapes, and start fresh"] if fresh else []
+    for name in unused:
+        if name.partition(".")[0] in parts and name.endswith(".weight") and not name.startswith(heads):
+            raise InputError(f"{weights} is for a larger model: this one has no {name}.")
+    if overflowed := set(non_finite(fitting)) - set(non_finite(own)):
+        raise InputError(f"{weights} has NaN or infinity in {min(overflowed)}.")
+    state.update(fitting)  # keeps the modules' versions, without which MNASNet loads nothing
+    model.load_state_dict(state)
+    remarks = [f"; {', '.join(fresh)} start fresh"] if fresh else []
     remarks += [f"; {len(unused)} of its tensors, such as {unused[0]}, are not used"] if unused else []
     return f"Started from {weights}{''.join(remarks)}."
 
 
-def _fetch(weights: Location) -> tuple[str, bytes]:
-    if not weights.uri.startswith("hf://"):
-        return weights.name, weights.read_bytes()
-    from huggingface_hub import errors, hf_hub_download
+def _renamed(given: Tensors, own: Collection[str], weights: Location) -> Tensors:
+    """The file's tensors under the model's names. Either may have a prefix that the other lacks."""
+    for old, new in OLD_NAMES.items():
+        if not any(re.search(old, name) for name in own):
+            given = {re.sub(old, new, name): tensor for name, tensor in given.items()}
+    for ours in ["", *dict.fromkeys(name.partition(".")[0] + "." for name in own)]:
+        matches = Counter(
+            name[: dot.end()] for name in given for dot in re.finditer(r"^|\.", name) if ours + name[dot.end() :] in own
+        )
+        likely = sorted(prefix for prefix, count in matches.items() if count > len(own) / 4)
+        likely = [prefix for prefix in likely if USUAL_PREFIX.fullmatch(prefix)] or likely
+        if len(likely) > 1:
+            places = " and ".join(prefix.removesuffix(".") or "the top" for prefix in likely[:4])
+            raise InputError(f"{weights} holds several sets of weights, under {places}. Save one of them alone.")
+        if likely:
+            return {ours + name.removeprefix(likely[0]): given[name] for name in given if name.startswith(likely[0])}
+    return given
 
-    owner, name, *file = weights.uri.removeprefix("hf://").split("/", 2)
-    reason: Exception | None = None
-    for candidate in file or HUB_FILES:
+
+def _heads(model: nn.Module, given: Tensors, classes: int | None) -> tuple[str, ...]:
+    """The prefixes of the last layer, and of any layer that has the file's number of classes as that one does."""
+    matrices = {name: tensor.shape for name, tensor in model.named_parameters() if tensor.ndim > 1}
+    if not matrices:
+        return ()
+    last = [name for name, shape in matrices.items() if shape[0] == classes] or list(matrices)
+    heads = last[-1:]
+    if heads[0] in given and given[heads[0]].ndim:
+        ours, theirs = matrices[heads[0]][0], len(given[heads[0]])
+        heads += [
+            name
+            for name, shape in matrices.items()
+            if name in given and ours != theirs and shape[0] == ours and given[name].shape == (theirs, *shape[1:])
+        ]
+    return tuple(name[: name.rfind(".") + 1] or name for name in heads)
+
+
+def _try_loading(model: str, classes: str, location: str) -> int:
+    weights = Location.model_validate_json(location)
+    try:
         try:
-            return candidate, Path(hf_hub_download(f"{owner}/{name}", candidate)).read_bytes()
-        except errors.LocalEntryNotFoundError as error:
-            raise InfrastructureError(f"train.weights: the hub could not be reached for {weights}: {error}") from error
-        except (errors.EntryNotFoundError, errors.RepositoryNotFoundError) as error:
-            reason = error
-    raise InputError(f"train.weights: the hub has no {' or '.join(file or HUB_FILES)} at {weights}") from reason
+            load_weights(build_model(model, int(classes)), weights, int(classes))
+        except UserCodeError:  # building it may take a GPU, which only the trainers have
+            read_tensors(weights)
+    except (InputError, InfrastructureError) as error:
+        print("\n" + " ".join(str(error).split()), file=sys.stderr)
+        return os.EX_TEMPFAIL if isinstance(error, InfrastructureError) else os.EX_DATAERR
+    return os.EX_OK
 
 
-def _state_dict(name: str, data: bytes, weights: Location) -> dict[str, torch.Tensor]:
-    content: Any
-    if name.endswith(".safetensors"):
-        from safetensors import SafetensorError
-        from safetensors.torch import load
-
-        try:
-            content = load(data)
-        except SafetensorError as error:
-            raise InputError(f"train.weights: {weights} is not a safetensors file: {error}") from error
-    else:
-        try:
-            content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError) as error:
-            raise InputError(f"train.weights: {weights} is not a state dict. Save model.state_dict().") from error
-    if not isinstance(content, dict):
-        raise InputError(f"train.weights: {weights} holds a {type(content).__name__}. Save model.state_dict().")
-    content = next((content[key] for key in WRAPPERS if isinstance(content.get(key), dict)), content)
-    return {key.removeprefix("module."): value for key, value in content.items() if isinstance(value, torch.Tensor)}
+if __name__ == "__main__":
+    sys.exit(_try_loading(*sys.argv[1:]))

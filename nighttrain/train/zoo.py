@@ -5,6 +5,9 @@ import importlib.util
 import re
 from pathlib import Path
 
+TRANSFORMING_INPUT = ("googlenet", "inception_v3")
+"""Their published weights learnt on another scale than ImageNet's, to which `transform_input` converts."""
+
 
 @functools.cache
 def torchvision_names() -> list[str]:

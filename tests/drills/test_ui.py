@@ -69,7 +69,8 @@ def test_a_custom_run_fails_is_retried_is_cancelled_and_is_retried_to_its_end(dr
     assert served.ended(run.name)["type"] == "CANCELLED"
     wait_until((run / "attempts/2/record.json").exists, "the record")
     cancelled = read_run(storage, run.name)
-    assert (cancelled.status, [stage.status for stage in cancelled.stages]) == ("cancelled", ["completed", "cancelled"])
+    statuses = [stage.status for stage in cancelled.stages]
+    assert (cancelled.status, statuses) == ("cancelled", ["completed", "cancelled", "skipped"])
 
     visit("cancelled", click="Retry")
     assert served.ended(run.name)["type"] == "COMPLETED"

@@ -2,9 +2,11 @@ import itertools
 import time
 
 import pytest
+import torch
 
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import StoredCheckpoint
+from nighttrain.train.models import small_model
 from tests.support.data import write_folders
 from tests.support.fault_proxy import INTERNAL_ERROR, RESET, SLOW_DOWN, is_part
 
@@ -77,6 +79,39 @@ def test_an_error_in_their_model_is_theirs(cluster, project):
     failure = cluster.new_run(THEIRS, project).train().failure
     assert failure.kind == "user code"
     assert failure.message.startswith("rank 1: theirs:Model raised ValueError: my model is broken (theirs.py, line")
+
+
+@pytest.mark.parametrize("mode", ["async", "sync"])
+def test_a_last_step_that_overflows_fails_training_and_leaves_no_checkpoint(cluster, project, tmp_path, mode):
+    (project / "overflowing.py").write_text(
+        "from theirs import Model\n"
+        "def build(classes):\n"
+        "    model = Model(classes)\n"
+        "    model.last.weight.register_hook(lambda gradient: gradient / 0)\n"
+        "    return model\n"
+    )
+    one_step = {"train.model": "overflowing:build", "train.epochs": 1, "train.batch_size": 64}
+    settings = {"storage.uri": str(tmp_path / "storage"), "checkpoint.mode": mode}
+    failure = cluster.new_run(one_step | settings, project).train().failure
+    assert (failure.kind, "last.weight holds NaN or infinity after step 1" in failure.message) == ("check", True)
+    assert not list(tmp_path.rglob("manifest.json"))
+
+
+def test_training_starts_from_weights_and_afresh_when_the_models_code_has_changed(cluster, project, tmp_path):
+    source = "from nighttrain.train.models import small_model\ndef build(classes):\n    return small_model(classes)"
+    (project / "mine.py").write_text(source)
+    torch.save({"model": small_model(1000).state_dict()}, tmp_path / "start.pt")
+    settings = {"train.model": "mine:build", "train.epochs": 1, "train.weights": str(tmp_path / "start.pt")}
+    run = cluster.new_run(settings, project)
+    first = run.train()
+    assert any("8.weight, 8.bias start fresh" in note for note in first.notes), first
+
+    (project / "mine.py").write_text(source + ".append(__import__('torch').nn.Tanh())")
+    run.plan = cluster.new_run(settings, project).plan
+    second = run.train()
+    assert (second.status, second.details["resumed_at_step"]) == ("completed", 0), second
+    assert any("a change in the code of mine:build" in note for note in second.notes)
+    assert run.validate(second).details["best"]["uri"].split("/")[-2] == second.details["job_id"]
 
 
 def test_each_mode_stores_its_own_step_and_a_slow_bucket_holds_training_back(cluster, project, place, proxy):

@@ -20,16 +20,26 @@ class Recipe(BaseModel):
     """Everything that decides the weights. Training resumes only from a checkpoint of the same recipe."""
 
     model: str
+    model_digest: str | None = None
+    """Of the code that builds the model, if that is the user's."""
+    transform_input: bool = False
+    """torchvision's option of that name, which GoogLeNet and Inception have."""
     weights: str | None
+    weights_revision: str | None = None
+    """The commit of weights from the hub."""
     classes: list[str]
     image_size: int
-    augmentation: Literal["imagenet", "light", "none"]
+    augmentation: Literal["imagenet", "light", "shift", "none"]
     epochs: int
     trainers: int
     batch_size: int
     learning_rate: float
     seed: int
     data_fingerprint: str
+
+    def differences(self, other: "Recipe") -> list[str]:
+        plain = {"model_digest": f"the code of {self.model}", "data_fingerprint": "the data"}
+        return [plain.get(name, name) for name, value in self if value != getattr(other, name)]
 
 
 class Manifest(BaseModel):

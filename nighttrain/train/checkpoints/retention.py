@@ -1,27 +1,32 @@
 """Which checkpoints are best, and which may go."""
 
+from nighttrain.record import Better
 from nighttrain.train.checkpoints.store import CheckpointStore, DamagedCheckpoint, StoredCheckpoint
-from nighttrain.train.settings import CheckpointSettings
+from nighttrain.train.settings import BUILT_IN_METRICS, CheckpointSettings
 
 
 def ranking_metric(checkpoints: list[StoredCheckpoint], settings: CheckpointSettings) -> str | None:
     names = list(dict.fromkeys(name for checkpoint in checkpoints for name in checkpoint.scores))
-    usual = next((name for name in ("accuracy", "loss") if name in names), None)
+    usual = next((name for name in BUILT_IN_METRICS if name in names), None)
     return settings.best_by or usual or (names[0] if len(names) == 1 else None)
 
 
-def lower_is_better(metric: str, settings: CheckpointSettings) -> bool:
-    if settings.best_is and metric == (settings.best_by or metric):
-        return settings.best_is == "lowest"
-    return any(word in metric.lower() for word in ("loss", "error"))
+def ranking_direction(metric: str, settings: CheckpointSettings) -> Better | None:
+    """None unless it is known: checkpoints are deleted by it."""
+    if settings.best_is is None:
+        return BUILT_IN_METRICS.get(metric)
+    stated: Better = "lower" if settings.best_is == "lowest" else "higher"
+    if settings.best_by is None and BUILT_IN_METRICS.get(metric, stated) != stated:
+        return None  # best_is was meant for another metric
+    return stated
 
 
 def best_first(checkpoints: list[StoredCheckpoint], settings: CheckpointSettings) -> list[StoredCheckpoint]:
     """The kept checkpoints that have the ranking metric. Of two equals, the later comes first."""
     metric = ranking_metric(checkpoints, settings)
-    if metric is None:
+    if metric is None or (better := ranking_direction(metric, settings)) is None:
         return []
-    sign = 1 if lower_is_better(metric, settings) else -1
+    sign = 1 if better == "lower" else -1
     scored = [checkpoint for checkpoint in checkpoints if checkpoint.state == "kept" and metric in checkpoint.scores]
     return sorted(scored, key=lambda checkpoint: (sign * checkpoint.scores[metric], -checkpoint.step))
 

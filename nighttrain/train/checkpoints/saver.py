@@ -22,6 +22,7 @@ from nighttrain.train.checkpoints.manifest import STATE_FILE, FileEntry, Manifes
 from nighttrain.train.checkpoints.snapshot import Snapshot
 from nighttrain.train.checkpoints.store import VALIDATION_FILE, StoredCheckpoint, folder_name, write_manifest
 from nighttrain.train.checkpoints.transfer import CHUNK_BYTES, naming_failures, read_file, write_file
+from nighttrain.train.checkpoints.uploads import MARKER, upload_with_retries
 from nighttrain.train.settings import CheckpointSettings
 from nighttrain.user_code import blaming, load_function
 
@@ -40,9 +41,15 @@ class Timing:
 class Saver:
     """Every rank calls `save`, since Train's `report` is a barrier. Rank 0 alone writes."""
 
-    def __init__(self, folder: Location, settings: CheckpointSettings, validate: bool) -> None:
-        """`folder` must be the Train run's own."""
-        self._folder, self._settings, self._validate = folder, settings, validate
+    def __init__(
+        self,
+        folder: Location,
+        settings: CheckpointSettings,
+        validate: bool,
+        check: Callable[[dict[str, Any]], None] = lambda state: None,
+    ) -> None:
+        """`folder` must be the Train run's own. `check` raises for a state that must not be stored."""
+        self._folder, self._settings, self._validate, self._check = folder, settings, validate, check
         self._writes = ray.train.get_context().get_world_rank() == 0
         self._filesystem = ray.train.get_context().get_storage().storage_filesystem
         self._snapshots = [Snapshot() for _ in range(settings.in_flight if settings.mode == "async" else 0)]
@@ -83,10 +90,12 @@ class Saver:
         elif is_async:
             self._save_behind(live, folder, checkpoint, commit, report)
         elif self._settings.mode == "sync":
+            self._check(live)
             with tempfile.TemporaryDirectory(prefix="nighttrain-checkpoint-") as local:
                 torch.save(live, Path(local, STATE_FILE))
                 report(Checkpoint.from_directory(local), checkpoint_upload_fn=lambda *_: commit(_copy(local, folder)))
         else:
+            self._check(live)
             name = self._settings.fn
             files = _write_by_user(name, live, folder, manifest) if name else _stream(live, folder)
             report(commit(files), checkpoint_upload_mode=CheckpointUploadMode.NO_UPLOAD)
@@ -114,6 +123,7 @@ class Saver:
         def upload(*_: Any) -> Checkpoint:
             try:
                 with self._uploading:  # two at once would end no sooner, and double the S3 client's buffers
+                    self._check(frozen)
                     return commit(_stream(frozen, folder))
             except Exception as error:
                 self._error = error
@@ -163,8 +173,8 @@ def _write_by_user(name: str, state: dict[str, Any], folder: Location, manifest:
         with blaming(name), naming_failures("write", folder):
             load_function(name)(state, folder.uri, step=manifest.step, endpoint=folder.s3_endpoint, region=region)
 
-    retry(write)
-    written = [file for file in retry(folder.children) if file.name != VALIDATION_FILE]
+    upload_with_retries(folder / STATE_FILE, write)
+    written = [file for file in retry(folder.children) if file.name not in (VALIDATION_FILE, STATE_FILE + MARKER)]
     if folder / STATE_FILE not in written:
         raise UserCodeError(f"{name} wrote no {STATE_FILE} under {folder}")
     return {file.name: retry(partial(read_file, file)) for file in written}

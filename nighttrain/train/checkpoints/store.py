@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -12,7 +13,10 @@ from pydantic import ValidationError
 from nighttrain.errors import CheckError, InputError
 from nighttrain.storage import Location, retry
 from nighttrain.train.checkpoints.manifest import MANIFEST_VERSION, STATE_FILE, Manifest, Recipe, Validation
-from nighttrain.train.checkpoints.transfer import abort_uploads, read_file
+from nighttrain.train.checkpoints.transfer import read_file
+from nighttrain.train.checkpoints.uploads import abort_uploads
+from nighttrain.train.settings import SMALL_MODEL
+from nighttrain.train.zoo import torchvision_names
 
 State = Literal["kept", "pruned", "damaged"]
 # A checkpoint that is not kept has its manifest under another name, so that the record can still list it.
@@ -61,6 +65,15 @@ class StoredCheckpoint:
     @property
     def scores(self) -> dict[str, float]:
         return self.validation.metrics if self.validation and not self.validation.failure else {}
+
+    def refuse_other_code(self, allowed: str) -> None:
+        """Whoever can write to storage can write a manifest, so only the settings decide what is imported."""
+        model = self.manifest.recipe.model
+        if model not in (allowed, SMALL_MODEL, *torchvision_names()):
+            raise InputError(
+                f"validation.checkpoint: {self.folder} is of the model {model!r}, and train.model is {allowed}. "
+                "Scoring it would run that model's code. If you trust it, name it in train.model."
+            )
 
     def verify(self) -> None:
         for name in self.manifest.files:
@@ -129,30 +142,28 @@ class CheckpointStore:
     def checkpoints(self) -> list[StoredCheckpoint]:
         """Those of this recipe that were finished, by step. Of two at one step, the one that is not damaged."""
         by_step: dict[int, StoredCheckpoint] = {}
-        for folder in self._folders():
-            try:
-                found = StoredCheckpoint.at(folder)
-            except DamagedCheckpoint as error:
-                log.warning("%s", error)
-                continue
-            if found and found.manifest.recipe == self.recipe:
+        for found in self._of_any_recipe():
+            if found.manifest.recipe == self.recipe:
                 rival = by_step.get(found.step)
                 if not rival or rival.state == "damaged" or found.state == "kept":
                     by_step[found.step] = found
         return [by_step[step] for step in sorted(by_step)]
 
     def latest_whole(self) -> tuple[StoredCheckpoint | None, list[str]]:
-        """Where training resumes, and what was wrong with the later checkpoints."""
-        faults: list[str] = []
+        """Where training resumes, and a sentence on each reason why not from another checkpoint."""
+        notes: list[str] = []
         for checkpoint in reversed(self.checkpoints()):
             if checkpoint.state == "kept":
                 try:
                     checkpoint.verify()
-                    return checkpoint, faults
+                    return checkpoint, notes
                 except DamagedCheckpoint as error:
                     checkpoint.retire("damaged")
-                    faults.append(str(error))
-        return None, faults
+                    notes.append(f"Passed over a checkpoint: {error}.")
+        changes = {name for one in self._of_any_recipe() for name in self.recipe.differences(one.manifest.recipe)}
+        if changes:
+            notes.append(f"Started afresh after a change in {', '.join(sorted(changes))}. Earlier checkpoints stay.")
+        return None, notes
 
     def clear_abandoned(self) -> None:
         """Removes what dead uploads left. Call it only while nothing uploads."""
@@ -160,6 +171,14 @@ class CheckpointStore:
         for folder in self._folders():
             if not {file.name for file in folder.children()} & {*MANIFEST_NAMES.values()}:
                 folder.delete_folder()
+
+    def _of_any_recipe(self) -> Iterator[StoredCheckpoint]:
+        for folder in self._folders():
+            try:
+                if found := StoredCheckpoint.at(folder):
+                    yield found
+            except DamagedCheckpoint as error:
+                log.warning("%s", error)
 
     def _folders(self) -> list[Location]:
         jobs = retry(self.root.children)

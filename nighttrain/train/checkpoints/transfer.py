@@ -4,19 +4,17 @@ import contextlib
 import functools
 import hashlib
 import io
-import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from nighttrain.errors import InfrastructureError
-from nighttrain.storage import Location, retry
+from nighttrain.storage import Location
 from nighttrain.train.checkpoints.manifest import FileEntry
+from nighttrain.train.checkpoints.uploads import upload_with_retries
 
 CHUNK_BYTES = 8 << 20
-
-log = logging.getLogger(__name__)
 
 
 class _Measuring(io.RawIOBase):
@@ -52,7 +50,7 @@ def write_file(target: Location, produce: Callable[[Any], object]) -> FileEntry:
             produce(measuring)
             return measuring.entry()
 
-    return retry(once)
+    return upload_with_retries(target, once)
 
 
 def read_file(source: Location, consume: Callable[[bytes], object] = len) -> FileEntry:
@@ -64,30 +62,6 @@ def read_file(source: Location, consume: Callable[[bytes], object] = len) -> Fil
             size += len(chunk)
             consume(chunk)
     return FileEntry(bytes=size, sha256=digest.hexdigest())
-
-
-def abort_uploads(prefix: Location) -> int:
-    """Ends the unfinished multipart uploads under a prefix, whose parts S3 would otherwise bill for ever."""
-    if not prefix.is_s3:
-        return 0
-    import boto3
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    config = Config(connect_timeout=5, read_timeout=15, retries={"max_attempts": 2})
-    client = boto3.client("s3", region_name=prefix.s3_region, endpoint_url=prefix.s3_endpoint, config=config)
-    # MinIO finds uploads only by their whole key, or all at once.
-    narrowing = {} if prefix.s3_endpoint else {"Prefix": f"{prefix.key}/"}
-    try:
-        pages = client.get_paginator("list_multipart_uploads").paginate(Bucket=prefix.bucket, **narrowing)
-        ours = [upload for upload in pages.search("Uploads[]") if upload and upload["Key"].startswith(f"{prefix.key}/")]
-        for upload in ours:
-            with contextlib.suppress(client.exceptions.NoSuchUpload):
-                client.abort_multipart_upload(Bucket=prefix.bucket, Key=upload["Key"], UploadId=upload["UploadId"])
-    except (BotoCoreError, ClientError) as error:
-        log.warning("Unfinished uploads under %s were not cleaned up: %s", prefix, error)
-        return 0
-    return len(ours)
 
 
 @contextlib.contextmanager

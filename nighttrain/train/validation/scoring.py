@@ -21,9 +21,9 @@ from nighttrain.train.models import blaming_model, build_model, logits_of
 from nighttrain.train.validation.rows import Tally
 
 
-def load_model(checkpoint: StoredCheckpoint, device: torch.device) -> nn.Module:
-    recipe = checkpoint.manifest.recipe
-    model = build_model(recipe.model, len(recipe.classes))
+def load_model(job: Job, checkpoint: StoredCheckpoint, device: torch.device) -> nn.Module:
+    recipe = job.recipe  # not the manifest's: storage does not decide what is imported
+    model = build_model(recipe.model, len(recipe.classes), recipe.transform_input)
     weights = checkpoint.load()["model"]
     with blaming_model(recipe.model):
         model.load_state_dict(weights)
@@ -59,7 +59,7 @@ class Scorer:
         outcome: Tally | Failure
         try:
             if self._model is None:
-                self._model = load_model(self._checkpoint, self._device)
+                self._model = load_model(self._job, self._checkpoint, self._device)
             outcome = score(self._job, self._model, unpack(block), self._device)
         except Exception as error:  # Ray Data would wrap it beyond recognition
             outcome = failure_of(error)

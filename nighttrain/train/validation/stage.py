@@ -8,12 +8,12 @@ from nighttrain.cluster.spec import StageContext
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.progress import Progress
-from nighttrain.record import Check, Failure, Metric, StageResult, Table, default_role
+from nighttrain.record import Better, Check, Failure, Metric, StageResult, Table, default_role
 from nighttrain.storage import Location
-from nighttrain.train.checkpoints.retention import best_first, lower_is_better, prune, ranking_metric
+from nighttrain.train.checkpoints.retention import best_first, prune, ranking_direction, ranking_metric
 from nighttrain.train.checkpoints.store import DamagedCheckpoint, StoredCheckpoint
 from nighttrain.train.job import Job
-from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
+from nighttrain.train.settings import BUILT_IN_METRICS, CheckpointSettings, TrainSettings, ValidationSettings
 from nighttrain.train.validation import hook
 
 
@@ -33,12 +33,14 @@ def validate_one(
     settings: ValidationSettings,
     data: DataSettings,
     folder: Location,
+    model: str,
     checkpoint: CheckpointSettings | None = None,
 ) -> StageResult:
-    """Scores any stored checkpoint, and writes nothing beside it."""
+    """Scores any stored checkpoint, and writes nothing beside it. `model` is `train.model`."""
     stored = StoredCheckpoint.at(folder)
     if stored is None or stored.state != "kept":
         raise InputError(f"{folder} is not a whole checkpoint")
+    stored.refuse_other_code(model)
     stored.verify()
     job = Job(context, data, stored.manifest.recipe, checkpoint or CheckpointSettings(), settings)
     Progress(text=f"scoring step {stored.step:,}").emit()
@@ -118,7 +120,9 @@ def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], no
     best = ranked[0] if ranked else None
     if scored and not best:
         names = ", ".join(scored[-1].scores)
-        notes.append(f"No checkpoint is ranked best, so all are kept. Set checkpoint.best_by to one of: {names}.")
+        notes.append(
+            f"No checkpoint is ranked best, so all stay. Set checkpoint.best_is, and best_by to one of: {names}."
+        )
     result = StageResult(
         name="validate",
         metrics=_metrics(job, best or scored[-1], usable) if scored else [],
@@ -142,7 +146,9 @@ def _first_failure(checkpoints: list[StoredCheckpoint]) -> Failure | None:
 
 def _metrics(job: Job, best: StoredCheckpoint, checkpoints: list[StoredCheckpoint]) -> list[Metric]:
     labels: dict[str, str | int] = {"validation": best.validation.way if best.validation else job.validation.fn}
-    settings = job.checkpoint.model_copy(update={"best_by": ranking_metric(checkpoints, job.checkpoint)})
+    directions = BUILT_IN_METRICS | job.validation.metrics
+    if (ranking := ranking_metric(checkpoints, job.checkpoint)) and (way := ranking_direction(ranking, job.checkpoint)):
+        directions[ranking] = way
     seconds = [one.validation.seconds for one in checkpoints if one.validation and one.scores]
     return [
         *(
@@ -150,7 +156,7 @@ def _metrics(job: Job, best: StoredCheckpoint, checkpoints: list[StoredCheckpoin
                 name=f"validation.{name}",
                 value=value,
                 unit={"accuracy": "ratio", "loss": "nats"}.get(name, ""),
-                better="lower" if lower_is_better(name, settings) else "higher",
+                better=directions.get(name) or _presumed_direction(name),
                 labels=labels,
                 role="headline" if name == "accuracy" else default_role(name),
             )
@@ -158,6 +164,11 @@ def _metrics(job: Job, best: StoredCheckpoint, checkpoints: list[StoredCheckpoin
         ),
         Metric.median("validation.duration_s", seconds, "s", "lower", **labels),
     ]
+
+
+def _presumed_direction(metric: str) -> Better:
+    """For the history alone, whose every series needs a direction. Nothing is ranked or deleted by it."""
+    return "lower" if "loss" in metric.lower() or "error" in metric.lower() else "higher"
 
 
 def _entry(checkpoint: StoredCheckpoint) -> dict[str, object]:

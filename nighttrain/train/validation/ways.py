@@ -80,7 +80,8 @@ def _score_share(
     job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, config: LoaderConfig, trainer: Trainer
 ) -> Tally:
     blocks = open_tuned(work, config, trainer)
-    return Tally.total(trainer.gather(score(job, load_model(checkpoint, trainer.device), blocks(), trainer.device)))
+    model = load_model(job, checkpoint, trainer.device)
+    return Tally.total(trainer.gather(score(job, model, blocks(), trainer.device)))
 
 
 _BUILT_IN = {"map_batches": _by_map_batches, "trainer": _by_trainer}
@@ -108,7 +109,7 @@ def _by_user(
                 epoch=checkpoint.manifest.epoch,
                 classes=job.recipe.classes,
                 device=device,
-                load_model=partial(load_model, checkpoint, device),
+                load_model=partial(load_model, job, checkpoint, device),
                 batches=validation_batches,
             )
     finally:

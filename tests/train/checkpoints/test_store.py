@@ -73,8 +73,29 @@ def test_another_recipes_checkpoint_is_neither_resumed_from_nor_touched(store):
     other = save(store, 5, RECIPE.model_copy(update={"seed": 1}), metrics={"accuracy": 0})
     abandoned = save(store, 6, whole=False)
     store.clear_abandoned()
-    assert store.latest_whole() == (None, [])
+    assert store.latest_whole() == (None, ["Started afresh after a change in seed. Earlier checkpoints stay."])
     assert ((other / "state.pt").exists(), (abandoned / "state.pt").exists()) == (True, False)
+
+
+@pytest.mark.parametrize("earlier", ["before", None])
+def test_other_code_starts_afresh_says_why_and_deletes_nothing(place, earlier):
+    theirs = RECIPE.model_copy(update={"model": "theirs:Model", "model_digest": "after"})
+    store = CheckpointStore(place, theirs)
+    old = save(store, 5, theirs.model_copy(update={"model_digest": earlier}), metrics={"accuracy": 0})
+    resumed, [why] = store.latest_whole()
+    assert (resumed, "a change in the code of theirs:Model" in why) == (None, True)
+    save(store, 1, theirs, metrics={"accuracy": 1})
+    store.clear_abandoned()
+    prune(store, CheckpointSettings(keep_best=0))
+    assert (store.latest_whole()[0].step, store.latest_whole()[1], (old / "state.pt").exists()) == (1, [], True)
+
+
+@pytest.mark.parametrize("name", ["mae", "perplexity", "top1_err", "val_loss", "f1"])
+def test_nothing_is_deleted_by_a_metric_whose_direction_is_not_stated(store, name):
+    for step in (1, 2, 3):
+        save(store, step, metrics={name: step})
+    for best_by in (None, name):
+        assert prune(store, CheckpointSettings(keep_best=1, best_by=best_by)) == []
 
 
 def test_a_newer_manifest_is_refused(store):
@@ -107,7 +128,15 @@ def test_pruning_keeps_a_whole_checkpoint_when_the_best_has_been_damaged(store):
 
 @pytest.mark.parametrize(
     ("name", "settings", "best"),
-    [("val_loss", {}, 1), ("f1", {}, 2), ("fid", {"best_is": "lowest"}, 1), ("f1", {"best_by": "absent"}, None)],
+    [
+        ("loss", {}, 1),
+        ("accuracy", {}, 2),
+        ("fid", {"best_is": "lowest"}, 1),
+        ("mae", {"best_by": "mae", "best_is": "lowest"}, 1),
+        ("loss_margin", {"best_is": "highest"}, 2),
+        ("f1", {"best_by": "absent", "best_is": "highest"}, None),
+        ("accuracy", {"best_is": "lowest"}, None),
+    ],
 )
 def test_their_own_metric_ranks_checkpoints(store, name, settings, best):
     for step in (1, 2):

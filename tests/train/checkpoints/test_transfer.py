@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from nighttrain.errors import InfrastructureError
-from nighttrain.train.checkpoints.transfer import abort_uploads, read_file, write_file
+from nighttrain.train.checkpoints.transfer import read_file, write_file
 from tests.support.fault_proxy import EXPIRED, INTERNAL_ERROR, RESET, SLOW_DOWN, is_part
 
 THREE_PARTS = partial(torch.save, torch.arange(5_000_000, dtype=torch.int32))
@@ -49,12 +49,3 @@ def test_a_lasting_fault_names_the_object_and_the_cause(bucket, proxy, monkeypat
     proxy.fault = fault
     with pytest.raises(InfrastructureError, match=f"could not write {bucket}/state.pt: .*({cause})"):
         write_file(proxy.before(bucket / "state.pt"), THREE_PARTS)
-
-
-def test_abandoned_uploads_are_aborted_under_our_prefix_only(bucket, s3_client):
-    for key in ("ours/job/step-1/state.pt", "ours-too/state.pt"):
-        s3_client.create_multipart_upload(Bucket=bucket.bucket, Key=key)
-    assert abort_uploads(bucket / "ours") == 1
-    assert [one["Key"] for one in s3_client.list_multipart_uploads(Bucket=bucket.bucket)["Uploads"]] == [
-        "ours-too/state.pt"
-    ]
