@@ -10,8 +10,9 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from nighttrain.cluster.jobs.submit import run_job
-from nighttrain.cluster.lifecycle import ensure_cluster, tear_down
+from nighttrain.cluster.provision import ensure_cluster
 from nighttrain.cluster.spec import JobSpec, StageContext
+from nighttrain.cluster.teardown import tear_down
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan, make_plan
 from nighttrain.home import home

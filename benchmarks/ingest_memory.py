@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.harness import Cluster, local_cluster
-from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.lease import cluster_leases
 from nighttrain.processes import marked_processes
 
 ROWS = 4096
@@ -40,7 +40,7 @@ def write_one_row_group(folder: Path, file: Path, size: int) -> int:
 
 def peak_mb(cluster: Cluster, settings: dict) -> tuple[float, float, float]:
     """Private memory, the object stores, and what was spilled."""
-    [lease] = [lease for lease in our_leases() if lease.run_id == cluster.id]
+    [lease] = [lease for lease in cluster_leases() if lease.run_id == cluster.id]
     peak, done = [0], threading.Event()
 
     def watch() -> None:

@@ -13,7 +13,7 @@ MOST_NAMES = 40
 
 def describe_cluster(plan: Plan) -> list[str]:
     cluster, cluster_plan = plan.settings.cluster, plan.cluster
-    if cluster.provider == "local" and cluster_plan.file:
+    if cluster.is_rehearsal and cluster_plan.file:
         rehearsed = {group.name: group.describe() for group in plan.layout.groups}
         lines = [f"Cluster file {cluster.file}, scaled down to this machine:"]
         lines += [
@@ -33,7 +33,7 @@ def describe_limits(plan: Plan) -> str:
     limits = (
         f"At most {nodes} nodes, the head included, for {hours:.1f} h by the deadlines: {nodes * hours:,.1f} node-hours"
     )
-    if plan.settings.cluster.provider == "local" and plan.cluster.file:
+    if plan.settings.cluster.is_rehearsal and plan.cluster.file:
         in_file = 1 + sum(group.max_nodes for group in plan.cluster.file.groups)
         return f"{limits} ({in_file} nodes and {in_file * hours:,.1f} node-hours at the file's full size)."
     return f"{limits}."

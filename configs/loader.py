@@ -118,14 +118,14 @@ def load_settings(request: Request) -> RunSettings:
                 f"Say which holds by setting {key} in the section {preset.name}."
             )
     given = _layer(preset.defaults, origin, request.project) | top | defining | own
-    if _build(given).cluster.provider == "local":
+    if _build(given).cluster.is_rehearsal:
         given = _layer(preset.rehearsal_defaults, origin, request.project) | given
     settings = _build(given)
     if settings.project.name:
         settings = _build({"storage.uri": _Given(default_storage(settings.project.name), "project.name")} | given)
     for section in sections.values():  # a mistake for another deployment is better found now than at night
         _build(top | {key: one for key, one in overrides.items() if key.startswith("cluster.")} | section)
-    if settings.cluster.provider != "local":  # its nodes do not have this shell's environment
+    if not settings.cluster.is_rehearsal:  # its nodes do not have this shell's environment
         storage = settings.storage.model_copy(update={"endpoint": settings.storage.location.s3_endpoint})
         settings = settings.model_copy(update={"storage": storage})
     return settings.with_data(settings.data)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from nighttrain.cluster.lifecycle import refuse_if_running
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
+from nighttrain.cluster.provision import refuse_if_running
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
 from nighttrain.configs.data_plan import plan_data
 from nighttrain.configs.loader import SETTINGS_FILE, Request
@@ -105,7 +105,7 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     )
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]
-    if settings.cluster.provider == "local":  # other clusters' nodes are asked once they are up
+    if settings.cluster.is_rehearsal:  # other clusters' nodes are asked once they are up
         require_packages(settings.code.packages)
     functions = user_functions(settings, stages, checkpoint)
     project = check_project(functions, folders, _not_for_the_nodes(request, settings))
@@ -164,8 +164,7 @@ def _not_for_the_nodes(request: Request, settings: RunSettings) -> dict[Path, st
 
 def _refuse_loopback(cluster_plan: ClusterPlan, storage: Location) -> None:
     is_loopback = storage.is_s3 and urlsplit(storage.endpoint or "").hostname in (LOOPBACK, "localhost")
-    is_all_simulated = cluster_plan.settings.provider == "aws" and "AWS_ENDPOINT_URL" in os.environ
-    if is_loopback and not cluster_plan.is_on_this_machine and not is_all_simulated:
+    if is_loopback and not cluster_plan.is_on_this_machine and not cluster_plan.is_simulated:
         raise InputError(
             f"storage.endpoint is {storage.endpoint}, which on a node is that node. Give this machine's name."
         )

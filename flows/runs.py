@@ -71,7 +71,6 @@ def open_run(
 def running(request: Request, plan: Plan | None = None, listener: Listener | None = None) -> Iterator[RunContext]:
     """A caller that has just made the `plan` saves the check from listing a large data set again."""
     run = RunContext(_new_run_id(), request, listener)
-    run.claim.save()
     is_interrupted, token = False, _is_in_a_run.set(True)
     try:
         with taking_turns(run) as has_waited:
@@ -127,9 +126,8 @@ def _torn_down(run: RunContext) -> Iterator[None]:
         yield
     except BaseException as error:
         if not isinstance(error, Exception):  # Prefect may kill a cancelled flow sooner than a cloud lets go
-            run.claim.unstored = run.record.model_copy(update={"status": "cancelled"})
             with _undisturbed(), contextlib.suppress(InfrastructureError):
-                run.claim.save()
+                run.lease.update(unstored=run.record.model_copy(update={"status": "cancelled"}))
         raise
     finally:
         run.is_closing = True
@@ -152,13 +150,13 @@ def _close(run: RunContext, is_interrupted: bool) -> None:
     stored = store_record(run, return_state=True, wait_for=[allow_failure(run.last_step)])
     is_kept_here = run.has_begun and not stored.is_completed()
     if is_kept_here:
-        record.status, run.claim.unstored = "failed", record
-        run.links = [f"Record: {run.claim.file}, until the next run can put it in storage"]
+        record.status = "failed"
+        run.links = [f"Record: {run.lease.file}, until the next run can put it in storage"]
         with contextlib.suppress(InfrastructureError):  # the notice must go out even so
-            run.claim.save()
+            run.lease.update(unstored=record)
     outbox = queue_notice(run)
     if not is_kept_here:
-        run.claim.release()
+        run.lease.release_flow_run()
     get_run_logger().info("%s", "\n".join([summary_text(record), "", *run.links]))
     if run.listener:
         run.listener.recorded(record, run.links)

@@ -19,3 +19,11 @@ def make_home_private() -> None:
     status = folder.stat()
     if status.st_uid == os.geteuid() and status.st_mode & 0o077 and not status.st_mode & (stat.S_ISGID | stat.S_ISVTX):
         folder.chmod(0o700)
+
+
+def write_private(file: Path, text: str) -> None:
+    """Readable by its owner alone, even in a shared folder. A reader finds all of it, or what was there before."""
+    draft = file.with_name(f".{file.name}")
+    draft.touch(mode=0o600)
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(file)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from filelock import FileLock, Timeout
 from prefect.runtime import flow_run
 
+from nighttrain.cluster.providers import provider_named
 from nighttrain.configs.model import ScheduleSettings
 from nighttrain.errors import InfrastructureError
 from nighttrain.home import home
@@ -33,10 +34,10 @@ def why_too_late(schedule: ScheduleSettings) -> str | None:
 def taking_turns(run: RunContext) -> Iterator[bool]:
     """Yields whether it had to wait. It is a lock on a file, which a killed process cannot keep."""
     cluster = run.settings.cluster
-    if not cluster.exclusive or cluster.provider == "aws":
+    shared = provider_named(cluster.provider).shared_hardware(cluster)
+    if not cluster.exclusive or shared is None:
         yield False
         return
-    shared = "this machine" if cluster.provider == "local" else str(cluster.address)
     lock = FileLock(home() / "turns" / hashlib.sha256(shared.encode()).hexdigest()[:16])
     has_waited = not _acquire(lock, 0)
     if has_waited:

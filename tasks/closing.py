@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from prefect import task
 
-from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.lease import cluster_leases
 from nighttrain.configs.loader import texts_in_file
 from nighttrain.configs.plan import all_stages
 from nighttrain.configs.preset import NIGHTLY, presets
@@ -74,7 +74,7 @@ def notify(run: RunContext, outbox: Outbox) -> None:
 def prune(run: RunContext) -> None:
     """Deletes the checkpoints and logs of old runs."""
     with one_try(run, "prune"), _dispensable(run, "Old runs were not pruned"):
-        busy = {lease.run_id for lease in our_leases(run.storage)}
+        busy = {lease.run_id for lease in cluster_leases(run.storage)}
         named = texts_in_file(run.request, CHECKPOINT_SETTINGS)
         if pruned := prune_old_runs(run.storage, run.record.name, run.settings.retention, busy, named):
             run.say(f"Pruned the checkpoints and logs of {len(pruned)} old runs (retention.keep_runs). Records stay.")

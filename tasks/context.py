@@ -13,7 +13,8 @@ from prefect.runtime import flow_run
 from pydantic_core import to_jsonable_python
 
 from nighttrain.cluster.jobs.api import JobsApi
-from nighttrain.cluster.lifecycle import ensure_cluster
+from nighttrain.cluster.lease import FlowRun, Lease
+from nighttrain.cluster.provision import ensure_cluster
 from nighttrain.configs.describe import cluster_facts
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan, all_stages
@@ -21,7 +22,6 @@ from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.home import home
 from nighttrain.record import Failure, RunRecord, StageResult
 from nighttrain.results.attempts import Attempt, run_folder
-from nighttrain.results.claims import Claim
 from nighttrain.run_ids import short_id
 from nighttrain.storage import retry
 from nighttrain.tasks.artifacts import CheckpointTable
@@ -58,11 +58,8 @@ class RunContext:
         )
         self._expect([name for name in stages if name in request.only] or stages)
         asked = {key: getattr(request, key) for key in ("name", "project", "config", "overrides", "own_stages")}
-        self.claim = Claim(
-            flow_run_id=str(flow_run.get_id()),
-            flow_run_count=flow_run.get_run_count(),
-            request=to_jsonable_python(asked),
-        )
+        held = FlowRun(id=str(flow_run.get_id()), count=flow_run.get_run_count(), request=to_jsonable_python(asked))
+        self.lease = Lease(run_id=run_id, storage=self.storage).update(flow_run=held)
         self.has_begun = False
         self.is_closing = False
         self.follows_a_failure = False
@@ -98,9 +95,7 @@ class RunContext:
         self._expect(plan.stages)
         self.adopt(plan)
         retry(lambda: self.attempt.write_start(record))
-        claim = self.claim
-        claim.storage, claim.run_folder, claim.attempt = self.storage, self.attempt.run_folder, self.attempt.number
-        claim.save()
+        self.lease = self.lease.update(run_id=self.id, attempt=self.attempt.number)
         self.has_begun = True
 
     def adopt(self, plan: Plan) -> None:

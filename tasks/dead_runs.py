@@ -9,11 +9,13 @@ from prefect import get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
-from nighttrain.cluster.lifecycle import reap
+from nighttrain.cluster.lease import FlowRun, abandoned_runs
+from nighttrain.cluster.teardown import reap
 from nighttrain.configs.loader import Request
 from nighttrain.errors import NighttrainError
-from nighttrain.results.claims import KILLED, Claim
+from nighttrain.results.attempts import run_folder
 from nighttrain.results.notice import notice_of
+from nighttrain.results.recovery import KILLED, close_attempt
 from nighttrain.tasks.notifications import Outbox
 from nighttrain.train.checkpoints.uploads import abort_uploads
 
@@ -23,22 +25,23 @@ log = logging.getLogger("prefect.nighttrain")
 def close_dead_runs() -> list[str]:
     """Returns a sentence on each. What cannot be closed now is left for the next time."""
     said = []
-    for claim in Claim.abandoned():
+    for lease in abandoned_runs():
+        assert lease.flow_run
         try:
-            said += (leaks := reap(claim.storage).failures)
-            record = claim.close_attempt()
-            if claim.run_folder:
-                abort_uploads(claim.run_folder)
-            _end_flow_run(claim)
+            said += (leaks := reap(lease.storage).failures)
+            record = close_attempt(lease.storage, lease.run_id, lease.attempt, lease.unstored)
+            if lease.attempt:
+                abort_uploads(run_folder(lease.storage, lease.run_id))
+            _end_flow_run(lease.flow_run)
         except Exception as error:
-            said.append(f"Run {claim.flow_run_id} was killed, and could not be closed yet: {error}")
+            said.append(f"Run {lease.flow_run.id} was killed, and could not be closed yet: {error}")
             continue
-        if claim.release():
-            what = "record was not yet in storage" if claim.unstored else "process had been killed"
-            said.append(f"Closed run {claim.flow_run_id}, whose {what}.")
+        if lease.release_flow_run():
+            what = "record was not yet in storage" if lease.unstored else "process had been killed"
+            said.append(f"Closed run {lease.flow_run.id}, whose {what}.")
             if record and (notice := notice_of(record, had_failed=False, links=leaks)):
                 with contextlib.suppress(NighttrainError):  # its settings may be gone
-                    settings = _request(claim).settings
+                    settings = _request(lease.flow_run).settings
                     outbox = Outbox(settings.storage.location, record.name, settings.notify)
                     outbox.put(notice)
                     said += outbox.deliver()
@@ -51,15 +54,15 @@ def after_a_kill(**_: object) -> None:
         log.warning("%s", sentence)
 
 
-def _end_flow_run(claim: Claim) -> None:
+def _end_flow_run(held: FlowRun) -> None:
     with get_client(sync_client=True) as client, contextlib.suppress(ObjectNotFound):  # it may be another server's
-        flow_run = client.read_flow_run(UUID(claim.flow_run_id))
+        flow_run = client.read_flow_run(UUID(held.id))
         state = flow_run.state
-        if state and (state.is_running() or state.is_cancelling()) and flow_run.run_count == claim.flow_run_count:
+        if state and (state.is_running() or state.is_cancelling()) and flow_run.run_count == held.count:
             client.set_flow_run_state(flow_run.id, Crashed(message=KILLED.message), force=True)
 
 
-def _request(claim: Claim) -> Request:
-    asked = claim.request
+def _request(held: FlowRun) -> Request:
+    asked = held.request
     project, config = Path(asked["project"]), asked["config"] and Path(asked["config"])
     return Request(asked["name"], project, config, asked["overrides"], own_stages=asked.get("own_stages"))

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from nighttrain.cluster.jobs.submit import run_job
-from nighttrain.cluster.lifecycle import why_nodes_are_missing
+from nighttrain.cluster.provision import why_nodes_are_missing
 from nighttrain.cluster.spec import JobSpec, StageContext
 from nighttrain.errors import InfrastructureError
 from nighttrain.progress import Progress

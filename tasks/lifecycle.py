@@ -5,7 +5,8 @@ from collections.abc import Callable
 from prefect import task
 
 from nighttrain.cluster.jobs.inspection import inspect_nodes
-from nighttrain.cluster.lifecycle import reap, refuse_if_running, tear_down
+from nighttrain.cluster.provision import refuse_if_running
+from nighttrain.cluster.teardown import reap, tear_down
 from nighttrain.configs.describe import describe_plan
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan, make_plan

@@ -46,14 +46,14 @@ def show(
 @app.command("list")
 def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
     """List this installation's live clusters."""
-    from nighttrain.cluster.lease import our_leases
-    from nighttrain.cluster.lifecycle import provider_of
+    from nighttrain.cluster.lease import cluster_leases
+    from nighttrain.cluster.providers import provider_named
 
     clusters: list[dict[str, Any]] = [
         lease.model_dump(mode="json", include={"cluster_id", "run_id", "provider", "expires_at"})
         | {"nodes": nodes, "orphaned": lease.is_orphaned()}
-        for lease in our_leases(settings_of(None, config, None).storage.location)
-        if (nodes := provider_of(lease).list(lease))
+        for lease in cluster_leases(settings_of(None, config, None).storage.location)
+        if (nodes := provider_named(lease.provider).list_nodes(lease))
     ]
     lines = [
         f"{one['cluster_id']}: {len(one['nodes'])} {one['provider']} nodes of run {one['run_id']}, "
@@ -66,14 +66,15 @@ def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
 @app.command()
 def reap(config: Config = None) -> None:
     """Remove the clusters whose run has died, or whose lease has expired."""
-    from nighttrain.cluster import lifecycle
-    from nighttrain.results.claims import Claim
+    from nighttrain.cluster import teardown
+    from nighttrain.cluster.lease import abandoned_runs
+    from nighttrain.results.recovery import close_attempt
 
-    removed, failures = lifecycle.reap(settings_of(None, config, None).storage.location)
+    removed, failures = teardown.reap(settings_of(None, config, None).storage.location)
     for lease in removed:
         echo(f"Removed {lease.cluster_id} of run {lease.run_id}.")
-    for claim in Claim.abandoned():
-        claim.close_attempt()
+    for lease in abandoned_runs():
+        close_attempt(lease.storage, lease.run_id, lease.attempt, lease.unstored)
     if failures:
         raise InfrastructureError("\n".join(failures))
     if not removed:

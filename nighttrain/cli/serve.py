@@ -22,7 +22,7 @@ def serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with prefect_server(serve_on=port) as api:
-        from nighttrain.cluster.lifecycle import reap
+        from nighttrain.cluster.teardown import reap
         from nighttrain.deployments.catalog import deployed_name, serve_all
         from nighttrain.redaction import without_passwords
         from nighttrain.tasks.dead_runs import close_dead_runs

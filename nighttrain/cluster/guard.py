@@ -1,19 +1,28 @@
 """Ends a run's cluster, or its jobs, once the run's process is killed: `python -m nighttrain.cluster.guard ID`."""
 
 import logging
+import os
 import sys
 import time
 
 import tenacity
 
-from nighttrain.cluster.lease import our_leases
-from nighttrain.cluster.lifecycle import end
+from nighttrain.cluster.lease import Lease, cluster_leases
+from nighttrain.cluster.providers.state import start_detached
+from nighttrain.cluster.teardown import end
+from nighttrain.home import home
+from nighttrain.storage import make_folder
 
 POLL_S = 1
 LONGEST_PAUSE_S = 60
 GIVE_UP_S = 24 * 3600  # the lease stays, for the next run or `cluster reap`
 
 log = logging.getLogger(__name__)
+
+
+def start_guard(lease: Lease) -> None:
+    make_folder(home() / "logs")
+    start_detached([__name__, lease.cluster_id], os.environ, home() / "logs" / "guard.log")
 
 
 def main(cluster_id: str) -> None:
@@ -28,7 +37,7 @@ def main(cluster_id: str) -> None:
 )
 def _end_if_orphaned(cluster_id: str) -> bool:
     """Returns whether the lease is gone. It is read afresh for each try, since somebody else may end it."""
-    lease = next((one for one in our_leases() if one.cluster_id == cluster_id), None)
+    lease = next((one for one in cluster_leases() if one.cluster_id == cluster_id), None)
     if lease and lease.is_orphaned():
         end(lease)
     return lease is None

@@ -1,4 +1,7 @@
-"""A cluster is recorded before it is launched, and torn down from that record."""
+"""What a run holds, written down so that another process can clean up after it: its flow run, and its cluster.
+
+A cluster is recorded before it is launched, and torn down from that record.
+"""
 
 import contextlib
 import logging
@@ -6,16 +9,18 @@ import os
 import threading
 import time
 import uuid
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Self
+from typing import Any
 
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from nighttrain.errors import NighttrainError
-from nighttrain.home import home
+from nighttrain.errors import InfrastructureError, NighttrainError
+from nighttrain.home import home, write_private
 from nighttrain.processes import ProcessId
+from nighttrain.record import RunRecord
 from nighttrain.storage import Location, make_folder
 
 LEASE_VERSION = 1
@@ -25,87 +30,145 @@ SILENT_OWNER_S = 600
 log = logging.getLogger(__name__)
 
 
-class Lease(BaseModel):
+def new_id() -> str:
+    return uuid.uuid4().hex[:12]
+
+
+def installation_id() -> str:
+    file = home() / "installation"
+    if not file.exists():
+        with _locked():
+            if not file.exists():  # or another run got there first
+                Location(uri=str(file)).write_bytes(new_id().encode())
+    return file.read_text().strip()
+
+
+class FlowRun(BaseModel):
+    id: str
+    count: int
+    """Tells this process's try from a later Retry of the same flow run."""
+    request: dict[str, Any]
+
+
+class Lease(BaseModel, frozen=True):
+    """Its file in NIGHTTRAIN_HOME exists while it holds a flow run or a cluster. A cluster has a copy in storage."""
+
     version: int = LEASE_VERSION
-    installation: str
+    installation: str = Field(default_factory=installation_id)
+    owner: ProcessId = Field(default_factory=lambda: ProcessId.of(os.getpid()))
     run_id: str
-    cluster_id: str
-    provider: str
-    owner: ProcessId
-    expires_at: datetime
     storage: Location
+
+    cluster_id: str = ""
+    """Empty while the run has no cluster."""
+    provider: str = ""
+    expires_at: datetime = datetime(9999, 1, 1, tzinfo=UTC)
     place: dict[str, str] = {}
     """Where the provider looks for the cluster: a region, or an address."""
 
-    @classmethod
-    def take(cls, run_id: str, provider: str, storage: Location, lifetime_s: float, **place: str) -> Self:
-        lease = cls(
-            installation=installation_id(),
-            run_id=run_id,
-            cluster_id=uuid.uuid4().hex[:12],
-            provider=provider,
-            owner=ProcessId.of(os.getpid()),
-            expires_at=datetime.now(UTC) + timedelta(seconds=lifetime_s),
-            storage=storage,
-            place=place,
-        )
-        for copy in lease._copies():
-            copy.write_bytes(lease.model_dump_json(indent=2).encode())
-        threading.Thread(target=lease._beat, name="lease heartbeat", daemon=True).start()
-        return lease
+    id: str = Field(default_factory=lambda fields: fields.get("cluster_id") or new_id())
+    flow_run: FlowRun | None = None
+    attempt: int = 0
+    """0 until the run has begun in storage."""
+    unstored: RunRecord | None = None
+    """The record of a run that ended while storage would not take it."""
 
-    def release(self) -> None:
-        local, stored = self._copies()
-        local.delete_file()
-        try:
-            stored.delete_file()
-        except NighttrainError as error:
-            log.warning("The cluster is gone, but its lease remains until the next run: %s", error)
+    @property
+    def file(self) -> Path:
+        return home() / "leases" / f"{self.id}.json"
 
-    def is_orphaned(self) -> bool:
-        if datetime.now(UTC) > self.expires_at:
-            return True
+    @property
+    def is_ours(self) -> bool:
+        return self.owner.is_here and self.owner.pid == os.getpid() and self.owner.is_alive()
+
+    def is_abandoned(self) -> bool:
         if self.owner.is_here:
             return not self.owner.is_alive()
         # The owner is on another host, or in a container that has been replaced. Only the local copy has a
         # heartbeat, so that unreachable storage never looks like a dead owner.
         try:
-            return time.time() - Path(self._copies()[0].path).stat().st_mtime > SILENT_OWNER_S
+            return time.time() - self.file.stat().st_mtime > SILENT_OWNER_S
         except FileNotFoundError:
             return False
 
-    def _beat(self) -> None:
-        local = self._copies()[0].path
-        with contextlib.suppress(FileNotFoundError):  # released
-            while True:
-                time.sleep(HEARTBEAT_S)
-                os.utime(local)
+    def is_orphaned(self) -> bool:
+        """Whether its cluster is to be ended."""
+        return datetime.now(UTC) > self.expires_at or self.is_abandoned()
 
-    def _copies(self) -> list[Location]:
-        return [folder / f"{self.cluster_id}.json" for folder in _folders(self.storage)]
+    def update(self, **changes: Any) -> "Lease":
+        """For its owner. The changes apply to the file, from which a guard may have taken an expired cluster."""
+        with _locked():
+            current = self._current()
+            lease = (current or self).model_copy(update=changes)
+            write_private(self.file, lease.model_dump_json(indent=2))
+        if current is None:
+            threading.Thread(target=_beat, args=[self.file], name="lease heartbeat", daemon=True).start()
+        return lease
 
+    def add_cluster(self, provider: str, lifetime_s: float, place: dict[str, str]) -> "Lease":
+        expires_at = datetime.now(UTC) + timedelta(seconds=lifetime_s)
+        lease = self.update(cluster_id=new_id(), provider=provider, expires_at=expires_at, place=place)
+        private = {"flow_run", "unstored"}  # an override may be a secret
+        lease._stored_copy().write_bytes(lease.model_dump_json(indent=2, exclude=private).encode())
+        return lease
 
-def _folders(storage: Location | None) -> list[Location]:
-    return [Location(uri=str(home())) / "leases", *([storage / "leases"] if storage else [])]
+    def release_cluster(self) -> None:
+        with _or_later(), _locked():
+            if (current := self._current()) and current.cluster_id == self.cluster_id:
+                current._let_go(cluster_id="")
+        with _or_later():
+            self._stored_copy().delete_file()
+
+    def release_flow_run(self) -> bool:
+        """False if another process has done so."""
+        with _or_later(), _locked():
+            if (current := self._current()) and current.flow_run:
+                current._let_go(flow_run=None)
+                return True
+        return False
+
+    def _let_go(self, **changes: Any) -> None:
+        rest, heartbeat = self.model_copy(update=changes), self.file.stat().st_mtime
+        if rest.cluster_id or rest.flow_run:
+            write_private(self.file, rest.model_dump_json(indent=2))
+            os.utime(self.file, (heartbeat, heartbeat))  # or a dead owner would seem to be back
+        else:
+            self.file.unlink()
+
+    def _current(self) -> "Lease | None":
+        return _read(Location(uri=str(self.file)))
+
+    def _stored_copy(self) -> Location:
+        return self.storage / "leases" / f"{self.cluster_id}.json"
 
 
 def our_leases(storage: Location | None = None) -> list[Lease]:
     """This installation's leases, from either copy. One that cannot be read is named and left alone."""
     leases: dict[str, Lease] = {}
-    for folder in _folders(storage):
+    for folder in filter(None, [Location(uri=str(home())), storage]):
         try:
-            for file in folder.children():
+            for file in (folder / "leases").children():
                 if (lease := _read(file)) and lease.installation == installation_id():
-                    leases.setdefault(lease.cluster_id, lease)
+                    leases.setdefault(lease.cluster_id or lease.id, lease)
         except NighttrainError as error:
             log.warning("Leases were not read: %s", error)
     return list(leases.values())
 
 
+def cluster_leases(storage: Location | None = None) -> list[Lease]:
+    return [lease for lease in our_leases(storage) if lease.cluster_id]
+
+
+def abandoned_runs() -> list[Lease]:
+    return [lease for lease in our_leases() if lease.flow_run and lease.is_abandoned()]
+
+
 def _read(file: Location) -> Lease | None:
+    if not (file.is_s3 or os.access(file.path, os.R_OK)):  # released, or another user's in a shared folder
+        return None
     try:
         lease = Lease.model_validate_json(file.read_bytes())
-    except FileNotFoundError:  # released meanwhile
+    except FileNotFoundError:
         return None
     except ValidationError:
         log.warning("%s is not a lease that this version can read", file)
@@ -116,11 +179,26 @@ def _read(file: Location) -> Lease | None:
     return lease
 
 
-def installation_id() -> str:
-    file = home() / "installation"
-    if not file.exists():
-        make_folder(file.parent)
-        with FileLock(file.with_suffix(".lock")):
-            if not file.exists():  # or another run got there first
-                Location(uri=str(file)).write_bytes(uuid.uuid4().hex[:12].encode())
-    return file.read_text().strip()
+def _beat(file: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):  # released
+        while True:
+            time.sleep(HEARTBEAT_S)
+            os.utime(file)
+
+
+@contextlib.contextmanager
+def _locked() -> Iterator[None]:
+    try:
+        make_folder(home() / "leases")
+        with FileLock(home() / "leases" / ".lock", timeout=60):
+            yield
+    except OSError as error:
+        raise InfrastructureError(f"could not write a lease in NIGHTTRAIN_HOME, {home()}: {error}") from error
+
+
+@contextlib.contextmanager
+def _or_later() -> Iterator[None]:
+    try:
+        yield
+    except NighttrainError as error:
+        log.warning("A lease that is no longer needed remains until the next run: %s", error)

@@ -70,6 +70,9 @@ class ClusterShape(BaseModel):
     def with_role(self, role: Role) -> list[NodeGroup]:
         return [group for group in self.groups if group.role == role and group.max_nodes]
 
+    def without_data_nodes(self) -> "ClusterShape":
+        return ClusterShape(head=self.head, groups=[group for group in self.groups if group.role != "data"])
+
 
 class Layout(ClusterShape):
     """The cluster as it will run: all that a stage needs to place its work, and to check where it ran."""
@@ -107,10 +110,12 @@ class Layout(ClusterShape):
 
 
 def selects(selector: dict[str, str], labels: dict[str, str]) -> bool:
+    return all(labels.get(key) in values_of(condition) for key, condition in selector.items())
+
+
+def values_of(condition: str) -> list[str]:
     """For the two of Ray's forms that we use: `value`, and `in(one,another)`."""
-    return all(
-        labels.get(key) in wanted.removeprefix("in(").removesuffix(")").split(",") for key, wanted in selector.items()
-    )
+    return condition.removeprefix("in(").removesuffix(")").split(",")
 
 
 def any_of(values: Iterable[str]) -> str:

@@ -1,13 +1,37 @@
-"""The cluster that a run asks its provider for."""
+"""What a run asks its provider for, and the cluster that the provider plans for it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from nighttrain.cluster.files import ClusterFile
-from nighttrain.cluster.model import Layout
-from nighttrain.cluster.providers.aws.settings import AwsSettings
+from nighttrain.cluster.files import ClusterFile, read_cluster_file, refuse_unknown_resources
+from nighttrain.cluster.layout import Needs
+from nighttrain.cluster.model import ClusterShape, Layout
 from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.errors import InputError
+
+
+@dataclass(frozen=True)
+class ClusterRequest:
+    settings: ClusterSettings
+    options: Any
+    """The section of the settings that has the provider's name, if there is one."""
+    path: Path
+    """Of the cluster file."""
+    needs: Needs
+    packages: list[str]
+
+    @property
+    def file_title(self) -> str:
+        return f"the cluster file {self.settings.file}"
+
+    def read_file(self) -> ClusterFile:
+        file = read_cluster_file(self.path, self.settings.instance_types)
+        refuse_unknown_resources(file, self.path)
+        return file
+
+    def wanted_of(self, shape: ClusterShape) -> ClusterShape:
+        return shape.without_data_nodes() if self.needs.data_nodes == "no" else shape
 
 
 @dataclass(frozen=True)
@@ -15,13 +39,15 @@ class ClusterPlan:
     settings: ClusterSettings
     layout: Layout
     file: ClusterFile | None
-    """None for an attached cluster whose groups were found from its live nodes."""
-    aws: AwsSettings = field(default_factory=AwsSettings)
+    """None for a cluster whose groups were found from its live nodes."""
+    options: Any = None
     packages: list[str] = field(default_factory=list)
     """What the user's code needs on the nodes, as pip requirements."""
     place: dict[str, str] = field(default_factory=dict)
     """What finds the cluster again from its lease alone, such as a region or an address. Never a secret."""
     is_on_this_machine: bool = False
+    is_simulated: bool = False
+    """Its cloud is a stand-in on this machine, so a loopback address will do for storage."""
     notes: list[str] = field(default_factory=list)
 
 

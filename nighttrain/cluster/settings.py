@@ -1,15 +1,21 @@
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from nighttrain.cluster.files import InstanceType
+from nighttrain.cluster.providers import PROVIDERS, provider_named
 from nighttrain.settings import ServerUrl, Settings, local_path
 
 SHIPPED_CLUSTERS = ("nightly", "fixed", "autoscaling", "gpu-only")
 
+if TYPE_CHECKING:
+    ProviderName = str
+else:
+    ProviderName = Literal[tuple(PROVIDERS)]
+
 
 class ClusterSettings(Settings):
-    provider: Literal["local", "attach", "aws"] = "local"
+    provider: ProviderName = "local"
     """local (rehearse the cluster file on this machine); attach (use a running cluster); or aws (launch one)."""
     file: str = "nightly"
     """A cluster file, or the name of one that ships with nighttrain: nightly, fixed, autoscaling, gpu-only."""
@@ -27,6 +33,10 @@ class ClusterSettings(Settings):
     """With local: the most nodes that a data group gets."""
     shared_folders: list[str] = []
     """Folders that this machine and every node mount at the same path, and that may hold storage or data."""
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return provider_named(self.provider).rehearses
 
     @field_validator("file")
     @classmethod
@@ -46,7 +56,6 @@ class ClusterSettings(Settings):
         return folders
 
     @model_validator(mode="after")
-    def _attach_has_an_address(self) -> Self:
-        if self.provider == "attach" and self.address is None:
-            raise ValueError("cluster.provider is attach, so set cluster.address, such as http://head:8265")
+    def _suits_the_provider(self) -> Self:
+        provider_named(self.provider).check_settings(self)
         return self

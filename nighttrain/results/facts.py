@@ -24,8 +24,8 @@ MOST_CHARACTERS = 80
 def facts(record: RunRecord, stage: StageResult) -> dict[str, str]:
     """The likelier causes come first."""
     sections = [*SECTIONS.get(stage.name, ()), "code", "cluster"]
-    if record.cluster.get("provider") == "aws":
-        sections.append("aws")
+    if (provider := record.cluster.get("provider")) in record.settings:  # it has a section of its own
+        sections.append(provider)
     environment, groups = record.environment, record.cluster.get("groups", [])
     found = {name: stage.details.get(name) for name in IDENTIFYING_DETAILS}
     found |= {section: record.settings.get(section) for section in sections}

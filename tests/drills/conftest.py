@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.lease import cluster_leases
 from nighttrain.processes import MARKER
 from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
@@ -57,7 +57,7 @@ class Drill:
         storage = storage or Location(uri=str(self.storage))
         assert read_run(storage, record.run_id).model_dump() == record.model_dump()
         assert all(stage.seconds < TRAIN_DEADLINE_S for stage in record.stages)
-        assert (cluster_processes(), our_leases(storage)) == ([], [])
+        assert (cluster_processes(), cluster_leases(storage)) == ([], [])
         return status, record, " ".join(screen.split())
 
     def whole_steps(self, storage=None):

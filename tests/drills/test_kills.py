@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.lease import cluster_leases
 from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
 from tests.support.commands import cluster_processes, nighttrain, wait_until
@@ -40,7 +40,7 @@ def test_a_killed_flow_loses_its_cluster_and_the_next_run_closes_it(drill, serve
     assert f"Closed run {killed.name}" in screen
     assert (served.state(killed.name)["type"], read_run(storage, killed.name).status) == ("CRASHED", "crashed")
     assert [(notice["event"], notice["run_id"]) for _, notice in inbox.received] == [("failed", killed.name)]
-    assert our_leases(storage) == []
+    assert cluster_leases(storage) == []
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from nighttrain.cluster.jobs.api import JobsApi
-from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.lease import cluster_leases
 from nighttrain.cluster.providers.local.provider import TUNING
 from nighttrain.processes import MARKER, kill_marked
 from nighttrain.quiet import free_ports
@@ -109,7 +109,7 @@ def test_our_jobs_end_on_every_exit(theirs, attach, project, ending_signal):
         wait_until(lambda: any("tpu" in job for job in theirs.unfinished_jobs()), "our job to start")
         process.send_signal(ending_signal)
         process.wait(120)
-    wait_until(lambda: theirs.unfinished_jobs() == ["their-job"] and not our_leases(), "our job to end", 60)
+    wait_until(lambda: theirs.unfinished_jobs() == ["their-job"] and not cluster_leases(), "our job to end", 60)
 
 
 def test_two_local_runs_go_side_by_side_beside_their_cluster_with_the_usual_ports_taken(theirs, tmp_path):
@@ -127,4 +127,4 @@ def test_two_local_runs_go_side_by_side_beside_their_cluster_with_the_usual_port
         runs = [stack.enter_context(started("p2p/signal", settings, cwd=tmp_path, env=env)) for _ in range(2)]
         endings = [ending(process) for process in runs]
     assert [status for status, _, _ in endings] == [0, 0], endings
-    assert (theirs.unfinished_jobs(), our_leases()) == (["their-job"], [])
+    assert (theirs.unfinished_jobs(), cluster_leases()) == (["their-job"], [])

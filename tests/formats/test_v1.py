@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nighttrain.cluster.lease import our_leases
-from nighttrain.cluster.lifecycle import reap
+from nighttrain.cluster.teardown import reap
 from nighttrain.configs.loader import Request, load_settings
 from nighttrain.errors import InputError
 from nighttrain.results.attempts import Attempt, read_run

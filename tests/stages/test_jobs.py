@@ -1,6 +1,6 @@
 import pytest
 
-from nighttrain.cluster.lifecycle import ensure_cluster
+from nighttrain.cluster.provision import ensure_cluster
 from tests.support.commands import wait_until
 
 pytestmark = pytest.mark.slow

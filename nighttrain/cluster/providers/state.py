@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.errors import InfrastructureError
-from nighttrain.home import home
+from nighttrain.home import home, write_private
 from nighttrain.processes import MARKER, kill_marked
 from nighttrain.quiet import LOOPBACK
 
@@ -50,11 +50,9 @@ class ClusterState:
         self.write(self.token_file.name, secrets.token_hex(32))
 
     def write(self, name: str, text: str) -> Path:
-        """Readable by its owner alone, here and, since rsync keeps the mode, on any node that gets it."""
-        draft = self.folder / f".{name}"
-        draft.touch(mode=0o600)
-        draft.write_text(text, encoding="utf-8")
-        return draft.replace(self.folder / name)
+        """Private here and, since rsync keeps the mode, on any node that gets it."""
+        write_private(self.folder / name, text)
+        return self.folder / name
 
     def api_at(self, port: int | None, python: str) -> JobsApi:
         return JobsApi(f"http://{LOOPBACK}:{port}", {"Authorization": f"Bearer {self.token_file.read_text()}"}, python)

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from nighttrain.cluster import lifecycle
+from nighttrain.cluster import provision
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.providers.aws import launch, teardown
 from nighttrain.cluster.providers.aws.ec2 import running_head
@@ -58,7 +58,7 @@ def _short_waits(monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_guard(monkeypatch):
     """A guard would clear away what these tests mean to find."""
-    monkeypatch.setattr(lifecycle, "start_guard", lambda lease: None)
+    monkeypatch.setattr(provision, "start_guard", lambda lease: None)
 
 
 @pytest.fixture
@@ -103,12 +103,12 @@ def storage(tmp_path):
 
 @pytest.fixture
 def lease(storage):
-    return Lease.take("run-1", "aws", storage, 3600, **PLACE)
+    return Lease(run_id="run-1", storage=storage).add_cluster("aws", 3600, PLACE)
 
 
 @pytest.fixture
 def ensure(storage):
     def ensure(plan, run_id="run-1", timeout_s=180):
-        return lifecycle.ensure_cluster(run_id, plan, storage, timeout_s=timeout_s, lifetime_s=3600)
+        return provision.ensure_cluster(run_id, plan, storage, timeout_s=timeout_s, lifetime_s=3600)
 
     return ensure

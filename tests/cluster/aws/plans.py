@@ -34,4 +34,4 @@ def plan_of(path, aws, packages=()):
 
 
 def check(plan):
-    return check_launch(plan.aws, plan.file, plan.layout)
+    return check_launch(plan.options, plan.file, plan.layout)

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from nighttrain.cluster import lifecycle
 from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.teardown import reap, tear_down
 from nighttrain.home import home
 from nighttrain.processes import MARKER, marked_processes
 from tests.cluster.aws.nodes import wait_for
@@ -33,7 +33,7 @@ STEPS = [
 ]
 OWNER = """
 import json, pathlib, sys
-from nighttrain.cluster import lifecycle
+from nighttrain.cluster import provision
 from nighttrain.cluster.providers.aws import teardown
 from nighttrain.storage import Location
 from tests.cluster.aws.plans import plan_of
@@ -41,8 +41,8 @@ from tests.cluster.aws.plans import plan_of
 teardown.POLL_S = teardown.SETTLE_S = 0.1
 plan = plan_of(pathlib.Path(sys.argv[1]), json.loads(sys.argv[2]))
 if sys.argv[4] == "unguarded":  # as if the guard had died with its owner
-    lifecycle.start_guard = lambda lease: None
-lifecycle.ensure_cluster("run-1", plan, Location(uri=sys.argv[3]), timeout_s=600, lifetime_s=3600)
+    provision.start_guard = lambda lease: None
+provision.ensure_cluster("run-1", plan, Location(uri=sys.argv[3]), timeout_s=600, lifetime_s=3600)
 """
 
 
@@ -133,7 +133,7 @@ def test_cancelled_as_a_data_node_starts(cloud, nodes, plan, ensure, storage, ca
     cancel_at(DATA_NODE_STARTS)
     assert_nothing_is_left(cloud, nodes, storage)
     ensure(plan())
-    lifecycle.tear_down("run-1", storage)
+    tear_down("run-1", storage)
     assert_nothing_is_left(cloud, nodes, storage)
     assert most_clusters() == 1
 
@@ -145,7 +145,7 @@ def test_cancelled_at_each_step(cloud, nodes, plan, ensure, storage, cancel_at, 
         cancel_at(step)
         assert_nothing_is_left(cloud, nodes, storage)
     ensure(plan())
-    lifecycle.tear_down("run-1", storage)
+    tear_down("run-1", storage)
     assert_nothing_is_left(cloud, nodes, storage)
     assert most_clusters() == 1
 
@@ -177,6 +177,6 @@ def test_killed_at_the_steps_that_leave_most(cloud, nodes, storage, kill_at, mos
         (lease,) = our_leases()
         assert cloud.clusters() == {lease.cluster_id}
         wait_for(lambda lease=lease: not marked_processes(lease.cluster_id))  # the launcher and tunnel end unasked
-    assert lifecycle.reap(storage) == ([lease], [])
+    assert reap(storage) == ([lease], [])
     assert_nothing_is_left(cloud, nodes, storage)
     assert most_clusters() == 1

@@ -21,7 +21,7 @@ def advanced(config):
     return f"{SMALL}advanced_instance_config: {config}"
 
 
-def test_a_good_order_is_tried_for_each_node_type_and_creates_nothing(cloud, plan):
+def test_a_good_plan_is_tried_for_each_node_type_and_creates_nothing(cloud, plan):
     assert check(plan()) == PLACE
     tried = [request["InstanceType"] for request in cloud.requests if request.get("DryRun")]
     assert tried == ["m5.large", "g4dn.xlarge", "r6i.4xlarge"]
@@ -130,12 +130,12 @@ def test_values_from_the_environment_stay_out_of_errors(cloud, plan, monkeypatch
 
 def test_ec2_describes_unknown_instance_types(plan):
     one = plan()
-    assert ask_instance_types(["g5g.16xlarge", "m5.metal"], one.aws, one.file) == {
+    assert ask_instance_types(["g5g.16xlarge", "m5.metal"], one.options, one.file) == {
         "g5g.16xlarge": InstanceType(cpus=64, gpus=2, accelerator="T4g"),
         "m5.metal": InstanceType(cpus=96),
     }
     with pytest.raises(InputError, match=r"us-west-2 about g99\.huge"):
-        ask_instance_types(["g99.huge"], one.aws, one.file)
+        ask_instance_types(["g99.huge"], one.options, one.file)
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nighttrain.cluster import lifecycle
 from nighttrain.cluster.lease import our_leases
 from nighttrain.cluster.providers.aws import diagnosis, launch, provider
-from nighttrain.cluster.providers.aws.provider import AwsProvider
+from nighttrain.cluster.providers.aws.provider import AWS
 from nighttrain.cluster.providers.aws.state import AwsCluster
 from nighttrain.cluster.providers.readiness import missing_nodes
+from nighttrain.cluster.teardown import reap, tear_down
 from nighttrain.errors import InfrastructureError, InputError
 from tests.cluster.aws.cloud import DENIED, NO_CAPACITY, OUTAGE, QUOTA
 from tests.cluster.aws.nodes import wait_for
@@ -91,7 +91,7 @@ def test_capacity_is_waited_for_and_later_refusals_can_be_explained(cloud, plan,
     tries = itertools.count()
     cloud.before = lambda call: NO_CAPACITY if call.get("InstanceType") == "r6i.4xlarge" and next(tries) < 5 else None
     ensure(plan())
-    assert "The autoscaler could not launch group loaders: no capacity" in AwsProvider().explain(*our_leases())
+    assert "The autoscaler could not launch group loaders: no capacity" in AWS.why_nodes_are_missing(*our_leases())
 
 
 @pytest.mark.slow
@@ -151,9 +151,9 @@ def test_two_runs_side_by_side(cloud, plan, ensure, storage):
     assert first.address != second.address
     assert first.headers != second.headers
     kept = {id for id, instance in cloud.alive().items() if instance["Tags"]["nighttrain:run"] == "run-2"}
-    assert lifecycle.reap(storage) == ([], [])
-    lifecycle.tear_down("run-1", storage)
+    assert reap(storage) == ([], [])
+    tear_down("run-1", storage)
     assert (set(cloud.alive()), len(kept)) == (kept, 3)
     assert not missing_nodes(second, one.layout)
-    lifecycle.tear_down("run-2", storage)
+    tear_down("run-2", storage)
     assert not cloud.alive()

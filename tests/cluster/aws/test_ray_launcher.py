@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from nighttrain.cluster import lifecycle
 from nighttrain.cluster.lease import our_leases
 from nighttrain.cluster.providers.aws import ray_logs
 from nighttrain.cluster.providers.aws.launch import Launch
 from nighttrain.cluster.providers.aws.state import AwsCluster
+from nighttrain.cluster.teardown import end, tear_down
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.home import home
 from nighttrain.processes import marked_processes
@@ -50,7 +50,7 @@ def test_a_launch_from_check_to_teardown(cloud, nodes, plan, ensure, storage, mo
     public = json.dumps([nodes.calls(), nodes.config_on(head), state.log_of("launcher"), lease.model_dump_json()])
     assert not re.search(f"{state.token_file.read_text()}|index-password|the-flows-secret|PRIVATE KEY", public)
 
-    lifecycle.tear_down("run-1", storage)
+    tear_down("run-1", storage)
     assert (cloud.alive(), our_leases(storage), marked_processes(lease.cluster_id)) == ({}, [], [])
     assert not state.folder.exists()
     assert not list(Path(os.environ["HOME"]).iterdir())
@@ -159,5 +159,5 @@ def test_rays_autoscaler_launches_our_workers_and_words_its_failures_as_we_read_
     assert ray_logs.abandoned_instances(log) == [worker.cloud_instance_id]
     assert ray_logs.worker_refusals(log) == {"data-1": QUOTA}
 
-    lifecycle.end(lease)
+    end(lease)
     assert not cloud.alive()

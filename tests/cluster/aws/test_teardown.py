@@ -3,11 +3,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nighttrain.cluster import lifecycle
 from nighttrain.cluster.lease import our_leases
 from nighttrain.cluster.providers.aws import teardown
 from nighttrain.cluster.providers.aws.ec2 import Instance, tags_of
-from nighttrain.cluster.providers.aws.provider import AwsProvider
+from nighttrain.cluster.providers.aws.provider import AWS
+from nighttrain.cluster.teardown import end, reap
 from nighttrain.errors import InfrastructureError
 from tests.cluster.aws.cloud import DENIED, OUTAGE
 
@@ -24,11 +24,11 @@ def terminated(cloud):
 def test_the_head_goes_first_with_nothing_but_the_lease(cloud, nodes, lease, start):
     worker, head, stopped = start("worker"), start("head"), start("worker")
     cloud.ec2.stop_instances(InstanceIds=[stopped])
-    assert AwsProvider().list(lease) == [head, *sorted([worker, stopped])]
-    lifecycle.end(lease)
+    assert AWS.list_nodes(lease) == [head, *sorted([worker, stopped])]
+    end(lease)
     assert terminated(cloud) == [{head}, {worker, stopped}]
-    assert (cloud.alive(), AwsProvider().list(lease), our_leases(), nodes.calls()) == ({}, [], [], [])
-    lifecycle.end(lease)
+    assert (cloud.alive(), AWS.list_nodes(lease), our_leases(), nodes.calls()) == ({}, [], [], [])
+    end(lease)
 
 
 def test_nobody_elses_instances_are_touched(cloud, lease, start):
@@ -38,7 +38,7 @@ def test_nobody_elses_instances_are_touched(cloud, lease, start):
         cloud.start({"ray-cluster-name": f"nighttrain-{lease.cluster_id}", "ray-node-type": "head"}),
     }
     start("head")
-    lifecycle.end(lease)
+    end(lease)
     assert set(cloud.alive()) == others
 
 
@@ -46,7 +46,7 @@ def test_workers_that_the_autoscaler_creates_during_teardown_go_too(cloud, lease
     start("head")
     late = []
     cloud.after = lambda call: call["Action"] == "TerminateInstances" and len(late) < 3 and late.append(start("worker"))
-    lifecycle.end(lease)
+    end(lease)
     assert (len(late), cloud.alive()) == (3, {})
 
 
@@ -60,7 +60,7 @@ def test_a_head_that_is_shutting_down_is_watched_for_what_it_still_launches(clou
 
     monkeypatch.setattr(teardown, "instances", with_a_slow_head)
     monkeypatch.setattr(teardown, "SETTLE_S", 0)
-    lifecycle.end(lease)
+    end(lease)
     assert len(terminated(cloud)) == 1
 
 
@@ -68,7 +68,7 @@ def test_a_head_that_takes_long_to_shut_down_is_no_failure(lease, monkeypatch):
     monkeypatch.setattr(teardown, "instances", lambda *_: [Instance("i-0", "shutting-down", True, "head", False, {})])
     monkeypatch.setattr(teardown, "DYING_HEAD_S", 0.1)
     monkeypatch.setattr(teardown, "DEADLINE_S", 0)
-    lifecycle.end(lease)
+    end(lease)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_passing_trouble_is_outlasted(cloud, lease, start, action, error):
     start("head")
     tries = itertools.count()
     cloud.before = lambda call: error if call["Action"] == action and next(tries) < 4 else None
-    lifecycle.end(lease)
+    end(lease)
     assert not cloud.alive()
 
 
@@ -92,7 +92,7 @@ def test_what_will_not_go_is_named_with_the_command_and_spares_no_other(cloud, l
     protected = start("worker")
     cloud.before = lambda call: ("OperationNotPermitted", "It is protected") if protected in call.values() else None
     with pytest.raises(InfrastructureError, match="nighttrain cluster reap") as raised:
-        lifecycle.end(lease)
+        end(lease)
     assert f"`aws ec2 terminate-instances --region us-west-2 --instance-ids {protected}`" in str(raised.value)
     assert (list(cloud.alive()), our_leases()) == ([protected], [lease])
 
@@ -102,22 +102,22 @@ def test_a_cluster_that_cannot_be_listed_does_not_count_as_gone(cloud, lease, mo
     monkeypatch.setattr(teardown, "DEADLINE_S", 0.2)
     cloud.refuse("DescribeInstances", error)
     with pytest.raises(InfrastructureError, match=f"{error[0]}.*Name=tag:nighttrain:cluster,Values={lease.cluster_id}"):
-        lifecycle.end(lease)
+        end(lease)
     assert our_leases() == [lease]
 
 
 def test_nor_does_one_in_another_account(lease):
     with pytest.raises(InfrastructureError, match="it is in the AWS account 999, and these credentials are for 1234"):
-        lifecycle.end(lease.model_copy(update={"place": lease.place | {"account": "999"}}))
+        end(lease.model_copy(update={"place": lease.place | {"account": "999"}}))
     assert our_leases() == [lease]
 
 
 def test_reaping_waits_for_the_expiry_and_works_from_the_stored_lease(cloud, lease, start, storage):
     head = start("head")
-    assert lifecycle.reap(storage) == ([], [])
+    assert reap(storage) == ([], [])
     assert list(cloud.alive()) == [head]
     expired = lease.model_copy(update={"expires_at": datetime.now(UTC)})
-    lease.release()
+    lease.release_cluster()
     (storage / "leases" / f"{lease.cluster_id}.json").write_bytes(expired.model_dump_json().encode())
-    assert lifecycle.reap(storage) == ([expired], [])
+    assert reap(storage) == ([expired], [])
     assert not cloud.alive()

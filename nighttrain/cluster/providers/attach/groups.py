@@ -1,12 +1,11 @@
 """Finds the groups of a running cluster, and for each a selector made of labels that its nodes already have."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
 from nighttrain.cluster.files import ClusterFile, FileGroup
 from nighttrain.cluster.files.roles import ROLE_LABEL, ROLES, assign_roles
-from nighttrain.cluster.model import SUBCLUSTER_LABEL, ClusterShape, Head, NodeGroup, Role, any_of, selects
+from nighttrain.cluster.model import SUBCLUSTER_LABEL, ClusterShape, Head, NodeGroup, Role, any_of, selects, values_of
 from nighttrain.errors import InputError
 
 NODE_GROUP = "ray.io/node-group"  # set by Ray's autoscaler, on KubeRay and Anyscale too
@@ -55,13 +54,11 @@ def selector_of(groups: list[NodeGroup], what: str) -> dict[str, str]:
             f"{what} would run on groups with different {SUBCLUSTER_LABEL} labels: {found}. Ray Data uses only one. "
             "Give them one label, or keep data tasks off the trainers with ingest.placement=data-nodes."
         )
-    selector = {key: any_of(_values(group.selector[key] for group in groups)) for key in groups[0].selector}
+    selector = {
+        key: any_of(one for group in groups for one in values_of(group.selector[key])) for key in groups[0].selector
+    }
     subcluster = subclusters.pop()
     return selector | ({SUBCLUSTER_LABEL: subcluster} if subcluster else {})
-
-
-def _values(conditions: Iterable[str]) -> list[str]:
-    return [value for one in conditions for value in one.removeprefix("in(").removesuffix(")").split(",")]
 
 
 def _gpus(nodes: list[Node]) -> int:

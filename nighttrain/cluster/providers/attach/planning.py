@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 import psutil
 
+from nighttrain.cluster import machine
 from nighttrain.cluster.files import ClusterFile
 from nighttrain.cluster.jobs.api import AccessDenied, JobsApi
+from nighttrain.cluster.layout import at_full_size, place_work
 from nighttrain.cluster.model import ClusterShape, Layout
+from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
 from nighttrain.cluster.providers.attach.access import headers
 from nighttrain.cluster.providers.attach.groups import Node, find_groups, selector_of
+from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 
 
@@ -17,6 +21,36 @@ class Survey(NamedTuple):
     shape: ClusterShape
     notes: list[str]
     is_on_this_machine: bool
+
+
+def plan_attached(request: ClusterRequest) -> ClusterPlan:
+    settings, needs, address = request.settings, request.needs, str(request.settings.address)
+    # A shipped file describes nobody's running cluster.
+    file = None if settings.file in SHIPPED_CLUSTERS else request.read_file()
+    shape, notes, is_here = survey(address, file)
+    shape = shape.without_data_nodes() if settings.file == "gpu-only" else request.wanted_of(shape)
+    if needs.data_nodes == "autoscaling" and not any(group.autoscales for group in shape.with_role("data")):
+        raise InputError(
+            f"No data group at {address} is known to autoscale. "
+            "Set cluster.file to a file that says how far each group can grow."
+        )
+    placement = place_work(shape, needs, f"the cluster at {address}")
+    layout = at_full_size(shape, placement, needs.trainers, needs.validators, file.idle_timeout_s if file else None)
+    is_logical = settings.logical_gpus or (is_here and not machine.gpu_ids())
+    if layout.emulated and not (is_logical or is_here or (file and not any(group.max_gpus for group in file.groups))):
+        raise InputError(
+            f"No GPU node is up at {address}. If its group scales from zero, give cluster.file. "
+            "To train on CPUs, set cluster.logical_gpus=true."
+        )
+    return ClusterPlan(
+        settings,
+        as_found(layout, shape, is_logical),
+        file,
+        packages=request.packages,
+        place={"address": address, "python": settings.python},
+        is_on_this_machine=is_here,
+        notes=notes,
+    )
 
 
 def survey(address: str, file: ClusterFile | None) -> Survey:

@@ -16,6 +16,7 @@ from nighttrain.cluster.providers.aws.launcher_config import launcher_config
 from nighttrain.cluster.providers.aws.node_setup import node_files
 from nighttrain.cluster.providers.aws.planning import launchable_node_types
 from nighttrain.cluster.providers.aws.refusals import redact, redacting
+from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.cluster.providers.aws.state import Access, AwsCluster
 from nighttrain.cluster.providers.readiness import missing_nodes
 from nighttrain.errors import InfrastructureError, NighttrainError
@@ -31,10 +32,11 @@ class Launch:
     def __init__(self, lease: Lease, plan: ClusterPlan, timeout_s: float) -> None:
         assert plan.file, "only an attached cluster has no file"
         self._lease, self._plan, self._file = lease, plan, plan.file
+        self._aws: AwsSettings = plan.options
         self._timeout_s, self._deadline = timeout_s, time.monotonic() + timeout_s
         self._state = AwsCluster(lease.cluster_id)
         self._ec2 = client("ec2", lease.place["region"])
-        self._diagnosis = Diagnosis(plan.layout, plan.aws.capacity_wait_s)
+        self._diagnosis = Diagnosis(plan.layout, self._aws.capacity_wait_s)
 
     def run(self) -> JobsApi:
         with redacting(self._file):
@@ -43,7 +45,7 @@ class Launch:
             return api
 
     def _prepare(self) -> Path:
-        aws, layout, state = self._plan.aws, self._plan.layout, self._state
+        aws, layout, state = self._aws, self._plan.layout, self._state
         state.create()
         for word in re.findall(r"[\w+-]{12,}", " ".join(aws.setup_commands)):
             if re.search(r"\d", word):  # perhaps a token, which a command that fails would print
@@ -101,7 +103,7 @@ class Launch:
     def _ssh_advice(self, log: str) -> str:
         if not ray_logs.is_waiting_for_ssh(log):
             return ""
-        aws = self._plan.aws
+        aws = self._aws
         return (
             f": SSH as {aws.ssh_user} to its {aws.connect} address never worked. Check aws.connect, aws.ssh_user, "
             "and that aws.security_groups admit this machine to port 22"

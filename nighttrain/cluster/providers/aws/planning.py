@@ -2,11 +2,12 @@
 
 import os
 import shutil
-from datetime import UTC, datetime
 
-from nighttrain.cluster.files import ClusterFile, InstanceType
-from nighttrain.cluster.lease import Lease, installation_id
+from nighttrain.cluster.files import ClusterFile, InstanceType, read_cluster_file, refuse_unknown_resources
+from nighttrain.cluster.layout import at_full_size, place_work
+from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.model import Layout
+from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
 from nighttrain.cluster.providers.aws.ec2 import Client, account_id, aws_errors, client
 from nighttrain.cluster.providers.aws.images import resolve_images
 from nighttrain.cluster.providers.aws.launcher_config import launch_request
@@ -16,15 +17,28 @@ from nighttrain.cluster.providers.aws.refusals import redacting
 from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.errors import InputError
 from nighttrain.home import home
-from nighttrain.processes import ProcessId
 from nighttrain.storage import Location
 
 PROGRAMS = ("ssh", "ssh-keygen", "rsync")
 
 
+def plan_launch(request: ClusterRequest) -> ClusterPlan:
+    aws, needs, known = request.options, request.needs, request.settings.instance_types
+    file = read_cluster_file(request.path, known)
+    unknown = [group.instance_type for group in file.groups if None in (group.cpus_per_node, group.gpus_per_node)]
+    if names := list(filter(None, unknown)):
+        file = read_cluster_file(request.path, ask_instance_types(names, aws, file) | known)
+    refuse_unknown_resources(file, request.path)
+    shape = request.wanted_of(file)
+    placement = place_work(shape, needs, request.file_title)
+    layout = at_full_size(shape, placement, needs.trainers, needs.validators, file.idle_timeout_s)
+    place, is_simulated = check_launch(aws, file, layout), "AWS_ENDPOINT_URL" in os.environ
+    return ClusterPlan(
+        request.settings, layout, file, aws, request.packages, place, is_simulated=is_simulated, notes=file.notes
+    )
+
+
 def ask_instance_types(names: list[str], aws: AwsSettings, file: ClusterFile) -> dict[str, InstanceType]:
-    if not names:
-        return {}
     _refuse_unlaunchable(file)
     region = _region(aws, file)
     with aws_errors(f"ask EC2 in {region} about {', '.join(names)}"):
@@ -87,15 +101,7 @@ def _region(aws: AwsSettings, file: ClusterFile) -> str:
 
 def _dry_run(ec2: Client, aws: AwsSettings, node: NodeType) -> None:
     """EC2 checks the permissions and parameters of the real request, tags included, and launches nothing."""
-    unwritten = Lease(
-        installation=installation_id(),
-        run_id="check",
-        cluster_id="check",
-        provider="aws",
-        owner=ProcessId.of(os.getpid()),
-        expires_at=datetime.now(UTC),
-        storage=Location(uri=str(home())),
-    )
+    unwritten = Lease(run_id="check", cluster_id="check", storage=Location(uri=str(home())))
     request = launch_request(node, unwritten, aws, public_key="x" * 100)
     if subnets := request.pop("SubnetIds", None):
         request["SubnetId"] = subnets[0]

@@ -8,10 +8,13 @@ import yaml
 
 from nighttrain.cluster import machine
 from nighttrain.cluster.jobs.api import JobsApi
+from nighttrain.cluster.layout import place_work
 from nighttrain.cluster.lease import Lease
-from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
+from nighttrain.cluster.providers import Provider
 from nighttrain.cluster.providers.local import fork_client
 from nighttrain.cluster.providers.local.autoscaling import autoscaling_config
+from nighttrain.cluster.providers.local.rehearsal import rehearse
 from nighttrain.cluster.providers.local.state import HEAD, LocalCluster, LocalConfig
 from nighttrain.cluster.providers.readiness import wait_for_nodes
 from nighttrain.errors import InfrastructureError
@@ -46,50 +49,67 @@ TUNING = {
 }
 
 
-class LocalProvider:
-    def launch(self, lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
-        cluster, layout = LocalCluster(lease.cluster_id), plan.layout
-        gcs_port, dashboard_port, *metric_ports = free_ports(4)
-        config = LocalConfig(
-            layout=layout,
-            owner=lease.owner,
-            expires_at=lease.expires_at,
-            gcs_port=gcs_port,
-            dashboard_port=dashboard_port,
-            gpu_ids=[] if layout.emulated else machine.gpu_ids(),
-            ray_folder=cluster.new_ray_folder(),
-            # Neither macOS's libraries nor CUDA survive a fork.
-            forks=sys.platform == "linux" and not shutil.which("nvidia-smi"),
-        )
-        cluster.create()
-        cluster.write("config.json", config.model_dump_json())
-        config.ray_folder.mkdir(mode=0o700)
-        cluster.autoscaling_file.write_text(yaml.safe_dump(autoscaling_config(cluster.id, layout)))
-        head = cluster.start_node(HEAD, HEAD, _environment(cluster, *metric_ports))
+def plan_rehearsal(request: ClusterRequest) -> ClusterPlan:
+    settings, needs, file = request.settings, request.needs, request.read_file()
+    shape = request.wanted_of(file)
+    layout = rehearse(
+        shape,
+        place_work(shape, needs, request.file_title),
+        needs.trainers,
+        needs.validators,
+        cores=machine.cores(),
+        gpus=0 if settings.logical_gpus else len(machine.gpu_ids()),
+        data_nodes=settings.rehearsal_data_nodes,
+    )
+    return ClusterPlan(settings, layout, file, is_on_this_machine=True, notes=file.notes)
 
-        def raise_if_ended() -> None:
-            if head.returncode is not None:
-                output = cluster.log_of(HEAD).strip()[-1500:]
-                raise InfrastructureError(f"the Ray head ended as it started:\n{output}")
 
-        wait_for_nodes(api := _api(cluster), layout, timeout_s, raise_if_ended)
-        return api
+def launch(lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
+    cluster, layout = LocalCluster(lease.cluster_id), plan.layout
+    gcs_port, dashboard_port, *metric_ports = free_ports(4)
+    config = LocalConfig(
+        layout=layout,
+        owner=lease.owner,
+        expires_at=lease.expires_at,
+        gcs_port=gcs_port,
+        dashboard_port=dashboard_port,
+        gpu_ids=[] if layout.emulated else machine.gpu_ids(),
+        ray_folder=cluster.new_ray_folder(),
+        # Neither macOS's libraries nor CUDA survive a fork.
+        forks=sys.platform == "linux" and not shutil.which("nvidia-smi"),
+    )
+    cluster.create()
+    cluster.write("config.json", config.model_dump_json())
+    config.ray_folder.mkdir(mode=0o700)
+    cluster.autoscaling_file.write_text(yaml.safe_dump(autoscaling_config(cluster.id, layout)))
+    head = cluster.start_node(HEAD, HEAD, _environment(cluster, *metric_ports))
 
-    def status(self, lease: Lease, timeout_s: float) -> JobsApi | None:
-        try:
-            api = _api(LocalCluster(lease.cluster_id))
-            with api.within(timeout_s):
-                return api if api.live_nodes() else None
-        except (InfrastructureError, FileNotFoundError):
-            return None
+    def raise_if_ended() -> None:
+        if head.returncode is not None:
+            output = cluster.log_of(HEAD).strip()[-1500:]
+            raise InfrastructureError(f"the Ray head ended as it started:\n{output}")
 
-    def terminate(self, lease: Lease) -> None:
-        LocalCluster(lease.cluster_id).destroy()
+    wait_for_nodes(api := _api(cluster), layout, timeout_s, raise_if_ended)
+    return api
 
-    def list(self, lease: Lease) -> list[str]:
-        processes = marked_processes(LocalCluster(lease.cluster_id).marker())
-        markers = {(process.as_dict(["environ"])["environ"] or {}).get(MARKER) for process in processes}
-        return sorted(marker.split("/")[1] for marker in markers if marker)
+
+def connect(lease: Lease, timeout_s: float) -> JobsApi | None:
+    try:
+        api = _api(LocalCluster(lease.cluster_id))
+        with api.within(timeout_s):
+            return api if api.live_nodes() else None
+    except (InfrastructureError, FileNotFoundError):
+        return None
+
+
+def terminate(lease: Lease) -> None:
+    LocalCluster(lease.cluster_id).destroy()
+
+
+def list_nodes(lease: Lease) -> list[str]:
+    processes = marked_processes(LocalCluster(lease.cluster_id).marker())
+    markers = {(process.as_dict(["environ"])["environ"] or {}).get(MARKER) for process in processes}
+    return sorted(marker.split("/")[1] for marker in markers if marker)
 
 
 def _api(cluster: LocalCluster) -> JobsApi:
@@ -119,3 +139,8 @@ def _environment(cluster: LocalCluster, autoscaler_port: int, dashboard_port: in
         "NCCL_SOCKET_IFNAME": loopback_interface(),
         "SPT_NOENV": "1",  # or Ray's process titles would overwrite the marker
     }
+
+
+LOCAL = Provider(
+    plan_rehearsal, launch, connect, terminate, list_nodes, shared_hardware=lambda _: "this machine", rehearses=True
+)

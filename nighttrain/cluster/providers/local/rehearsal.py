@@ -2,7 +2,7 @@
 
 import math
 
-from nighttrain.cluster.layout import DATA_SELECTOR, VALIDATION_SELECTOR, labelled
+from nighttrain.cluster.layout import at_full_size
 from nighttrain.cluster.model import ClusterShape, Layout, NodeGroup, Placement
 from nighttrain.errors import InputError
 
@@ -48,18 +48,10 @@ def rehearse(
         wanted = slots_per_node if loads(group) else max(1, cores // 2)
         group.cpus_per_node = min(wanted, group.cpus_per_node or 0)
 
-    return Layout(
-        head=shape.head,
-        groups=labelled(groups, placement),
-        trainers=trainers,
-        validators=validators,
-        placement=placement,
-        emulated=not train.gpus_per_node or gpus < sum(group.max_gpus for group in groups),
-        data_selector=DATA_SELECTOR,
-        validation_selector=VALIDATION_SELECTOR,
-        node_start_s=NODE_START_S,
-        idle_timeout_s=IDLE_TIMEOUT_S,
-    )
+    layout = at_full_size(ClusterShape(head=shape.head, groups=groups), placement, trainers, validators, IDLE_TIMEOUT_S)
+    layout.emulated |= gpus < sum(group.max_gpus for group in groups)
+    layout.node_start_s = NODE_START_S
+    return layout
 
 
 def _with_nodes(group: NodeGroup, most: int) -> NodeGroup:

@@ -4,7 +4,7 @@ import pytest
 
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.attempts import Attempt, read_run, run_folder
-from nighttrain.results.claims import Claim
+from nighttrain.results.recovery import close_attempt
 
 
 @pytest.fixture
@@ -17,26 +17,18 @@ def begun(place, tmp_path, monkeypatch):
     attempt = Attempt(run_folder(place, "run"), 1)
     attempt.write_start(record)
     attempt.write_stage(StageResult(name="ingest"), "")
-    return record, Claim(
-        flow_run_id="run", flow_run_count=1, request={}, storage=place, run_folder=attempt.run_folder, attempt=1
-    )
+    return record
 
 
-def test_only_a_dead_owners_run_is_closed_and_it_keeps_its_finished_stages(begun, place):
-    _, claim = begun
-    claim.save()
-    assert Claim.abandoned() == []
-    claim.owner.started = 0  # another process has the pid now
-    claim.save()
-    Claim.abandoned()[0].close_attempt()
+@pytest.mark.usefixtures("begun")
+def test_a_killed_run_keeps_its_finished_stages(place):
+    close_attempt(place, "run", 1, None)
     closed = read_run(place, "run")
     assert (closed.status, [stage.status for stage in closed.stages]) == ("crashed", ["completed", "skipped"])
     assert "killed" in closed.failure.message
-    assert (claim.release(), claim.release()) == (True, False)
 
 
 def test_a_record_that_storage_refused_is_stored_later(begun, place):
-    record, claim = begun
-    claim.unstored = record.model_copy(update={"status": "failed", "seconds": 7})
-    claim.close_attempt()
-    assert read_run(place, "run") == claim.unstored
+    unstored = begun.model_copy(update={"status": "failed", "seconds": 7})
+    close_attempt(place, "run", 1, unstored)
+    assert read_run(place, "run") == unstored
