@@ -18,7 +18,6 @@ from nighttrain.results.notice import NotifySettings
 from nighttrain.results.settings import AlertSettings, RetentionSettings
 from nighttrain.settings import FunctionName, Settings
 from nighttrain.stages.stage import StageSettings
-from nighttrain.train.tracking.settings import TrackingSettings
 
 WEEK_S = 7 * 24 * 3600
 MOST_RETRIES = 100
@@ -128,7 +127,6 @@ class RunSettings(StageSettings):
     cluster: ClusterSettings = ClusterSettings()
     aws: AwsSettings = AwsSettings()
     code: CodeSettings = CodeSettings()
-    tracking: TrackingSettings = TrackingSettings()
     alerts: AlertSettings = AlertSettings()
     notify: NotifySettings = NotifySettings()
     retention: RetentionSettings = RetentionSettings()

@@ -8,32 +8,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pyarrow.compute as pc
+
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.cluster.provision import refuse_if_running
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
-from nighttrain.configs.data_plan import plan_data
 from nighttrain.configs.loader import SETTINGS_FILE, Request
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import NIGHTLY, Preset
-from nighttrain.configs.train_plan import check_ranking, check_weights, find_checkpoint, user_functions
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.home import home, make_home_private
-from nighttrain.ingest.sizing.model import refuse_nothing_to_size
-from nighttrain.ingest.sources import Catalog, DataSettings
-from nighttrain.p2p.placement import check_links
-from nighttrain.project import Project, check_project, code_digests, require_extra, require_packages
+from nighttrain.ingest.sources import Catalog, scan
+from nighttrain.project import Project, check_project, code_digests, require_packages
 from nighttrain.quiet import LOOPBACK
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import find_rerun
 from nighttrain.results.metric_names import refuse_unknown_limits
 from nighttrain.stages import STAGES, Stage
 from nighttrain.stages.benchmark import own_benchmark
+from nighttrain.stages.stage import Inputs
 from nighttrain.storage import Location
-from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.settings import is_users
 
-DATA_STAGES = {"ingest", "sizing", "train", "validate"}
 LEAST_FREE_BYTES = 16 << 20
 
 
@@ -52,8 +49,6 @@ class Plan:
     """None if no stage runs code from the user's folder."""
     code_digests: dict[str, str]
     """For each of the user's functions, as `module:function`, a digest of the code that it runs."""
-    checkpoint: StoredCheckpoint | None
-    """The one to score, for a run that validates without training."""
     scheduled_for: str | None = None
     """When the run that this continues was due, if a schedule started it."""
 
@@ -74,54 +69,44 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     rerun = find_rerun(settings.storage.location, request.rerun, preset.name) if request.rerun else None
     if rerun:
         refuse_if_running(rerun.run_id, settings.storage.location)
-    names = _stages(preset, settings, request, rerun)
+    stages = _stages(preset, settings, request, rerun)
     if not settings.code.benchmarks:
-        refuse_unknown_limits(settings.alerts, names, preset.name == NIGHTLY, is_users(settings.validation.fn))
-    stages, cluster_plan = set(names), plan_cluster(settings, preset)
+        refuse_unknown_limits(settings.alerts, stages, preset.name == NIGHTLY, is_users(settings.validation.fn))
+    cluster_plan = plan_cluster(settings, preset)
     refuse_another_shape(cluster_plan.layout, preset, request)
-    if "sizing" in stages:
-        refuse_nothing_to_size(cluster_plan.layout)
-    if stages & {"sendrecv", "signal"}:
-        check_links(cluster_plan.layout, settings.p2p, cluster_plan.is_on_this_machine)
-
-    checkpoint = find_checkpoint(settings) if preset.name == "validate/checkpoint" else None
-    if checkpoint and settings.data.path is None:
-        settings = settings.with_data(DataSettings.model_validate(checkpoint.manifest.data))
-    if "train" in stages:
-        check_ranking(settings)
-        for tracker in settings.tracking.trackers:
-            require_extra(tracker, [tracker], f"tracking.{tracker}")
+    for stage in stages.values():
+        stage.check(settings, cluster_plan)
+        settings = settings.with_data(stage.data(settings))
     settings.notify.url("webhook")
     settings.notify.url("ping")
-    refuse_unshared(cluster_plan, _places(settings, stages, checkpoint))
+    refuse_unshared(cluster_plan, {"storage.uri": settings.storage.uri})
     _refuse_loopback(cluster_plan, settings.storage.location)
     _check_writable("storage.uri", settings.storage.location)
     refuse_unasked_emulation(cluster_plan.layout, settings, preset)
-    may_read_data = stages & DATA_STAGES or (request.own_stages is not None and settings.data.path)
-    catalog = (
-        plan_data(settings, stages, cluster_plan, checkpoint.manifest if checkpoint else None)
-        if may_read_data
-        else None
-    )
+    splits = {split for stage in stages.values() for split in stage.splits}
+    may_read_data = splits or (request.own_stages is not None and settings.data.path)
+    catalog = _catalog(settings, splits, cluster_plan) if may_read_data else None
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]
     if settings.cluster.is_rehearsal:  # other clusters' nodes are asked once they are up
         require_packages(settings.code.packages)
-    functions = user_functions(settings, stages, checkpoint)
+    named = [pair for stage in stages.values() for pair in stage.user_code(settings).items()]
+    functions = {setting: function for setting, function in named if function and is_users(function)}
     project = check_project(functions, folders, _not_for_the_nodes(request, settings))
-    if "train" in stages and catalog:
-        check_weights(settings, len(catalog.classes), project.folder if project else request.project)
+    if catalog:
+        folder = project.folder if project else request.project
+        for stage in stages.values():
+            stage.check_inputs(settings, Inputs(catalog, cluster_plan.layout, folder, settings.deadlines.check_s))
     return Plan(
         preset,
         settings,
         request.settings_file,
-        names,
+        list(stages),
         rerun.run_id if rerun else None,
         cluster_plan,
         catalog,
         project,
         code_digests(functions.values(), project, settings.validation.fn),
-        checkpoint,
         rerun.environment.get("scheduled_for") if rerun else None,
     )
 
@@ -136,19 +121,36 @@ def all_stages(preset: Preset, settings: RunSettings) -> dict[str, Stage]:
     return stages | benchmarks if preset.name == NIGHTLY else stages
 
 
-def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunRecord | None) -> list[str]:
+def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunRecord | None) -> dict[str, Stage]:
     """The stages in the run's record. A rerun also has those of its run that it only takes over."""
     stages = all_stages(preset, settings)
     if unknown := [name for name in request.only if name not in stages]:
         raise InputError(f"{preset.name} has no stage {unknown[0]}. Its stages are {', '.join(stages)}.")
     if request.own_stages is not None:
-        return list(stages)
+        return stages
     wanted = {*request.only, *(stage.name for stage in (rerun.stages if rerun else []))} or set(stages)
-    if "train" in wanted:  # its checkpoints are validated while it runs, and validate says how that went
-        wanted.add("validate")
-    if "validate" in wanted and "train" in stages and "train" not in wanted:
-        raise InputError("validate scores a run's checkpoints. Name that run with --rerun, or add the stage train.")
-    return [name for name in stages if name in wanted]
+    wanted |= {follower for name in wanted & stages.keys() for follower in stages[name].followed_by}
+    chosen = {name: stage for name, stage in stages.items() if name in wanted}
+    for name, stage in chosen.items():
+        if missing := [need for need in stage.needs if need not in chosen]:
+            raise InputError(
+                f"{name} needs the result of {missing[0]}. Name a run that has it with --rerun, or add that stage."
+            )
+    return chosen
+
+
+def _catalog(settings: RunSettings, splits: set[str], cluster: ClusterPlan) -> Catalog:
+    data = settings.data
+    refuse_unshared(cluster, {"data.path": data.path})
+    catalog = scan(data, generated_in=None if cluster.is_on_this_machine else settings.storage.location / "generated")
+    for split in catalog.splits.values() if not cluster.is_on_this_machine else []:  # a table may name local files
+        refuse_unshared(cluster, {"data.path": pc.min(split["path"]).as_py()})
+    if "train" in splits and "train" not in catalog.splits:
+        raise InputError(
+            f"data.path: {catalog.path} has no train split, only {' and '.join(catalog.splits)}. "
+            "Say what to train on with data.train, and what to validate on with data.val."
+        )
+    return catalog.with_validation(data.holdout, data.seed) if "val" in splits else catalog
 
 
 def _not_for_the_nodes(request: Request, settings: RunSettings) -> dict[Path, str]:
@@ -193,13 +195,3 @@ def _check_writable(setting: str, place: Location) -> None:
             f"{setting}: the disk of {place} is full: {disk.free >> 20} MiB are free, and a run needs at least "
             f"{LEAST_FREE_BYTES >> 20} MiB. Make room, or choose another folder."
         )
-
-
-def _places(settings: RunSettings, stages: set[str], checkpoint: StoredCheckpoint | None) -> dict[str, str | None]:
-    """What the nodes read or write, by the setting that names it."""
-    return {
-        "storage.uri": settings.storage.uri,
-        "data.path": settings.data.path if stages & DATA_STAGES else None,
-        "train.weights": settings.train.weights if "train" in stages else None,
-        "validation.checkpoint": checkpoint.folder.uri if checkpoint else None,
-    }

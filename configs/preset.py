@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from nighttrain.errors import InputError
+from nighttrain.stages import STAGES
 from nighttrain.yaml_file import parse_yaml
 
 NIGHTLY = "nightly/full"
@@ -54,9 +55,8 @@ def own_preset(name: str, stages: Sequence[str]) -> Preset:
     if not re.fullmatch(r"\w.{0,99}", name) or not name.isprintable():
         raise InputError(f"{name!r:.120} cannot name a run. Start with a letter or digit, and use at most 100.")
     known = presets().get(SHORT_NAMES.get(name, name)) or Preset(name=name, description="", stages=[])
-    # Training validates as it goes, on rows that must be held out from the start.
-    validation = ["validate"] if "train" in stages else []
-    return known.model_copy(update={"stages": list(dict.fromkeys([*stages, *validation]))})
+    followers = [follower for stage in stages if stage in STAGES for follower in STAGES[stage].followed_by]
+    return known.model_copy(update={"stages": list(dict.fromkeys([*stages, *followers]))})
 
 
 def cluster_path(file: str) -> Path:

@@ -4,7 +4,8 @@ import io
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, CommentedMap
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 
 from nighttrain.configs.model import ScheduleSettings
 from nighttrain.configs.preset import NIGHTLY, presets

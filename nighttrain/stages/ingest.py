@@ -1,6 +1,17 @@
 from typing import Any
 
-from nighttrain.stages.stage import Stage, StageSettings
+from nighttrain.errors import InputError
+from nighttrain.stages.stage import Inputs, Stage, StageSettings
+from nighttrain.train.preflight import check_model
+
+
+def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
+    inputs.require_training_rows(per_trainer=1)
+    trainers = inputs.layout.trainers
+    if settings.ingest.rows_for(inputs.layout) < trainers:
+        raise InputError(f"ingest.rows is {settings.ingest.rows}, too few for {trainers} trainers. Raise it.")
+    if settings.ingest.step == "model":
+        check_model(settings.train.model, len(inputs.catalog.classes), inputs.folder, inputs.timeout_s)
 
 
 def _arguments(settings: StageSettings) -> dict[str, Any]:
@@ -13,5 +24,7 @@ INGEST = Stage(
     description="How fast rows reach the trainers, and what holds them back.",
     function="nighttrain.train.ingest_stage:ingest",
     arguments=_arguments,
+    splits=("train",),
+    check_inputs=_check_inputs,
     user_code=lambda settings: {"train.model": settings.train.model} if settings.ingest.step == "model" else {},
 )

@@ -1,4 +1,4 @@
-from nighttrain.stages.links import transports
+from nighttrain.stages import links
 from nighttrain.stages.stage import Stage
 
 SIGNAL = Stage(
@@ -6,5 +6,6 @@ SIGNAL = Stage(
     description="Latency of signals between pairs of ranks.",
     function="nighttrain.p2p.stage:signal",
     arguments=lambda settings: {"settings": settings.p2p},
-    user_code=transports,
+    check=links.check,
+    user_code=links.transports,
 )

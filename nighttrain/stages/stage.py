@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from nighttrain.cluster.model import Layout
+from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.errors import InputError
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
-from nighttrain.ingest.sources import DataSettings
+from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.p2p.settings import P2PSettings
 from nighttrain.settings import Settings
 from nighttrain.storage import StorageSettings
 from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
+from nighttrain.train.tracking.settings import TrackingSettings
 
 
 class StageSettings(Settings):
@@ -25,6 +30,26 @@ class StageSettings(Settings):
     checkpoint: CheckpointSettings = CheckpointSettings()
     validation: ValidationSettings = ValidationSettings()
     p2p: P2PSettings = P2PSettings()
+    tracking: TrackingSettings = TrackingSettings()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a run's check has found, for a stage to try."""
+
+    catalog: Catalog
+    layout: Layout
+    folder: Path
+    """From which the user's modules are imported."""
+    timeout_s: float
+
+    def require_training_rows(self, per_trainer: int) -> None:
+        rows, trainers = self.catalog.splits["train"].num_rows, self.layout.trainers
+        if rows < trainers * per_trainer:
+            raise InputError(
+                f"data.path: {self.catalog.path} has {rows} training rows, too few for {trainers} trainers, "
+                f"which need {trainers * per_trainer}. Add images, or lower train.workers."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +61,16 @@ class Stage:
     arguments: Callable[..., dict[str, Any]]
     """Takes the StageSettings, and the result of each stage in `needs`."""
     needs: tuple[str, ...] = ()
+    followed_by: tuple[str, ...] = ()
+    """Stages that say how a part of this one went. A run that has this one has them too."""
+    splits: tuple[str, ...] = ()
+    """Those of the data set that it reads. A `val` that the data set lacks is held out of `train`."""
+    data: Callable[[StageSettings], DataSettings] = lambda settings: settings.data
+    """The data set, for a stage that has a default of its own."""
+    check: Callable[[StageSettings, ClusterPlan], None] = lambda settings, cluster: None
+    """Quickly refuses what would fail on this cluster."""
+    check_inputs: Callable[[StageSettings, Inputs], None] = lambda settings, inputs: None
+    """The slower checks, once the data is listed and the user's code has been imported."""
     user_code: Callable[[StageSettings], dict[str, str | None]] = lambda settings: {}
     """The functions that it may call, by the setting that names each."""
     ignored_on_rerun: tuple[str, ...] = ()

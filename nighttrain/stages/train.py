@@ -1,7 +1,42 @@
 from dataclasses import replace
 from typing import Any
 
-from nighttrain.stages.stage import Stage, StageSettings
+from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
+from nighttrain.errors import InputError
+from nighttrain.ingest.sources.sense import STATE_LABELS
+from nighttrain.project import require_extra
+from nighttrain.stages.stage import Inputs, Stage, StageSettings
+from nighttrain.storage import Location
+from nighttrain.train.checkpoints.retention import check_ranking
+from nighttrain.train.preflight import check_model
+
+
+def _check(settings: StageSettings, cluster: ClusterPlan) -> None:
+    check_ranking(settings.checkpoint, settings.validation.fn)
+    for tracker in settings.tracking.trackers:
+        require_extra(tracker, [tracker], f"tracking.{tracker}")
+    if weights := _weights(settings):
+        is_on_the_hub = weights.uri.startswith("hf://")
+        if is_on_the_hub or weights.uri.endswith(".safetensors"):
+            require_extra("hub", ["huggingface_hub", "safetensors"], "train.weights")
+        if not is_on_the_hub and not weights.exists():
+            raise InputError(f"train.weights: {weights} does not exist")
+        refuse_unshared(cluster, {"train.weights": weights.uri})
+
+
+def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
+    inputs.require_training_rows(per_trainer=2)  # batch norm needs as many
+    classes = inputs.catalog.classes
+    if len(classes) < 2:
+        raise InputError(
+            f"data.path: {inputs.catalog.path} has one class, {classes[0]}; training needs two or more. {STATE_LABELS}"
+        )
+    check_model(settings.train.model, len(classes), inputs.folder, inputs.timeout_s, _weights(settings))
+
+
+def _weights(settings: StageSettings) -> Location | None:
+    uri = settings.train.weights
+    return Location(uri=uri, endpoint=settings.data.endpoint) if uri else None
 
 
 def _arguments(settings: StageSettings) -> dict[str, Any]:
@@ -26,6 +61,10 @@ TRAIN = Stage(
     description="Trains, while checkpoints are uploaded and validated.",
     function="nighttrain.train.stage:train",
     arguments=_arguments,
+    followed_by=("validate",),  # a validation that fails does not stop training
+    splits=("train", "val"),
+    check=_check,
+    check_inputs=_check_inputs,
     user_code=_user_code,
     ignored_on_rerun=("validation",),  # a fix to the validation function is no reason to train again
     is_repeatable=False,  # a second training would resume from the first one's last checkpoint

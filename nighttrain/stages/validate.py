@@ -1,9 +1,54 @@
 from dataclasses import replace
 from typing import Any
 
+from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
+from nighttrain.errors import CheckError, InfrastructureError, InputError
+from nighttrain.ingest.sources import Catalog, DataSettings
+from nighttrain.ingest.sources.sense import STATE_SPLITS
 from nighttrain.record import StageResult
-from nighttrain.stages.stage import Stage, StageSettings
+from nighttrain.stages.stage import Inputs, Stage, StageSettings
 from nighttrain.storage import Location
+from nighttrain.train.checkpoints.manifest import Manifest
+from nighttrain.train.checkpoints.store import open_for_scoring
+
+
+def _stored_manifest(settings: StageSettings) -> Manifest:
+    """Of the checkpoint that `validation.checkpoint` names."""
+    folder = _stored_folder(settings)
+    try:
+        return open_for_scoring(folder, settings.train.model).manifest
+    except (InputError, CheckError, InfrastructureError) as error:
+        raise InputError(f"validation.checkpoint: {error}") from error
+
+
+def _stored_folder(settings: StageSettings) -> Location:
+    if settings.validation.checkpoint is None:
+        raise InputError("validation.checkpoint is not set. Give it a checkpoint's folder, as a run's record lists it.")
+    uri = settings.validation.checkpoint.removesuffix("/manifest.json").removesuffix("/state.pt")
+    return Location(uri=uri, endpoint=settings.storage.endpoint)
+
+
+def _check_stored_checkpoint(settings: StageSettings, cluster: ClusterPlan) -> None:
+    refuse_unshared(cluster, {"validation.checkpoint": _stored_folder(settings).uri})
+
+
+def _data_of_stored_checkpoint(settings: StageSettings) -> DataSettings:
+    trained_on = _stored_manifest(settings).data
+    return settings.data if settings.data.path else DataSettings.model_validate(trained_on)
+
+
+def refuse_seen_rows(trained_on: dict[str, Any], data: DataSettings, catalog: Catalog) -> None:
+    hold_out = data.model_dump(mode="json", include={"train", "val", "holdout", "seed"})
+    is_same_hold_out = hold_out.items() <= trained_on.items()
+    if catalog.held_out and trained_on.get("path") == data.path and not is_same_hold_out:
+        raise InputError(
+            f"The checkpoint was trained on {catalog.path} with another hold-out, so it has seen the rows that "
+            f"would score it. Use its data.seed and data.holdout, or rows that it has not seen. {STATE_SPLITS}"
+        )
+
+
+def _check_rows_for_stored_checkpoint(settings: StageSettings, inputs: Inputs) -> None:
+    refuse_seen_rows(_stored_manifest(settings).data, settings.data, inputs.catalog)
 
 
 def _arguments(settings: StageSettings, trained: StageResult) -> dict[str, Any]:
@@ -17,11 +62,10 @@ def _arguments(settings: StageSettings, trained: StageResult) -> dict[str, Any]:
 
 
 def _arguments_for_stored_checkpoint(settings: StageSettings) -> dict[str, Any]:
-    uri = str(settings.validation.checkpoint).removesuffix("/manifest.json").removesuffix("/state.pt")
     return {
         "settings": settings.validation,
         "data": settings.data,
-        "folder": Location(uri=uri, endpoint=settings.storage.endpoint),
+        "folder": _stored_folder(settings),
         "model": settings.train.model,
         "checkpoint": settings.checkpoint,
     }
@@ -33,6 +77,7 @@ VALIDATE = Stage(
     function="nighttrain.train.validation.stage:validate",
     arguments=_arguments,
     needs=("train",),
+    splits=("val",),
     user_code=lambda settings: {"train.model": settings.train.model, "validation.fn": settings.validation.fn},
     is_repeatable=False,
 )
@@ -45,4 +90,7 @@ STORED_CHECKPOINT = replace(
     function="nighttrain.train.validation.stage:validate_one",
     arguments=_arguments_for_stored_checkpoint,
     needs=(),
+    data=_data_of_stored_checkpoint,
+    check=_check_stored_checkpoint,
+    check_inputs=_check_rows_for_stored_checkpoint,
 )

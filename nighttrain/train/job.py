@@ -14,8 +14,13 @@ from nighttrain.storage import Location
 from nighttrain.train.checkpoints.manifest import Recipe
 from nighttrain.train.checkpoints.store import CheckpointStore, StoredCheckpoint
 from nighttrain.train.hub import at_revision, pinned_revision
-from nighttrain.train.settings import SMALL_MODEL, CheckpointSettings, TrainSettings, ValidationSettings
-from nighttrain.train.zoo import TRANSFORMING_INPUT
+from nighttrain.train.settings import (
+    SMALL_MODEL,
+    TRANSFORMING_INPUT,
+    CheckpointSettings,
+    TrainSettings,
+    ValidationSettings,
+)
 
 TINY_IMAGE = 64
 USUAL_IMAGE = 224
@@ -42,14 +47,17 @@ class Job:
         validation: ValidationSettings,
     ) -> Self:
         recipe = make_recipe(train, Catalog.load(context.data_folder), context.layout.trainers)
-        recipe.model_digest = context.code_digests.get(train.model)
+        recipe.code_digests = {
+            fn: one for fn, one in context.code_digests.items() if fn in (train.model, checkpoint.fn)
+        }
         recipe.weights_revision = pinned_revision(train.weights, context.run_folder)
         return cls(context, data, recipe, checkpoint, validation)
 
     @property
     def store(self) -> CheckpointStore:
         root = self.context.run_folder / "checkpoints"
-        return CheckpointStore(root / self.subfolder if self.subfolder else root, self.recipe)
+        validator = (self.validation.fn, self.context.code_digests.get(self.validation.fn))
+        return CheckpointStore(root / self.subfolder if self.subfolder else root, self.recipe, validator)
 
     @property
     def folder(self) -> Location:

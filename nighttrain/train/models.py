@@ -1,5 +1,6 @@
 """Builds the model that `train.model` names."""
 
+import difflib
 import inspect
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -7,9 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import nn
 
-from nighttrain.errors import UserCodeError
-from nighttrain.train.settings import SMALL_MODEL, is_users
-from nighttrain.train.zoo import TRANSFORMING_INPUT
+from nighttrain.errors import InputError, UserCodeError
+from nighttrain.train.settings import SMALL_MODEL, TRANSFORMING_INPUT, is_users
 from nighttrain.user_code import blaming, load_function
 
 
@@ -43,7 +43,22 @@ def small_model(classes: int) -> nn.Module:
     )
 
 
+def refuse_unknown_model(name: str) -> None:
+    if name == SMALL_MODEL or is_users(name):
+        return
+    from torchvision import models
+
+    classifiers = models.list_models(models)
+    if name not in classifiers:
+        close = difflib.get_close_matches(name.lower(), [SMALL_MODEL, *classifiers], n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise InputError(
+            f"train.model is {name!r}, but must be small, a classifier of torchvision's, or module:function.{hint}"
+        )
+
+
 def build_model(name: str, classes: int, transform_input: bool = True) -> nn.Module:
+    refuse_unknown_model(name)
     if name == SMALL_MODEL:
         return small_model(classes).to(memory_format=torch.channels_last)
     if not is_users(name):

@@ -1,4 +1,3 @@
-import difflib
 import re
 from typing import Literal, Self
 
@@ -6,11 +5,12 @@ from pydantic import Field, field_validator, model_validator
 
 from nighttrain.record import Better
 from nighttrain.settings import FunctionName, PathOrS3, Settings, function_name, path_or_s3
-from nighttrain.train.zoo import torchvision_names
 
 CheckpointMode = Literal["async", "sync", "custom"]
 
 SMALL_MODEL = "small"
+TRANSFORMING_INPUT = ("googlenet", "inception_v3")
+"""Their published weights learnt on another scale than ImageNet's, to which `transform_input` converts."""
 BUILT_IN_VALIDATIONS = ("map_batches", "trainer", "inline")
 BUILT_IN_METRICS: dict[str, Better] = {"accuracy": "higher", "loss": "lower"}
 HUB_URI = re.compile(r"hf://(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>[\w.-]+))?(/(?P<file>.+))?")
@@ -18,17 +18,6 @@ HUB_URI = re.compile(r"hf://(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>[\w.-]
 
 def is_users(name: str | None) -> bool:
     return name is not None and ":" in name
-
-
-def _built_in_or_function(name: str, known: list[str], choices: str) -> str:
-    if is_users(name):
-        return function_name(name)
-    if name not in known:
-        close = difflib.get_close_matches(name.lower(), known, n=1)
-        raise ValueError(
-            f"must be {choices}, or your own module:function" + "".join(f". Did you mean {c}?" for c in close)
-        )
-    return name
 
 
 class TrainSettings(Settings):
@@ -55,12 +44,8 @@ class TrainSettings(Settings):
 
     @field_validator("model")
     @classmethod
-    def _known_model(cls, name: str) -> str:
-        if name == SMALL_MODEL:
-            return name
-        return _built_in_or_function(
-            name, [SMALL_MODEL, *torchvision_names()], "small, one of torchvision's classifiers"
-        )
+    def _name_or_function(cls, name: str) -> str:
+        return function_name(name) if is_users(name) else name  # `check` asks torchvision, whose import is slow
 
     @field_validator("weights")
     @classmethod
@@ -99,7 +84,7 @@ class ValidationSettings(Settings):
     fn: str = "map_batches"
     """map_batches; trainer (a nested TorchTrainer); inline (training waits); or your own module:function."""
     metrics: dict[str, Better] = {}
-    """For alerts: which way is better in each further metric of your function, such as {mae: lower, f1: higher}."""
+    """Your function's further metrics that may raise alerts, and which way is better: {mae: lower, f1: higher}."""
     checkpoint: PathOrS3 | None = None
     """For validate/checkpoint: the folder of the checkpoint to score."""
     workers: int | None = Field(default=None, ge=1)
@@ -115,5 +100,9 @@ class ValidationSettings(Settings):
 
     @field_validator("fn")
     @classmethod
-    def _known_way(cls, name: str) -> str:
-        return _built_in_or_function(name, list(BUILT_IN_VALIDATIONS), ", ".join(BUILT_IN_VALIDATIONS))
+    def _built_in_or_function(cls, name: str) -> str:
+        if is_users(name):
+            return function_name(name)
+        if name not in BUILT_IN_VALIDATIONS:
+            raise ValueError(f"must be {', '.join(BUILT_IN_VALIDATIONS)}, or your own module:function")
+        return name

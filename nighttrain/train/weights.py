@@ -1,17 +1,15 @@
-"""Loads `train.weights` into a model. `check` runs this module to try that before there is a cluster."""
+"""Loads `train.weights` into a model."""
 
-import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Collection
 
 import torch
 from torch import nn
 
-from nighttrain.errors import InfrastructureError, InputError, UserCodeError
+from nighttrain.errors import InputError
 from nighttrain.storage import Location
-from nighttrain.train.models import build_model, non_finite
+from nighttrain.train.models import non_finite
 from nighttrain.train.weights_file import Tensors, read_tensors
 
 USUAL_PREFIX = re.compile(r"((model|state_dict|model_state_dict|module|net|_orig_mod)\.)*")
@@ -84,20 +82,3 @@ def _heads(model: nn.Module, given: Tensors, classes: int | None) -> tuple[str, 
             if name in given and ours != theirs and shape[0] == ours and given[name].shape == (theirs, *shape[1:])
         ]
     return tuple(name[: name.rfind(".") + 1] or name for name in heads)
-
-
-def _try_loading(model: str, classes: str, location: str) -> int:
-    weights = Location.model_validate_json(location)
-    try:
-        try:
-            load_weights(build_model(model, int(classes)), weights, int(classes))
-        except UserCodeError:  # building it may take a GPU, which only the trainers have
-            read_tensors(weights)
-    except (InputError, InfrastructureError) as error:
-        print("\n" + " ".join(str(error).split()), file=sys.stderr)
-        return os.EX_TEMPFAIL if isinstance(error, InfrastructureError) else os.EX_DATAERR
-    return os.EX_OK
-
-
-if __name__ == "__main__":
-    sys.exit(_try_loading(*sys.argv[1:]))

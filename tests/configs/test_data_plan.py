@@ -2,13 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from nighttrain.configs.data_plan import plan_data
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InputError
+from nighttrain.stages.validate import refuse_seen_rows
 from nighttrain.storage import Location
-from nighttrain.train.checkpoints.manifest import Manifest
-from tests.support.data import RECIPE, write_folders
+from tests.support.data import write_folders
 
 
 def plan(root, name="train/async", **data):
@@ -36,11 +35,10 @@ def test_a_checkpoint_is_not_scored_on_a_hold_out_that_it_was_trained_on(tmp_pat
     training = plan(tmp_path)
     today = training.settings.data.model_dump(mode="json")
 
-    def scoring(data):
-        manifest = Manifest(step=1, epoch=1, metrics={}, recipe=RECIPE, data=data)
-        return plan_data(training.settings, {"validate"}, training.cluster, manifest)
+    def scoring(trained_on):
+        refuse_seen_rows(trained_on, training.settings.data, training.catalog)
 
-    assert scoring(today).splits["val"] == training.catalog.splits["val"]
+    scoring(today)
     first_release = {"path": today["path"], "holdout": 0.1, "seed": 0}
     for data in today | {"seed": 1}, first_release:
         with pytest.raises(InputError, match="another hold-out"):

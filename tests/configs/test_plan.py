@@ -10,7 +10,7 @@ from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InputError
 from nighttrain.record import RunRecord, StageResult
-from nighttrain.results.attempts import NOT_REACHED, Attempt, run_folder
+from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.storage import Location
 from tests.support.data import write_folders, write_parquet
 from tests.support.records import a_record, store
@@ -98,7 +98,7 @@ def test_a_rerun_has_the_stages_of_its_run_and_keeps_those_that_it_did_not_reach
         return stored
 
     attempt(1).write_stage(StageResult(name="signal", summary="measured"), "")
-    assert attempt(2, status="skipped", summary=NOT_REACHED).read().stage("signal").summary == "measured"
+    assert attempt(2, status="skipped", summary="not reached").read().stage("signal").summary == "measured"
     assert plan(rerun="ab", storage__uri=str(tmp_path)).stages == ["signal"]
     assert plan(rerun="ab", only=["ingest"], storage__uri=str(tmp_path)).stages == ["ingest", "signal"]
 

@@ -1,13 +1,16 @@
 import pytest
 import torch
-import torchvision
 
+from nighttrain.errors import InputError
 from nighttrain.train.models import build_model, logits_of
-from nighttrain.train.zoo import torchvision_names
 
 
-def test_the_names_read_from_torchvisions_source_are_its_classifiers():
-    assert torchvision_names() == torchvision.models.list_models(torchvision.models)
+@pytest.mark.parametrize(
+    ("name", "hint"), [("ResNet50", "Did you mean resnet50"), ("fasterrcnn_resnet50_fpn", "classifier")]
+)
+def test_a_name_that_is_no_classifier_of_torchvisions_is_refused(name, hint):
+    with pytest.raises(InputError, match=hint):
+        build_model(name, 7)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

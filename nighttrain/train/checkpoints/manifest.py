@@ -20,8 +20,8 @@ class Recipe(BaseModel):
     """Everything that decides the weights. Training resumes only from a checkpoint of the same recipe."""
 
     model: str
-    model_digest: str | None = None
-    """Of the code that builds the model, if that is the user's."""
+    code_digests: dict[str, str] = {}
+    """Of the user's functions that build the model and write its checkpoints."""
     transform_input: bool = False
     """torchvision's option of that name, which GoogLeNet and Inception have."""
     weights: str | None
@@ -38,7 +38,7 @@ class Recipe(BaseModel):
     data_fingerprint: str
 
     def differences(self, other: "Recipe") -> list[str]:
-        plain = {"model_digest": f"the code of {self.model}", "data_fingerprint": "the data"}
+        plain = {"code_digests": "your code", "data_fingerprint": "the data"}
         return [plain.get(name, name) for name, value in self if value != getattr(other, name)]
 
 
@@ -61,6 +61,8 @@ class Validation(BaseModel):
     attempt: int
     job_id: str
     way: str
+    code_digest: str | None = None
+    """Of the user's function."""
     metrics: dict[str, float] = {}
     failure: Failure | None = None
     timed_out: bool = False

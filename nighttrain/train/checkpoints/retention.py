@@ -1,8 +1,9 @@
 """Which checkpoints are best, and which may go."""
 
+from nighttrain.errors import InputError
 from nighttrain.record import Better
 from nighttrain.train.checkpoints.store import CheckpointStore, DamagedCheckpoint, StoredCheckpoint
-from nighttrain.train.settings import BUILT_IN_METRICS, CheckpointSettings
+from nighttrain.train.settings import BUILT_IN_METRICS, CheckpointSettings, is_users
 
 
 def ranking_metric(checkpoints: list[StoredCheckpoint], settings: CheckpointSettings) -> str | None:
@@ -19,6 +20,19 @@ def ranking_direction(metric: str, settings: CheckpointSettings) -> Better | Non
     if settings.best_by is None and BUILT_IN_METRICS.get(metric, stated) != stated:
         return None  # best_is was meant for another metric
     return stated
+
+
+def check_ranking(settings: CheckpointSettings, validation_fn: str) -> None:
+    metric = settings.best_by or "accuracy"
+    if is_users(validation_fn):
+        if settings.best_by and ranking_direction(metric, settings) is None:
+            raise InputError(
+                f"checkpoint.best_by is {metric}. Say which is best: checkpoint.best_is=lowest or highest."
+            )
+    elif metric not in BUILT_IN_METRICS:
+        raise InputError(f"checkpoint.best_by is {metric}, but {validation_fn} gives only accuracy and loss.")
+    elif ranking_direction(metric, settings) != BUILT_IN_METRICS[metric]:
+        raise InputError(f"checkpoint.best_is would keep the checkpoints of the worst {metric}. Remove it.")
 
 
 def best_first(checkpoints: list[StoredCheckpoint], settings: CheckpointSettings) -> list[StoredCheckpoint]:

@@ -15,8 +15,7 @@ from nighttrain.storage import Location, retry
 from nighttrain.train.checkpoints.manifest import MANIFEST_VERSION, STATE_FILE, Manifest, Recipe, Validation
 from nighttrain.train.checkpoints.transfer import read_file
 from nighttrain.train.checkpoints.uploads import abort_uploads
-from nighttrain.train.settings import SMALL_MODEL
-from nighttrain.train.zoo import torchvision_names
+from nighttrain.train.settings import is_users
 
 State = Literal["kept", "pruned", "damaged"]
 # A checkpoint that is not kept has its manifest under another name, so that the record can still list it.
@@ -66,15 +65,6 @@ class StoredCheckpoint:
     def scores(self) -> dict[str, float]:
         return self.validation.metrics if self.validation and not self.validation.failure else {}
 
-    def refuse_other_code(self, allowed: str) -> None:
-        """Whoever can write to storage can write a manifest, so only the settings decide what is imported."""
-        model = self.manifest.recipe.model
-        if model not in (allowed, SMALL_MODEL, *torchvision_names()):
-            raise InputError(
-                f"validation.checkpoint: {self.folder} is of the model {model!r}, and train.model is {allowed}. "
-                "Scoring it would run that model's code. If you trust it, name it in train.model."
-            )
-
     def verify(self) -> None:
         for name in self.manifest.files:
             self._read(name, keep=False)
@@ -115,6 +105,21 @@ class StoredCheckpoint:
             raise DamagedCheckpoint(f"{self.folder / name} is missing") from None
 
 
+def open_for_scoring(folder: Location, model: str) -> StoredCheckpoint:
+    """Whoever can write to storage can write a manifest, so only `model`, from the settings, may be imported."""
+    found = StoredCheckpoint.at(folder)
+    if found is None or found.state != "kept":
+        reason = f"was {found.state}" if found else "has no manifest.json, so it is not a whole checkpoint"
+        raise InputError(f"{folder} {reason}. A run's record lists the checkpoints that it kept.")
+    its_model = found.manifest.recipe.model
+    if is_users(its_model) and its_model != model:
+        raise InputError(
+            f"{folder} is of the model {its_model!r}, and train.model is {model}. "
+            "Scoring it would run that model's code. If you trust it, name it in train.model."
+        )
+    return found
+
+
 def _parse_manifest(file: Location) -> Manifest:
     try:
         content = json.loads(retry(file.read_bytes))
@@ -138,15 +143,20 @@ class CheckpointStore:
 
     root: Location
     recipe: Recipe
+    validator: tuple[str, str | None] | None = None
+    """`validation.fn`, and the digest of its code. Scores by any other do not compare, and are left out."""
 
     def checkpoints(self) -> list[StoredCheckpoint]:
         """Those of this recipe that were finished, by step. Of two at one step, the one that is not damaged."""
         by_step: dict[int, StoredCheckpoint] = {}
         for found in self._of_any_recipe():
-            if found.manifest.recipe == self.recipe:
-                rival = by_step.get(found.step)
-                if not rival or rival.state == "damaged" or found.state == "kept":
-                    by_step[found.step] = found
+            scored = found.validation
+            is_stale = scored and self.validator and (scored.way, scored.code_digest) != self.validator
+            if found.manifest.recipe != self.recipe or (is_stale and found.state != "kept"):
+                continue
+            rival = by_step.get(found.step)
+            if not rival or rival.state == "damaged" or found.state == "kept":
+                by_step[found.step] = replace(found, validation=None) if is_stale else found
         return [by_step[step] for step in sorted(by_step)]
 
     def latest_whole(self) -> tuple[StoredCheckpoint | None, list[str]]:

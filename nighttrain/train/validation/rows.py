@@ -64,7 +64,11 @@ def validation_rows(job: Job, catalog: Catalog, workers: int) -> tuple[ReadPlan,
 def begin_validation(job: Job) -> Validation:
     context = job.context
     return Validation(
-        attempt=context.attempt, job_id=context.job_id, way=job.validation.fn, started_at=datetime.now(UTC)
+        attempt=context.attempt,
+        job_id=context.job_id,
+        way=job.validation.fn,
+        code_digest=context.code_digests.get(job.validation.fn),
+        started_at=datetime.now(UTC),
     )
 
 

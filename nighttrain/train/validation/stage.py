@@ -1,17 +1,16 @@
-"""The validate stage: collects the validations made during training, and makes those that are owed."""
+"""The validate stage: collects the validations made during training, and makes those that are missing."""
 
 import dataclasses
 from collections import Counter
 
 from nighttrain.cluster.jobs.nodes import check_placement
 from nighttrain.cluster.spec import StageContext
-from nighttrain.errors import InputError
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.progress import Progress
-from nighttrain.record import Better, Check, Failure, Metric, StageResult, Table, default_role
+from nighttrain.record import Better, Check, Failure, Metric, Role, StageResult, Table
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.retention import best_first, prune, ranking_direction, ranking_metric
-from nighttrain.train.checkpoints.store import DamagedCheckpoint, StoredCheckpoint
+from nighttrain.train.checkpoints.store import DamagedCheckpoint, StoredCheckpoint, open_for_scoring
 from nighttrain.train.job import Job
 from nighttrain.train.settings import BUILT_IN_METRICS, CheckpointSettings, TrainSettings, ValidationSettings
 from nighttrain.train.validation import hook
@@ -34,15 +33,12 @@ def validate_one(
     data: DataSettings,
     folder: Location,
     model: str,
-    checkpoint: CheckpointSettings | None = None,
+    checkpoint: CheckpointSettings,
 ) -> StageResult:
     """Scores any stored checkpoint, and writes nothing beside it. `model` is `train.model`."""
-    stored = StoredCheckpoint.at(folder)
-    if stored is None or stored.state != "kept":
-        raise InputError(f"{folder} is not a whole checkpoint")
-    stored.refuse_other_code(model)
+    stored = open_for_scoring(folder, model)
     stored.verify()
-    job = Job(context, data, stored.manifest.recipe, checkpoint or CheckpointSettings(), settings)
+    job = Job(context, data, stored.manifest.recipe, checkpoint, settings)
     Progress(text=f"scoring step {stored.step:,}").emit()
     is_same_data = Catalog.load(context.data_folder).describe()["fingerprint"] == job.recipe.data_fingerprint
     notes = (
@@ -67,25 +63,20 @@ def collect(job: Job, trained_by: str) -> StageResult:
             stored.retire("damaged")
             damage.append(str(error))
             continue
-        if _is_owed(job, stored) and not hook_is_broken:
+        if _needs_scoring(job, stored) and not hook_is_broken:
             hook.validate_and_record(job, stored)
             notes.append(f"Step {stored.step:,} was scored after training.")
     prune(job.store, job.checkpoint)
-    # One that was pruned by an earlier attempt's function has scores that do not compare with these.
-    checkpoints = [one for one in job.store.checkpoints() if one.state == "kept" or not _is_of_another_way(job, one)]
+    checkpoints = job.store.checkpoints()
     for one in checkpoints:  # what the workers said last may not have reached the log before their job ended
         job.announce(one)
     return _result(job, checkpoints, damage, notes)
 
 
-def _is_of_another_way(job: Job, stored: StoredCheckpoint) -> bool:
-    return stored.validation is not None and stored.validation.way != job.validation.fn
-
-
-def _is_owed(job: Job, stored: StoredCheckpoint) -> bool:
+def _needs_scoring(job: Job, stored: StoredCheckpoint) -> bool:
     if job.validation.fn == "inline":
         return False
-    if stored.validation is None or _is_of_another_way(job, stored):
+    if stored.validation is None:
         return True
     failure = stored.validation.failure
     return failure is not None and (failure.kind == "infrastructure" or stored.validation.attempt < job.context.attempt)
@@ -123,9 +114,14 @@ def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], no
         notes.append(
             f"No checkpoint is ranked best, so all stay. Set checkpoint.best_is, and best_by to one of: {names}."
         )
+    directions = BUILT_IN_METRICS | job.validation.metrics
+    if metric and (better := ranking_direction(metric, job.checkpoint)):
+        directions[metric] = better
+    if unstated := [name for one in scored[-1:] for name in one.scores if name not in directions]:
+        notes.append(f"No alert watches {', '.join(unstated)}. Say which way is better in validation.metrics.")
     result = StageResult(
         name="validate",
-        metrics=_metrics(job, best or scored[-1], usable) if scored else [],
+        metrics=_metrics(job, best or scored[-1], usable, directions) if scored else [],
         checks=checks,
         notes=notes,
         tables=[_table(job, checkpoints, best)],
@@ -144,11 +140,11 @@ def _first_failure(checkpoints: list[StoredCheckpoint]) -> Failure | None:
     return None
 
 
-def _metrics(job: Job, best: StoredCheckpoint, checkpoints: list[StoredCheckpoint]) -> list[Metric]:
-    labels: dict[str, str | int] = {"validation": best.validation.way if best.validation else job.validation.fn}
-    directions = BUILT_IN_METRICS | job.validation.metrics
-    if (ranking := ranking_metric(checkpoints, job.checkpoint)) and (way := ranking_direction(ranking, job.checkpoint)):
-        directions[ranking] = way
+def _metrics(
+    job: Job, best: StoredCheckpoint, checkpoints: list[StoredCheckpoint], directions: dict[str, Better]
+) -> list[Metric]:
+    labels: dict[str, str | int] = {"validation": job.validation.fn}
+    roles: dict[str, Role] = {name: "headline" if name == "accuracy" else "watched" for name in directions}
     seconds = [one.validation.seconds for one in checkpoints if one.validation and one.scores]
     return [
         *(
@@ -156,19 +152,14 @@ def _metrics(job: Job, best: StoredCheckpoint, checkpoints: list[StoredCheckpoin
                 name=f"validation.{name}",
                 value=value,
                 unit={"accuracy": "ratio", "loss": "nats"}.get(name, ""),
-                better=directions.get(name) or _presumed_direction(name),
+                better=directions.get(name, "higher"),
                 labels=labels,
-                role="headline" if name == "accuracy" else default_role(name),
+                role=roles.get(name, "detail"),
             )
             for name, value in best.scores.items()
         ),
         Metric.median("validation.duration_s", seconds, "s", "lower", **labels),
     ]
-
-
-def _presumed_direction(metric: str) -> Better:
-    """For the history alone, whose every series needs a direction. Nothing is ranked or deleted by it."""
-    return "lower" if "loss" in metric.lower() or "error" in metric.lower() else "higher"
 
 
 def _entry(checkpoint: StoredCheckpoint) -> dict[str, object]:

@@ -77,13 +77,13 @@ def test_another_recipes_checkpoint_is_neither_resumed_from_nor_touched(store):
     assert ((other / "state.pt").exists(), (abandoned / "state.pt").exists()) == (True, False)
 
 
-@pytest.mark.parametrize("earlier", ["before", None])
+@pytest.mark.parametrize("earlier", [{"theirs:Model": "before"}, {}])
 def test_other_code_starts_afresh_says_why_and_deletes_nothing(place, earlier):
-    theirs = RECIPE.model_copy(update={"model": "theirs:Model", "model_digest": "after"})
+    theirs = RECIPE.model_copy(update={"model": "theirs:Model", "code_digests": {"theirs:Model": "after"}})
     store = CheckpointStore(place, theirs)
-    old = save(store, 5, theirs.model_copy(update={"model_digest": earlier}), metrics={"accuracy": 0})
+    old = save(store, 5, theirs.model_copy(update={"code_digests": earlier}), metrics={"accuracy": 0})
     resumed, [why] = store.latest_whole()
-    assert (resumed, "a change in the code of theirs:Model" in why) == (None, True)
+    assert (resumed, "a change in your code" in why) == (None, True)
     save(store, 1, theirs, metrics={"accuracy": 1})
     store.clear_abandoned()
     prune(store, CheckpointSettings(keep_best=0))
