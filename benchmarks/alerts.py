@@ -19,12 +19,12 @@ from itertools import product
 
 import numpy as np
 
+from nighttrain.common.verdict import Alert
 from nighttrain.record import Metric
 from nighttrain.results.alerts.judging import judge_stage
 from nighttrain.results.series import Series
 from nighttrain.results.settings import AlertSettings
 from nighttrain.results.stage_history import NIGHTS_KEPT, StageHistory, StageRun
-from nighttrain.verdict import Alert
 
 NOISES = ("normal", "heavy-tailed", "one-off dips", "correlated")
 CAN_RERUN = ("ingest", "sendrecv", "signal")

@@ -32,9 +32,9 @@ from s3torchconnector.dcp import S3FileSystem, S3StorageWriter
 
 from benchmarks.harness import local_cluster
 from nighttrain.cluster.jobs.trainers import Trainer, run_trainers
+from nighttrain.cluster.loopback import LOOPBACK, free_ports
 from nighttrain.cluster.spec import StageContext
 from nighttrain.progress import Progress
-from nighttrain.quiet import LOOPBACK, free_ports
 from nighttrain.record import StageResult
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.manifest import Manifest, Recipe

@@ -13,9 +13,9 @@ from nighttrain.cluster.jobs.submit import run_job
 from nighttrain.cluster.provision import ensure_cluster
 from nighttrain.cluster.spec import JobSpec, StageContext
 from nighttrain.cluster.teardown import tear_down
+from nighttrain.common.home import home
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan, make_plan
-from nighttrain.home import home
 from nighttrain.progress import Progress
 from nighttrain.record import StageResult
 from nighttrain.results.attempts import run_folder

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import Cluster, local_cluster
 from nighttrain.cluster.lease import cluster_leases
-from nighttrain.processes import marked_processes
+from nighttrain.cluster.processes import marked_processes
 
 ROWS = 4096
 MOST_GROWTH = 1.25

@@ -21,6 +21,8 @@ from mpi4py import MPI
 from torch.distributed import PrefixStore
 
 from benchmarks import p2p_mpich
+from nighttrain.cluster.jobs.rendezvous import host_store, join_store
+from nighttrain.common.text import format_size
 from nighttrain.errors import CheckError, InputError
 from nighttrain.p2p.command import option_parser, print_table, settings_from
 from nighttrain.p2p.report import figure
@@ -33,8 +35,6 @@ from nighttrain.p2p.transports import Endpoint
 from nighttrain.p2p.transports.gloo import GlooTransport
 from nighttrain.p2p.transports.shm import ShmTransport
 from nighttrain.record import Table
-from nighttrain.rendezvous import host_store, join_store
-from nighttrain.wording import format_size
 
 CPU = torch.device("cpu")
 WORLD = MPI.COMM_WORLD

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from mpi4py import MPI
 
-from nighttrain.native import load_library
+from nighttrain.common.native import load_library
 from nighttrain.p2p.sendrecv.measure import TransferLoop
 from nighttrain.p2p.settings import Direction
 

@@ -17,13 +17,13 @@ from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from nighttrain.common.redaction import MASK, without_passwords
+from nighttrain.common.settings import local_path, paths_relative_to
+from nighttrain.common.yaml_file import parse_yaml, read_text
 from nighttrain.configs.model import SECTIONS, RunSettings
 from nighttrain.configs.preset import NIGHTLY, SHORT_NAMES, Preset, find_preset, own_preset
 from nighttrain.errors import InputError
-from nighttrain.redaction import MASK, without_passwords
-from nighttrain.settings import local_path, paths_relative_to
 from nighttrain.storage import StorageSettings
-from nighttrain.yaml_file import parse_yaml, read_text
 
 SETTINGS_FILE = "nighttrain.yaml"
 SETTINGS_VERSION = 1

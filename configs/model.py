@@ -12,11 +12,11 @@ from pydantic import Field, field_validator
 
 from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.cluster.settings import ClusterSettings
+from nighttrain.common.redaction import without_passwords
+from nighttrain.common.settings import FunctionName, Settings
 from nighttrain.ingest.sources import DataSettings
-from nighttrain.redaction import without_passwords
 from nighttrain.results.notice import NotifySettings
 from nighttrain.results.settings import AlertSettings, RetentionSettings
-from nighttrain.settings import FunctionName, Settings
 from nighttrain.stages.stage import StageSettings
 
 WEEK_S = 7 * 24 * 3600

@@ -10,18 +10,18 @@ from urllib.parse import urlsplit
 
 import pyarrow.compute as pc
 
+from nighttrain.cluster.jobs.project import Project, check_project, code_digests, require_packages
+from nighttrain.cluster.loopback import LOOPBACK
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.cluster.provision import refuse_if_running
+from nighttrain.common.home import home, make_home_private
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
 from nighttrain.configs.loader import SETTINGS_FILE, Request
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import NIGHTLY, Preset
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
-from nighttrain.home import home, make_home_private
 from nighttrain.ingest.sources import Catalog, scan
-from nighttrain.project import Project, check_project, code_digests, require_packages
-from nighttrain.quiet import LOOPBACK
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import find_rerun
 from nighttrain.results.metric_names import refuse_unknown_limits

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
+from nighttrain.common.yaml_file import parse_yaml
 from nighttrain.errors import InputError
 from nighttrain.stages import STAGES
-from nighttrain.yaml_file import parse_yaml
 
 NIGHTLY = "nightly/full"
 SHORT_NAMES = {"nightly": NIGHTLY}

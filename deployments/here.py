@@ -12,6 +12,7 @@ from prefect.events.worker import EventsWorker
 from prefect.exceptions import TerminationSignal
 from prefect.logging.handlers import APILogWorker
 
+from nighttrain.common.home import home
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan
 from nighttrain.deployments.catalog import flow_of
@@ -19,7 +20,6 @@ from nighttrain.errors import InfrastructureError
 from nighttrain.flows import RunFailed
 from nighttrain.flows.graph import Outcome, run_deployment
 from nighttrain.flows.parameters import OPTIONS
-from nighttrain.home import home
 from nighttrain.tasks.listener import Listener
 
 FLUSH_TIMEOUT_S = 10

@@ -14,11 +14,11 @@ import httpx
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
+from nighttrain.cluster.loopback import LOOPBACK, proxy_exemption
+from nighttrain.cluster.processes import ProcessId
+from nighttrain.common.home import home
+from nighttrain.common.redaction import without_passwords
 from nighttrain.errors import InfrastructureError, InputError
-from nighttrain.home import home
-from nighttrain.processes import ProcessId
-from nighttrain.quiet import LOOPBACK, proxy_exemption
-from nighttrain.redaction import without_passwords
 
 START_TIMEOUT_S = 180
 NO_TELEMETRY = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from prefect.runtime import flow_run
 from pydantic import Field
 
+from nighttrain.common.redaction import without_passwords
+from nighttrain.common.run_ids import short_id
 from nighttrain.configs.loader import Request
-from nighttrain.redaction import without_passwords
-from nighttrain.run_ids import short_id
 from nighttrain.tasks.context import scheduled_time
 from nighttrain.tasks.dead_runs import after_a_kill
 

@@ -14,11 +14,11 @@ from typing import Any
 from prefect import allow_failure, get_run_logger
 from prefect.runtime import flow_run
 
+from nighttrain.common.redaction import redact
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.record import Failure, RunRecord
-from nighttrain.redaction import redact
 from nighttrain.results.summary import summary_text, what_went_wrong
 from nighttrain.tasks import artifacts
 from nighttrain.tasks.admission import taking_turns

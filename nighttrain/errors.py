@@ -3,7 +3,7 @@
 import re
 from typing import ClassVar, Literal
 
-from nighttrain.redaction import redact
+from nighttrain.common.redaction import redact
 
 LONGEST_MESSAGE = 3000
 FailureKind = Literal["input", "infrastructure", "check", "user code"]

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from nighttrain.common.redaction import redact
+from nighttrain.common.user_code import frame_text, own_frames
+from nighttrain.common.verdict import Verdict
 from nighttrain.errors import FailureKind, NighttrainError
-from nighttrain.redaction import redact
-from nighttrain.user_code import frame_text, own_frames
-from nighttrain.verdict import Verdict
 
 SCHEMA_VERSION = 1
 MOST_FRAMES = 6

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import tenacity
 from pydantic import BaseModel, ConfigDict, Field
 
+from nighttrain.common.home import home
+from nighttrain.common.settings import PathOrS3, ServerUrl, Settings
 from nighttrain.errors import InfrastructureError
-from nighttrain.home import home
-from nighttrain.settings import PathOrS3, ServerUrl, Settings
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem

@@ -9,9 +9,9 @@ from filelock import FileLock, Timeout
 from prefect.runtime import flow_run
 
 from nighttrain.cluster.providers import provider_named
+from nighttrain.common.home import home
 from nighttrain.configs.model import ScheduleSettings
 from nighttrain.errors import InfrastructureError
-from nighttrain.home import home
 from nighttrain.results.summary import duration
 from nighttrain.tasks.context import RunContext, scheduled_time
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from prefect import task
 
 from nighttrain.cluster.lease import cluster_leases
+from nighttrain.common.redaction import redact
 from nighttrain.configs.loader import texts_in_file
 from nighttrain.configs.plan import all_stages
 from nighttrain.configs.preset import NIGHTLY, presets
 from nighttrain.record import RunRecord
-from nighttrain.redaction import redact
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.history import remember
 from nighttrain.results.notice import notice_of

@@ -15,19 +15,19 @@ from pydantic_core import to_jsonable_python
 from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.lease import FlowRun, Lease
 from nighttrain.cluster.provision import ensure_cluster
+from nighttrain.common.home import home
+from nighttrain.common.run_ids import short_id
+from nighttrain.common.text import printable
 from nighttrain.configs.describe import cluster_facts
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan, all_stages
 from nighttrain.errors import InfrastructureError, InputError
-from nighttrain.home import home
 from nighttrain.record import Failure, RunRecord, StageResult
 from nighttrain.results.attempts import Attempt, run_folder
-from nighttrain.run_ids import short_id
 from nighttrain.storage import retry
 from nighttrain.tasks.artifacts import CheckpointTable
 from nighttrain.tasks.environment import describe_environment
 from nighttrain.tasks.listener import Listener
-from nighttrain.text import printable
 from nighttrain.train.tracking.relay import Trackers
 
 CLOSING_STEPS = ("teardown", "record", "notify", "prune")

@@ -4,10 +4,10 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from nighttrain.cluster.jobs.project import Project
 from nighttrain.cluster.jobs.shipping import own_code
 from nighttrain.cluster.machine import describe_machine
 from nighttrain.cluster.requirements import node_requirements
-from nighttrain.project import Project
 
 
 def describe_environment(folder: Path, project: Project | None, packages: list[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from prefect import task
 
+from nighttrain.common.verdict import Verdict
 from nighttrain.configs.plan import all_stages
 from nighttrain.errors import NighttrainError
 from nighttrain.record import StageResult
@@ -9,7 +10,6 @@ from nighttrain.results import alerts
 from nighttrain.tasks.context import RunContext
 from nighttrain.tasks.jobs import submit
 from nighttrain.tasks.steps import RETRIES, vital_step
-from nighttrain.verdict import Verdict
 
 
 @task(**RETRIES)

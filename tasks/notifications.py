@@ -10,9 +10,9 @@ from prefect.blocks.core import Block
 from pydantic import BaseModel, ValidationError
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
+from nighttrain.common.home import home
+from nighttrain.common.redaction import redact
 from nighttrain.errors import InfrastructureError, InputError
-from nighttrain.home import home
-from nighttrain.redaction import redact
 from nighttrain.results.notice import Notice, NotifySettings
 from nighttrain.storage import Location
 

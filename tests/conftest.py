@@ -5,8 +5,8 @@ import uuid
 
 import pytest
 
+from nighttrain.cluster.loopback import loopback_interface, proxy_exemption
 from nighttrain.deployments.server import NO_TELEMETRY
-from nighttrain.quiet import loopback_interface, proxy_exemption
 from nighttrain.storage import Location
 from tests.support.commands import write_project
 from tests.support.fault_proxy import fault_proxy

@@ -9,13 +9,13 @@ import pytest
 import typer.main
 
 from nighttrain.cli import app
+from nighttrain.common.yaml_file import parse_yaml
 from nighttrain.configs.loader import Request, load_settings, parse_assignments
 from nighttrain.configs.model import SECTIONS
 from nighttrain.configs.plan import make_plan
 from nighttrain.configs.preset import presets
 from nighttrain.configs.schema import settings_schema
 from nighttrain.configs.template import settings_template
-from nighttrain.yaml_file import parse_yaml
 from tests.support.docs import PAGES, ROOT, blocks, commands
 
 FILE_ENDINGS = (".parquet", ".csv", ".txt", ".py", ".yaml", ".json", ".jsonl", ".log", ".pt", ".pth")

@@ -4,9 +4,9 @@ import stat
 
 import pytest
 
+from nighttrain.common.redaction import without_passwords
 from nighttrain.configs.loader import Request, load_settings
 from nighttrain.configs.plan import make_plan
-from nighttrain.redaction import without_passwords
 from nighttrain.storage import Location
 
 TOKEN = "s3cr3tT0kenValue"

@@ -1,7 +1,7 @@
 import pytest
 
+from nighttrain.common.yaml_file import MAX_BYTES, MAX_DEPTH, parse_yaml, read_text
 from nighttrain.errors import InputError
-from nighttrain.yaml_file import MAX_BYTES, MAX_DEPTH, parse_yaml, read_text
 
 TEXT = "# Équipe\nname: café\nnodes:\n  - 2\n"
 VALUE = {"name": "café", "nodes": [2]}

@@ -7,7 +7,7 @@ import typer
 from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config
 from nighttrain.cli.output import echo
-from nighttrain.wording import count
+from nighttrain.common.text import count
 
 if TYPE_CHECKING:
     from nighttrain.results.compare import Change

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nighttrain.cli.output import echo
+from nighttrain.common.text import count, printable
 from nighttrain.errors import InputError
-from nighttrain.text import printable
-from nighttrain.wording import count
 
 if TYPE_CHECKING:
     from rich.progress import Progress

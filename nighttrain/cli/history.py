@@ -10,8 +10,8 @@ import typer
 
 from nighttrain.cli.options import AsJson, Assignments, Config, request_of
 from nighttrain.cli.output import echo
+from nighttrain.common.run_ids import short_id
 from nighttrain.errors import InputError
-from nighttrain.run_ids import short_id
 
 if TYPE_CHECKING:
     from nighttrain.configs.model import RunSettings

@@ -1,6 +1,6 @@
 import typer
 
-from nighttrain.text import printable
+from nighttrain.common.text import printable
 
 
 def echo(text: object, err: bool = False) -> None:

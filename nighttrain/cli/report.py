@@ -8,8 +8,8 @@ import typer
 from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import Assignments, Config
 from nighttrain.cli.output import echo
+from nighttrain.common.run_ids import short_id
 from nighttrain.errors import InputError
-from nighttrain.run_ids import short_id
 
 
 def report(

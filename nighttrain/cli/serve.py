@@ -23,8 +23,8 @@ def serve(
         signal.signal(number, signal.default_int_handler)
     with prefect_server(serve_on=port) as api:
         from nighttrain.cluster.teardown import reap
+        from nighttrain.common.redaction import without_passwords
         from nighttrain.deployments.catalog import deployed_name, serve_all
-        from nighttrain.redaction import without_passwords
         from nighttrain.tasks.dead_runs import close_dead_runs
 
         url = without_passwords(api)

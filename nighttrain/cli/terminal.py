@@ -6,8 +6,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
+from nighttrain.common.text import printable
 from nighttrain.record import RunRecord
-from nighttrain.text import printable
 
 LINE_EVERY_S = 10
 

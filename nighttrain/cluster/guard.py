@@ -10,7 +10,7 @@ import tenacity
 from nighttrain.cluster.lease import Lease, cluster_leases
 from nighttrain.cluster.providers.state import start_detached
 from nighttrain.cluster.teardown import end
-from nighttrain.home import home
+from nighttrain.common.home import home
 from nighttrain.storage import make_folder
 
 POLL_S = 1

@@ -17,9 +17,9 @@ from typing import Any
 from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
 
+from nighttrain.cluster.processes import ProcessId
+from nighttrain.common.home import home, write_private
 from nighttrain.errors import InfrastructureError, NighttrainError
-from nighttrain.home import home, write_private
-from nighttrain.processes import ProcessId
 from nighttrain.record import RunRecord
 from nighttrain.storage import Location, make_folder
 

@@ -4,7 +4,7 @@ from pydantic import Field, field_validator, model_validator
 
 from nighttrain.cluster.files import InstanceType
 from nighttrain.cluster.providers import PROVIDERS, provider_named
-from nighttrain.settings import ServerUrl, Settings, local_path
+from nighttrain.common.settings import ServerUrl, Settings, local_path
 
 SHIPPED_CLUSTERS = ("nightly", "fixed", "autoscaling", "gpu-only")
 

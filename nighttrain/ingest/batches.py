@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from nighttrain.cluster.jobs.rank_status import note_batch
 from nighttrain.ingest.block import Block, Rows
 from nighttrain.ingest.decode.tensors import Normalizer, shared_tensor
-from nighttrain.rank_status import note_batch
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from nighttrain.cluster.model import Layout, Placement
-from nighttrain.settings import Settings
+from nighttrain.common.settings import Settings
 
 LoaderName = Literal["tuned", "reference", "torch", "mock"]
 

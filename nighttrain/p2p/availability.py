@@ -4,7 +4,7 @@ import ctypes
 import sys
 from pathlib import Path
 
-from nighttrain.native import NativeUnavailable, load_library
+from nighttrain.common.native import NativeUnavailable, load_library
 
 RING_SOURCE = Path(__file__).parent / "transports" / "ring.c"
 

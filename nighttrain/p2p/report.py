@@ -4,13 +4,13 @@ import math
 import statistics
 from collections.abc import Callable
 
+from nighttrain.common.text import count, format_size
 from nighttrain.p2p.outliers import far_from_peers
 from nighttrain.p2p.plan import Plan
 from nighttrain.p2p.ranks import Rank
 from nighttrain.p2p.settings import Benchmark
 from nighttrain.p2p.timing import Measurement
 from nighttrain.record import Better, Check, Metric, Role, StageResult, Table
-from nighttrain.wording import count, format_size
 
 MOST_LINKS_IN_DETAIL = 4
 OPERATIONS = {"exchange": " (add, wait for at least)", "ping-pong": " (set, wait for equal)"}

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from nighttrain.common.settings import FUNCTION_NAME, Settings
+from nighttrain.common.text import format_size
 from nighttrain.p2p.sizes import KIB, MIB, doubling, parse_size
-from nighttrain.settings import FUNCTION_NAME, Settings
-from nighttrain.wording import format_size
 
 Benchmark = Literal["sendrecv", "signal"]
 Direction = Literal["one-way", "two-way"]

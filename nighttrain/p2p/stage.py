@@ -31,7 +31,7 @@ class _Rank:
     # torch is imported in the methods, so that the job's driver does not spend seconds on it.
 
     def host(self, timeout_s: float) -> str:
-        from nighttrain.rendezvous import host_rendezvous
+        from nighttrain.cluster.jobs.rendezvous import host_rendezvous
 
         self._store, place = host_rendezvous(ray.util.get_node_ip_address(), timeout_s)
         return place
@@ -44,8 +44,8 @@ class _Rank:
     def run(self, job: _Job, rank: int, store_at: str, gpus_of_node: list[str]) -> StageResult | None:
         import torch
 
+        from nighttrain.cluster.jobs.rendezvous import join_rendezvous
         from nighttrain.p2p.run import RankContext, run_rank
-        from nighttrain.rendezvous import join_rendezvous
 
         device = torch.device("cpu")
         if job.on_gpus:

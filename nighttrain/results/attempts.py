@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from nighttrain.common.run_ids import is_named_by
 from nighttrain.errors import InputError
 from nighttrain.record import SCHEMA_VERSION, RunRecord, StageResult
-from nighttrain.run_ids import is_named_by
 from nighttrain.storage import Location
 
 

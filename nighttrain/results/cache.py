@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pyarrow import fs
 
-from nighttrain.home import home
+from nighttrain.common.home import home
 from nighttrain.results.attempts import run_folder
 from nighttrain.results.digest import Digest
 from nighttrain.results.history import History, RunEntry

@@ -7,12 +7,12 @@ from typing import Literal
 from pydantic import BaseModel, Field
 from scipy.special import stdtrit
 
+from nighttrain.common.run_ids import short_id
+from nighttrain.common.verdict import Difference
 from nighttrain.record import Better, Metric, RunRecord
 from nighttrain.results.facts import differences, facts
 from nighttrain.results.series import Series, bounded, conditions, is_comparable, key_of, observed
 from nighttrain.results.wording import relative_change
-from nighttrain.run_ids import short_id
-from nighttrain.verdict import Difference
 
 CONFIDENCE = 0.95
 

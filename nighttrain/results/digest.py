@@ -9,13 +9,13 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
+from nighttrain.common.verdict import Alert
 from nighttrain.errors import NighttrainError
 from nighttrain.record import SCHEMA_VERSION, Better, RunRecord, Status
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.history import History, utc
 from nighttrain.results.series import series_id
 from nighttrain.results.shape import well_formed
-from nighttrain.verdict import Alert
 
 
 @dataclass(slots=True)

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from nighttrain.common.verdict import Difference
 from nighttrain.record import RunRecord, StageResult
-from nighttrain.verdict import Difference
 
 IDENTIFYING_DETAILS = ("decoder",)
 _TRAINING = ("train", "checkpoint", "validation", "data", "tracking")

@@ -14,11 +14,11 @@ from urllib.parse import quote, unquote
 
 from pydantic import BaseModel, ValidationError
 
+from nighttrain.common.run_ids import is_named_by
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.shape import well_formed
-from nighttrain.run_ids import is_named_by
 from nighttrain.storage import Location
 
 T = TypeVar("T")

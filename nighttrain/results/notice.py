@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
+from nighttrain.common.redaction import keep_secret, redact
+from nighttrain.common.settings import Settings
 from nighttrain.errors import InputError
 from nighttrain.record import RunRecord
-from nighttrain.redaction import keep_secret, redact
 from nighttrain.results.summary import headline, summary_text, what_went_wrong
-from nighttrain.settings import Settings
 
 
 def _url_or_variable(secret: SecretStr) -> SecretStr:

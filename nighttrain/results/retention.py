@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from nighttrain.home import home
+from nighttrain.common.home import home
 from nighttrain.record import RunRecord
 from nighttrain.results.alerts.accepting import accepted_ids, open_alerts_of
 from nighttrain.results.attempts import Attempt, run_folder

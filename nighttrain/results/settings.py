@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from nighttrain.settings import Settings
+from nighttrain.common.settings import Settings
 
 
 class Limit(Settings):

@@ -6,11 +6,11 @@ from datetime import datetime
 from functools import cached_property
 from typing import Self
 
+from nighttrain.common.verdict import Alert
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.facts import facts
 from nighttrain.results.history import History, RunEntry, utc
 from nighttrain.results.series import Series, bounded, conditions_id, is_comparable, observed
-from nighttrain.verdict import Alert
 
 NIGHTS_KEPT = 90
 RUNS_SEARCHED = 500

@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Container
 
+from nighttrain.common.run_ids import short_id
+from nighttrain.common.text import printable
 from nighttrain.record import Failure, RunRecord, StageResult, Table
-from nighttrain.run_ids import short_id
-from nighttrain.text import printable
 
 WIDTH = 100
 LONGEST_MESSAGE = 900  # the record has the rest

@@ -2,8 +2,8 @@
 
 import math
 
-from nighttrain.verdict import Alert
-from nighttrain.wording import count
+from nighttrain.common.text import count
+from nighttrain.common.verdict import Alert
 
 NOUNS = {
     "limit": "broken limit",

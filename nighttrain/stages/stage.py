@@ -9,11 +9,11 @@ from pydantic import Field
 
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.common.settings import Settings
 from nighttrain.errors import InputError
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.p2p.settings import P2PSettings
-from nighttrain.settings import Settings
 from nighttrain.storage import StorageSettings
 from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
 from nighttrain.train.tracking.settings import TrackingSettings

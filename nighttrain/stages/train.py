@@ -1,10 +1,10 @@
 from dataclasses import replace
 from typing import Any
 
+from nighttrain.cluster.jobs.project import require_extra
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.sense import STATE_LABELS
-from nighttrain.project import require_extra
 from nighttrain.stages.stage import Inputs, Stage, StageSettings
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.retention import check_ranking

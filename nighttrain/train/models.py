@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import nn
 
+from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import InputError, UserCodeError
 from nighttrain.train.settings import SMALL_MODEL, TRANSFORMING_INPUT, is_users
-from nighttrain.user_code import blaming, load_function
 
 
 class _Residual(nn.Module):

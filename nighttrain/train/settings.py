@@ -3,8 +3,8 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from nighttrain.common.settings import FunctionName, PathOrS3, Settings, function_name, path_or_s3
 from nighttrain.record import Better
-from nighttrain.settings import FunctionName, PathOrS3, Settings, function_name, path_or_s3
 
 CheckpointMode = Literal["async", "sync", "custom"]
 

@@ -11,8 +11,8 @@ import psutil
 import pytest
 from ray._private.runtime_env.context import RuntimeEnvContext
 
+from nighttrain.cluster.processes import ProcessId
 from nighttrain.cluster.providers.local import fork_client, fork_server
-from nighttrain.processes import ProcessId
 from tests.support.commands import wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux clusters fork")

@@ -5,11 +5,11 @@ import pytest
 
 from nighttrain.cluster import guard
 from nighttrain.cluster.lease import FlowRun, Lease, abandoned_runs, cluster_leases, our_leases
+from nighttrain.cluster.processes import ProcessId
 from nighttrain.cluster.providers.local.state import LocalCluster
 from nighttrain.cluster.provision import refuse_if_running
 from nighttrain.cluster.teardown import end, reap, tear_down
 from nighttrain.errors import InfrastructureError, InputError
-from nighttrain.processes import ProcessId
 from tests.support.commands import wait_until
 
 FLOW_RUN = FlowRun(id="flow-run", count=1, request={"overrides": {"notify.webhook": "a secret"}})

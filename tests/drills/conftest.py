@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from nighttrain.cluster.lease import cluster_leases
-from nighttrain.processes import MARKER
+from nighttrain.cluster.processes import MARKER
 from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import StoredCheckpoint

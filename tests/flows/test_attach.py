@@ -12,9 +12,9 @@ import pytest
 
 from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.lease import cluster_leases
+from nighttrain.cluster.loopback import free_ports
+from nighttrain.cluster.processes import MARKER, kill_marked
 from nighttrain.cluster.providers.local.provider import TUNING
-from nighttrain.processes import MARKER, kill_marked
-from nighttrain.quiet import free_ports
 from nighttrain.storage import Location
 from tests.support.commands import ending, nighttrain, sets, started, wait_until
 from tests.support.data import write_folders

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from nighttrain.common.verdict import Alert, Verdict
 from nighttrain.configs.model import RunSettings
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.notice import notice_of
 from nighttrain.tasks import closing
-from nighttrain.verdict import Alert, Verdict
 from tests.support.commands import ending, started
 
 BENCHMARK = """

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 import torch
 from torch.distributed import PrefixStore
 
+from nighttrain.cluster.jobs.rendezvous import host_store, join_store
 from nighttrain.p2p.run import RankContext, run_rank
 from nighttrain.p2p.settings import P2PSettings
 from nighttrain.p2p.transports import Endpoint, find_factory
-from nighttrain.rendezvous import host_store, join_store
 
 TIMEOUT_S = 120
 CPU = torch.device("cpu")
@@ -19,7 +19,13 @@ QUICK = {"sizes": [4, 70_001], "iterations": 5, "warmup": 1, "channels": [1, 3],
 
 FORK = multiprocessing.get_context("forkserver")
 FORK.set_forkserver_preload(
-    ["nighttrain.p2p.run", "nighttrain.p2p.command", "nighttrain.rendezvous", "torch.distributed.run", "pytest"]
+    [
+        "nighttrain.p2p.run",
+        "nighttrain.p2p.command",
+        "nighttrain.cluster.jobs.rendezvous",
+        "torch.distributed.run",
+        "pytest",
+    ]
 )
 
 

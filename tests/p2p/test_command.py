@@ -11,9 +11,9 @@ from contextlib import redirect_stderr, redirect_stdout
 import pytest
 from torch.distributed.run import get_args_parser
 
+from nighttrain.cluster.jobs.rendezvous import host_store
 from nighttrain.p2p.command import option_parser
 from nighttrain.record import StageResult
-from nighttrain.rendezvous import host_store
 from tests.p2p.ranks import TIMEOUT_S, outcomes
 
 QUICK = {"sendrecv": "--sizes 8 64k --iterations 5 --warmup 1", "signal": "--channels 1,2 --signal-count 10 --warmup 1"}

@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 import torch
 
+from nighttrain.cluster.jobs.rendezvous import host_store
 from nighttrain.p2p.sendrecv import measure as sendrecv
 from nighttrain.p2p.settings import P2PSettings
 from nighttrain.p2p.signal import measure as signal
 from nighttrain.p2p.transports import Op
 from nighttrain.p2p.transports.shm import SEGMENT_LABEL
-from nighttrain.rendezvous import host_store
 from tests.p2p.ranks import TIMEOUT_S, end_of_pair, run, run_pair, started
 from tests.p2p.test_transports import send_every_size
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from nighttrain.processes import MARKER
+from nighttrain.cluster.processes import MARKER
 from nighttrain.record import RunRecord
 
 BIN = Path(sys.executable).parent

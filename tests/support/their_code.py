@@ -15,7 +15,7 @@ import torch
 from helper import TRIGGERS
 from torch import nn
 
-from nighttrain.processes import MARKER
+from nighttrain.cluster.processes import MARKER
 from nighttrain.record import Check, Metric
 
 
@@ -57,7 +57,7 @@ def cause_fault(fault):
             os.kill(os.getpid(), signal.SIGKILL)
         case "node":
             # From outside, since this process may die before the rest of its node.
-            program = f"from nighttrain.processes import kill_marked; kill_marked({os.environ[MARKER]!r})"
+            program = f"from nighttrain.cluster.processes import kill_marked; kill_marked({os.environ[MARKER]!r})"
             subprocess.run([sys.executable, "-c", program], start_new_session=True)
             os.kill(os.getpid(), signal.SIGKILL)
         case "freeze":

@@ -4,7 +4,7 @@ import re
 
 from pydantic import Field
 
-from nighttrain.settings import Settings
+from nighttrain.common.settings import Settings
 
 
 class InstanceType(Settings):

@@ -9,8 +9,8 @@ from nighttrain.cluster.files.launcher import read_launcher
 from nighttrain.cluster.files.model import ClusterFile
 from nighttrain.cluster.files.section import Reading, Section, shown
 from nighttrain.cluster.files.templates import parse_template
+from nighttrain.common.yaml_file import read_text
 from nighttrain.errors import InputError
-from nighttrain.yaml_file import read_text
 
 _FORMATS = (
     "Give an Anyscale compute config (with head_node and worker_nodes, or head_node_type and worker_node_types) "

@@ -10,8 +10,8 @@ from typing import Any
 from jinja2 import Undefined, UndefinedError
 from jinja2.sandbox import SandboxedEnvironment
 
+from nighttrain.common.yaml_file import parse_yaml
 from nighttrain.errors import InputError
-from nighttrain.yaml_file import parse_yaml
 
 _EXPRESSION = re.compile(r"\{\{(?:[^{}\n]|\{[^{}\n]*\})*\}\}")
 _COMMENT = re.compile(r"^[ \t]*\{#(?:(?!\{#).)*?#\}", re.MULTILINE | re.DOTALL)

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import httpx
 import tenacity
 
+from nighttrain.cluster.loopback import LOOPBACK
 from nighttrain.errors import InfrastructureError
-from nighttrain.quiet import LOOPBACK
 
 TIMEOUT_S = 15
 SHORTEST_TIMEOUT_S = 3

@@ -4,8 +4,8 @@ import contextlib
 import re
 
 from nighttrain.cluster.jobs.api import JobsApi
+from nighttrain.common.redaction import redact
 from nighttrain.errors import InfrastructureError
-from nighttrain.redaction import redact
 
 HEAD_LOGS = ("monitor.log", "gcs_server.out")
 LOG_LINES = 500

@@ -12,10 +12,10 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from nighttrain.cluster.model import Layout, NodeGroup
+from nighttrain.common.text import count
 from nighttrain.errors import InfrastructureError
 from nighttrain.progress import Progress
 from nighttrain.record import Check
-from nighttrain.wording import count
 
 TOKEN_MEMORY = 1 << 20
 """What a task asks for when it needs nothing: the autoscaler ignores an empty request."""

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from nighttrain.cluster.jobs.failures import Failed
 from nighttrain.cluster.spec import StageContext
+from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import UserCodeError
 from nighttrain.progress import Progress
 from nighttrain.record import Check, Metric, StageResult
-from nighttrain.user_code import blaming, load_function
 
 
 def run(context: StageContext, name: str, function: str) -> StageResult:

@@ -7,7 +7,7 @@ from typing import Any
 
 import nighttrain
 from nighttrain.cluster.jobs.api import JobsApi
-from nighttrain.project import Project
+from nighttrain.cluster.jobs.project import Project
 
 PACKAGE = Path(nighttrain.__file__).parent
 

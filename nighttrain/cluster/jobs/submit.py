@@ -7,14 +7,14 @@ from pathlib import Path
 
 from nighttrain.cluster.jobs.api import JobsApi, JobStatus
 from nighttrain.cluster.jobs.diagnosis import cluster_log, unmet_demand
+from nighttrain.cluster.jobs.project import Project
+from nighttrain.cluster.jobs.rank_status import RankTable
 from nighttrain.cluster.jobs.shipping import runtime_env
 from nighttrain.cluster.spec import JobSpec
+from nighttrain.common.redaction import redact
 from nighttrain.errors import InfrastructureError, NighttrainError
 from nighttrain.progress import Progress, RankStatus, parse_events
-from nighttrain.project import Project
-from nighttrain.rank_status import RankTable
 from nighttrain.record import Failure, StageResult
-from nighttrain.redaction import redact
 from nighttrain.storage import retry
 
 POLL_S = 1

@@ -18,10 +18,10 @@ from ray.train.collective import broadcast_from_rank_zero
 from nighttrain.cluster.jobs.backend import NoRendezvous
 from nighttrain.cluster.jobs.failures import Failed, failure_of
 from nighttrain.cluster.jobs.nodes import TOKEN_MEMORY, this_node_name
+from nighttrain.cluster.jobs.rank_status import reporting
+from nighttrain.cluster.jobs.rendezvous import host_rendezvous, join_rendezvous
 from nighttrain.cluster.model import NodeGroup
-from nighttrain.rank_status import reporting
 from nighttrain.record import Failure
-from nighttrain.rendezvous import host_rendezvous, join_rendezvous
 from nighttrain.storage import Location
 
 T = TypeVar("T")

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nighttrain.cluster.jobs.api import JobsApi
+from nighttrain.cluster.loopback import LOOPBACK
+from nighttrain.cluster.processes import MARKER, kill_marked
+from nighttrain.common.home import home, write_private
 from nighttrain.errors import InfrastructureError
-from nighttrain.home import home, write_private
-from nighttrain.processes import MARKER, kill_marked
-from nighttrain.quiet import LOOPBACK
 
 
 def start_detached(arguments: list[str], environment: Mapping[str, str], log_file: Path) -> subprocess.Popen[bytes]:

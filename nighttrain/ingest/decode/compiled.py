@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from nighttrain.common.native import NativeUnavailable, load_library
 from nighttrain.ingest.decode import colour, crops, jpeg_header
 from nighttrain.ingest.decode.errors import refuse_oversized
-from nighttrain.native import NativeUnavailable, load_library
 
 SOURCE = Path(__file__).parent / "c" / "jpeg_crop.c"
 FLAGS = ("-ffinite-math-only", "-fno-signed-zeros", "-Wno-psabi", "-lm")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nighttrain.native import NativeUnavailable, load_library
+from nighttrain.common.native import NativeUnavailable, load_library
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)

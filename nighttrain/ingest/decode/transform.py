@@ -9,8 +9,8 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from nighttrain.common.native import NativeUnavailable
 from nighttrain.ingest.decode import compiled, crops, pillow
-from nighttrain.native import NativeUnavailable
 
 Augmentation = Literal["imagenet", "light", "shift", "none", "whole"]
 SHIFT_SHARE = 1 / 14

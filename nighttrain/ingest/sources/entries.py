@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nighttrain.common.text import count
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources import columns
 from nighttrain.ingest.sources.index import Part, by_split, rows_of_files
@@ -16,7 +17,6 @@ from nighttrain.ingest.sources.settings import SplitSettings
 from nighttrain.ingest.sources.sheets import Sheet, is_binary, is_text, open_sheet
 from nighttrain.ingest.sources.table_paths import ImageFinder
 from nighttrain.storage import Location
-from nighttrain.wording import count
 
 _WHOLE_DECIMAL = re.compile(r"-?[0-9]+(\.0+)?")
 _SET_LABEL = "set data.label_column to a column of names or whole numbers."

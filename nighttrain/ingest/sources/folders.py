@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
+from nighttrain.common.text import count
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.index import FOLDERS, Part, rows_of_files
 from nighttrain.ingest.sources.listing import Folder, Listing
@@ -13,7 +14,6 @@ from nighttrain.ingest.sources.names import SPLITS, class_name, found_in, some, 
 from nighttrain.ingest.sources.settings import SplitSettings
 from nighttrain.ingest.sources.source import Source
 from nighttrain.storage import Location
-from nighttrain.wording import count
 
 _BATCH = re.compile(r"(.*[\W_])?(shard|part|batch|chunk|fold|split|images|imgs|archive)[\W_]*\d+", re.IGNORECASE)
 _CONTAINERS = frozenset({"data", "image", "images", "img", "imgs", "photos", "unknown", "unlabeled", "unlabelled"})

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageChops
 
+from nighttrain.common.home import home
 from nighttrain.errors import InputError
-from nighttrain.home import home
 from nighttrain.storage import Location
 
 _VERSION = 1  # part of the folder's name: raise it whenever the pictures change

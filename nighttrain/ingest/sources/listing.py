@@ -12,10 +12,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nighttrain.common.text import count
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.ingest.sources import names
 from nighttrain.storage import Location
-from nighttrain.wording import count
 
 _PAPERWORK = re.compile(r"readme|licen[cs]e|copying|notice|citation|(sources|credits)\.|.*_\$folder\$$", re.IGNORECASE)
 _CONVERSIONS = {

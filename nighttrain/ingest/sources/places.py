@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from nighttrain.common.text import count
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.columns import NoColumn
 from nighttrain.ingest.sources.folders import labels_of_files, look_like_batches, read_folders
@@ -15,7 +16,6 @@ from nighttrain.ingest.sources.settings import SplitSettings
 from nighttrain.ingest.sources.table_paths import ImageFinder
 from nighttrain.ingest.sources.tables import choose_tables, read_tables
 from nighttrain.storage import Location
-from nighttrain.wording import count
 
 _STATE_FOLDERS = "To go by the folders alone, set data.layout=folders."
 

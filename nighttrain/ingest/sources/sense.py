@@ -5,12 +5,12 @@ from collections import defaultdict
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nighttrain.common.text import count
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.index import Part, by_split, distinct
 from nighttrain.ingest.sources.listing import real_files
 from nighttrain.ingest.sources.names import displayed, some
 from nighttrain.ingest.sources.settings import DataSettings
-from nighttrain.wording import count
 
 STATE_LABELS = "Say where the labels are with data.label_column, data.label_pattern or data.label_suffix."
 STATE_SPLITS = "State each split with data.train and data.val, such as data.val={path: val.csv, label_column: name}."

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from nighttrain.settings import PathOrS3, ServerUrl, Settings
+from nighttrain.common.settings import PathOrS3, ServerUrl, Settings
 
 Layout = Literal["auto", "folders", "parquet", "table"]
 Cell = str | bool | int

@@ -8,10 +8,10 @@ from collections import Counter
 
 import pyarrow as pa
 
-from nighttrain.encoding import decode_text
+from nighttrain.common.encoding import decode_text
+from nighttrain.common.text import count
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.names import IMAGE_COLUMN, IMAGE_SUFFIXES, column_key, is_image
-from nighttrain.wording import count
 
 _DELIMITERS = "\t;|,"  # a comma comes last, since the others seldom stand inside a title
 _SAMPLE_ROWS = 100

@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
+from nighttrain.common.text import count
+from nighttrain.common.verdict import Alert, Member
 from nighttrain.record import RunRecord
 from nighttrain.results.alerts.causes import alert_since
 from nighttrain.results.alerts.detector import MIN_HISTORY
@@ -17,8 +19,6 @@ from nighttrain.results.metric_names import OCCASIONAL
 from nighttrain.results.series import Series, setting, short_digest
 from nighttrain.results.settings import AlertSettings
 from nighttrain.results.stage_history import StageHistory, StageRun
-from nighttrain.verdict import Alert, Member
-from nighttrain.wording import count
 
 USUAL_NIGHTS = 20
 SELECTING = ("p2p.transports", "p2p.pairs", "p2p.sizes", "p2p.directions", "p2p.channels", "p2p.patterns")

@@ -3,15 +3,15 @@
 from collections import Counter
 from datetime import UTC, datetime
 
+from nighttrain.common.run_ids import short_id
+from nighttrain.common.verdict import Alert
 from nighttrain.errors import InputError
 from nighttrain.results.cache import digests
 from nighttrain.results.digest import Digest
 from nighttrain.results.history import History, RunEntry
 from nighttrain.results.series import short_digest
 from nighttrain.results.stage_history import RUNS_SEARCHED
-from nighttrain.run_ids import short_id
 from nighttrain.storage import Location
-from nighttrain.verdict import Alert
 
 RUNS_OF_A_KIND = 100
 UNKNOWN = "unknown deployment"

@@ -4,11 +4,11 @@ import statistics
 from itertools import pairwise
 from typing import Any
 
+from nighttrain.common.verdict import Alert, Difference
 from nighttrain.results.facts import differences
 from nighttrain.results.series import Series
 from nighttrain.results.stage_history import StageHistory, StageRun
 from nighttrain.results.wording import movement, relative_change
-from nighttrain.verdict import Alert, Difference
 
 STEADY_NIGHTS = 10
 NEARBY_NIGHTS = 3

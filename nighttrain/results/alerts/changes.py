@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from itertools import takewhile
 
+from nighttrain.common.verdict import Alert, Member
 from nighttrain.results.alerts import suspects
 from nighttrain.results.alerts.causes import alert_since, finer_metric
 from nighttrain.results.alerts.detector import LOOK_BACK
@@ -12,7 +13,6 @@ from nighttrain.results.alerts.suspects import Candidate, convincing
 from nighttrain.results.series import Series, short_digest
 from nighttrain.results.stage_history import StageHistory
 from nighttrain.results.wording import and_others, figure, movement, relative_change
-from nighttrain.verdict import Alert, Member
 
 SECOND_STEP = 0.05
 """A series whose alert is open raises another only if it drops by this much more, from one night to the next."""

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Set
 from functools import cache, partial
 
+from nighttrain.common.text import count
+from nighttrain.common.verdict import Alert, Verdict
 from nighttrain.errors import InputError
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.alerts import absences, changes, limits, recovery
@@ -19,8 +21,6 @@ from nighttrain.results.settings import AlertSettings
 from nighttrain.results.stage_history import StageHistory, runs_before, stage_histories
 from nighttrain.results.wording import noun_for, percent
 from nighttrain.storage import Location
-from nighttrain.verdict import Alert, Verdict
-from nighttrain.wording import count
 
 URGENCY = ("open", "suspect", "noted", "recovered", "accepted")
 MOST_DAMAGED_NAMED = 3

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from nighttrain.common.verdict import Alert, Member
 from nighttrain.record import RunRecord
 from nighttrain.results.alerts.causes import alert_since, finer_metric
 from nighttrain.results.alerts.changes import Rerun
@@ -10,7 +11,6 @@ from nighttrain.results.series import Series, series_key, setting, short_digest
 from nighttrain.results.settings import AlertSettings, Limit
 from nighttrain.results.stage_history import StageHistory
 from nighttrain.results.wording import and_others, figure, relative_change
-from nighttrain.verdict import Alert, Member
 
 NEED_REAL_GPUS = ("nccl", "cuda")
 """Transports that no rehearsal measures."""

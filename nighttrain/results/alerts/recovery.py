@@ -4,10 +4,10 @@ import math
 import statistics
 from collections.abc import Set
 
+from nighttrain.common.verdict import Alert, Member
 from nighttrain.results.alerts.changes import title
 from nighttrain.results.stage_history import StageHistory, StageRun
 from nighttrain.results.wording import figure, relative_change
-from nighttrain.verdict import Alert, Member
 
 MOST_NIGHTS_TO_RECOVER = 6
 NIGHTS_OF_A_LEVEL = 3

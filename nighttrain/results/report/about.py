@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from nighttrain.common.redaction import redact
 from nighttrain.record import RunRecord
-from nighttrain.redaction import redact
 from nighttrain.results.facts import as_text, flattened
 
 MOST_ITEMS = 24

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from nighttrain.home import home
+from nighttrain.common.home import home
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

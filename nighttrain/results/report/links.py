@@ -5,11 +5,11 @@ import re
 import statistics
 from dataclasses import dataclass
 
+from nighttrain.common.text import count, format_size
 from nighttrain.record import Metric, RunRecord
 from nighttrain.results.report.trainings import stage_named
 from nighttrain.results.series import HUGE, setting
 from nighttrain.results.wording import figure
-from nighttrain.wording import count, format_size
 
 MOST_RANKS = 16
 NOTICEABLE = 1.25

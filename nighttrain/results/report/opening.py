@@ -5,9 +5,9 @@ from typing import Literal
 
 from inflection import pluralize
 
+from nighttrain.common.verdict import Alert, Verdict
 from nighttrain.record import RunRecord
 from nighttrain.results.wording import noun_for
-from nighttrain.verdict import Alert, Verdict
 
 Tone = Literal["good", "warn", "bad", "muted"]
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from nighttrain.common.run_ids import short_id
+from nighttrain.common.text import count
 from nighttrain.errors import NighttrainError
 from nighttrain.record import RunRecord
 from nighttrain.results import summary, wording
@@ -20,9 +22,7 @@ from nighttrain.results.report.timeline import timelines
 from nighttrain.results.report.trainings import trainings
 from nighttrain.results.report.trend_charts import alert_trends, draw_trend, headline_trends
 from nighttrain.results.trends import NIGHTS_OF_A_LEVEL, Trend, trends_in
-from nighttrain.run_ids import short_id
 from nighttrain.storage import Location
-from nighttrain.wording import count
 
 MOST_WARNINGS = 3
 CHARTED_STAGES = ("ingest", "validate", "sendrecv", "signal")

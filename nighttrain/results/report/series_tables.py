@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from nighttrain.common.text import format_size
+from nighttrain.common.verdict import Alert
 from nighttrain.record import Metric, RunRecord, StageResult
 from nighttrain.results.series import Series, key_of
 from nighttrain.results.trends import Trend
-from nighttrain.verdict import Alert
-from nighttrain.wording import format_size
 
 MOST_ROWS = 1200
 """In all stages together. A large cluster has tens of thousands of series."""

@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from nighttrain.common.text import count, format_size
 from nighttrain.record import Metric, RunRecord
 from nighttrain.results.report.drawing import INK, LINES, Chart, draw, tick
 from nighttrain.results.report.links import crosses_nodes, measured
-from nighttrain.wording import count, format_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from nighttrain.common.text import count
 from nighttrain.record import RunRecord
 from nighttrain.results.history import utc
 from nighttrain.results.report.trainings import Training, trainings
 from nighttrain.results.summary import duration
 from nighttrain.results.wording import figure, percent
-from nighttrain.wording import count
 
 TICK_STEPS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 43200, 86400)
 MOST_TICKS = 5

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
+from nighttrain.common.verdict import Alert
 from nighttrain.results.report.drawing import INK, draw
 from nighttrain.results.report.opening import tone_of
 from nighttrain.results.trends import Trend
 from nighttrain.results.wording import relative_change, signed
-from nighttrain.verdict import Alert
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

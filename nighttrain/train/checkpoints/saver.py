@@ -16,6 +16,7 @@ import torch
 from ray.train import Checkpoint, CheckpointUploadMode
 
 from nighttrain.cluster.jobs.failures import Failed, failure_of
+from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import UserCodeError
 from nighttrain.storage import Location, retry
 from nighttrain.train.checkpoints.manifest import STATE_FILE, FileEntry, Manifest
@@ -24,7 +25,6 @@ from nighttrain.train.checkpoints.store import VALIDATION_FILE, StoredCheckpoint
 from nighttrain.train.checkpoints.transfer import CHUNK_BYTES, naming_failures, read_file, write_file
 from nighttrain.train.checkpoints.uploads import MARKER, upload_with_retries
 from nighttrain.train.settings import CheckpointSettings
-from nighttrain.user_code import blaming, load_function
 
 Files = dict[str, FileEntry]
 WhenDurable = Callable[[StoredCheckpoint], None]

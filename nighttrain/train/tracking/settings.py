@@ -2,7 +2,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from nighttrain.settings import Settings, local_path
+from nighttrain.common.settings import Settings, local_path
 
 
 class TrackingSettings(Settings):

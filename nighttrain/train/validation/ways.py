@@ -16,6 +16,7 @@ from ray.train import Checkpoint
 from nighttrain.cluster.jobs.failures import failure_of
 from nighttrain.cluster.jobs.nodes import nodes_by_group, this_node, this_node_name
 from nighttrain.cluster.jobs.trainers import Trainer, run_trainers
+from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import InfrastructureError, UserCodeError
 from nighttrain.ingest.batches import batches
 from nighttrain.ingest.ledger import Ledger
@@ -30,7 +31,6 @@ from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.job import Job
 from nighttrain.train.validation.rows import Tally, judge, judge_unreadable, tally_or_raise, validation_rows
 from nighttrain.train.validation.scoring import Scorer, device_of, load_model, score
-from nighttrain.user_code import blaming, load_function
 
 
 def validate_here(job: Job, checkpoint: StoredCheckpoint, validation: Validation) -> Validation:

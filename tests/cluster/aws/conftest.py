@@ -10,7 +10,7 @@ from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.providers.aws import launch, teardown
 from nighttrain.cluster.providers.aws.ec2 import running_head
 from nighttrain.cluster.providers.aws.state import AwsCluster
-from nighttrain.home import home
+from nighttrain.common.home import home
 from nighttrain.storage import Location
 from tests.cluster.aws.cloud import running_cloud
 from tests.cluster.aws.nodes import Nodes

@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.processes import MARKER, marked_processes
 from nighttrain.cluster.teardown import reap, tear_down
-from nighttrain.home import home
-from nighttrain.processes import MARKER, marked_processes
+from nighttrain.common.home import home
 from tests.cluster.aws.nodes import wait_for
 from tests.cluster.aws.plans import settings_for
 

@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 from nighttrain.cluster.lease import our_leases
+from nighttrain.cluster.processes import marked_processes
 from nighttrain.cluster.providers.aws import ray_logs
 from nighttrain.cluster.providers.aws.launch import Launch
 from nighttrain.cluster.providers.aws.state import AwsCluster
 from nighttrain.cluster.teardown import end, tear_down
+from nighttrain.common.home import home
 from nighttrain.errors import InfrastructureError, InputError
-from nighttrain.home import home
-from nighttrain.processes import marked_processes
 from tests.cluster.aws.cloud import DENIED, NO_CAPACITY, QUOTA
 from tests.cluster.aws.plans import check
 

@@ -1,7 +1,7 @@
 import pytest
 
+from nighttrain.common.native import NativeUnavailable
 from nighttrain.ingest.decode import compiled
-from nighttrain.native import NativeUnavailable
 
 
 @pytest.fixture

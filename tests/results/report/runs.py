@@ -4,8 +4,8 @@ import math
 from datetime import timedelta
 from itertools import combinations
 
+from nighttrain.common.verdict import Alert, Difference, Verdict
 from nighttrain.record import Check, Failure, Metric, StageResult, Table
-from nighttrain.verdict import Alert, Difference, Verdict
 from tests.support.records import SLOW_DECODING, a_history, a_record, judged
 
 RANKS = ("gpu-0/0", "gpu-0/1", "gpu-1/0", "gpu-1/1")

@@ -7,9 +7,9 @@ from collections import Counter
 
 import pytest
 
+from nighttrain.common.redaction import MASK
 from nighttrain.errors import InfrastructureError
 from nighttrain.record import Failure, Metric, RunRecord, StageResult, Table
-from nighttrain.redaction import MASK
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.history import History
 from nighttrain.results.report import render_report

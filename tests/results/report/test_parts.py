@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from nighttrain.common.verdict import Alert, Verdict
 from nighttrain.results.history import History
 from nighttrain.results.report.checkpoints import checkpoint_table, score_charts
 from nighttrain.results.report.ingest_charts import ingest_charts
@@ -12,7 +13,6 @@ from nighttrain.results.report.timeline import timelines
 from nighttrain.results.report.trainings import trainings
 from nighttrain.results.report.trend_charts import MOST_ALERT_CHARTS, alert_trends, headline_trends
 from nighttrain.results.trends import trends_in
-from nighttrain.verdict import Alert, Verdict
 from tests.results.report.reading import Page
 from tests.results.report.runs import with_details, with_links
 from tests.support.records import FIRST_NIGHT, a_record

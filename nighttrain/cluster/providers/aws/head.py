@@ -3,11 +3,11 @@
 import subprocess
 
 from nighttrain.cluster.jobs.api import JobsApi
+from nighttrain.cluster.loopback import LOOPBACK, free_ports
 from nighttrain.cluster.providers.aws.ec2 import Instance
 from nighttrain.cluster.providers.aws.node_setup import DASHBOARD_PORT, PYTHON
 from nighttrain.cluster.providers.aws.state import Access, AwsCluster
 from nighttrain.errors import InfrastructureError
-from nighttrain.quiet import LOOPBACK, free_ports
 
 COMMAND_TIMEOUT_S = 20
 _SSH_OPTIONS = {

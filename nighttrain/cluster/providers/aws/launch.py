@@ -19,10 +19,10 @@ from nighttrain.cluster.providers.aws.refusals import redact, redacting
 from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.cluster.providers.aws.state import Access, AwsCluster
 from nighttrain.cluster.providers.readiness import missing_nodes
+from nighttrain.common.home import home
+from nighttrain.common.redaction import keep_secret
+from nighttrain.common.redaction import redact as without_secrets
 from nighttrain.errors import InfrastructureError, NighttrainError
-from nighttrain.home import home
-from nighttrain.redaction import keep_secret
-from nighttrain.redaction import redact as without_secrets
 
 POLL_S = 1.0
 DIAGNOSIS_S = 15.0

@@ -15,8 +15,8 @@ from nighttrain.cluster.providers.aws.network import resolve_network
 from nighttrain.cluster.providers.aws.node_types import NodeType, node_types
 from nighttrain.cluster.providers.aws.refusals import redacting
 from nighttrain.cluster.providers.aws.settings import AwsSettings
+from nighttrain.common.home import home
 from nighttrain.errors import InputError
-from nighttrain.home import home
 from nighttrain.storage import Location
 
 PROGRAMS = ("ssh", "ssh-keygen", "rsync")

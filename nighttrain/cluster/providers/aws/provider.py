@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.cluster.processes import marked_processes
 from nighttrain.cluster.providers import Provider
 from nighttrain.cluster.providers.aws import head, ray_logs
 from nighttrain.cluster.providers.aws.ec2 import client, instances, running_head
@@ -13,7 +14,6 @@ from nighttrain.cluster.providers.aws.planning import plan_launch
 from nighttrain.cluster.providers.aws.state import AwsCluster
 from nighttrain.cluster.providers.aws.teardown import terminate_all
 from nighttrain.cluster.providers.readiness import answers
-from nighttrain.processes import marked_processes
 
 RECONNECT_S = 60.0
 LIVE_TUNNEL_S = 5.0

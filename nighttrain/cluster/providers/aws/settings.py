@@ -2,8 +2,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PlainSerializer, field_validator
 
-from nighttrain.redaction import MASK
-from nighttrain.settings import Settings
+from nighttrain.common.redaction import MASK
+from nighttrain.common.settings import Settings
 
 RESERVED_TAGS = ("nighttrain:", "ray-", "aws:")
 # A token can stand anywhere in a shell command, and look like anything. So none of one is ever shown or stored.

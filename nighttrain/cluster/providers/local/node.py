@@ -17,11 +17,11 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.utils import write_ray_address
 
+from nighttrain.cluster.loopback import LOOPBACK
+from nighttrain.cluster.processes import kill_marked
 from nighttrain.cluster.providers.local import fork_client, fork_server
 from nighttrain.cluster.providers.local.autoscaling import node_types
 from nighttrain.cluster.providers.local.state import HEAD, LocalCluster, LocalConfig
-from nighttrain.processes import kill_marked
-from nighttrain.quiet import LOOPBACK
 
 # A dead node is noticed in seconds; a node that is only starved of CPU is not taken for dead.
 HEALTH_CHECKS = {"health_check_period_ms": 1000, "health_check_failure_threshold": 4, "health_check_timeout_ms": 10_000}

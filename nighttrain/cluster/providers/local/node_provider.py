@@ -10,9 +10,9 @@ from typing import Any
 from ray.autoscaler.node_provider import NodeProvider
 from ray.autoscaler.tags import NODE_KIND_HEAD, TAG_RAY_NODE_KIND, TAG_RAY_USER_NODE_TYPE
 
+from nighttrain.cluster.loopback import LOOPBACK
+from nighttrain.cluster.processes import kill_marked
 from nighttrain.cluster.providers.local.state import HEAD, LocalCluster
-from nighttrain.processes import kill_marked
-from nighttrain.quiet import LOOPBACK
 
 
 @dataclass

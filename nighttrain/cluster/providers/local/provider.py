@@ -10,7 +10,9 @@ from nighttrain.cluster import machine
 from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.layout import place_work
 from nighttrain.cluster.lease import Lease
+from nighttrain.cluster.loopback import free_ports, loopback_interface, proxy_exemption
 from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
+from nighttrain.cluster.processes import MARKER, marked_processes
 from nighttrain.cluster.providers import Provider
 from nighttrain.cluster.providers.local import fork_client
 from nighttrain.cluster.providers.local.autoscaling import autoscaling_config
@@ -18,8 +20,6 @@ from nighttrain.cluster.providers.local.rehearsal import rehearse
 from nighttrain.cluster.providers.local.state import HEAD, LocalCluster, LocalConfig
 from nighttrain.cluster.providers.readiness import wait_for_nodes
 from nighttrain.errors import InfrastructureError
-from nighttrain.processes import MARKER, marked_processes
-from nighttrain.quiet import free_ports, loopback_interface, proxy_exemption
 
 # The user's values for these would point our nodes at their cluster, or their Prefect server.
 NOT_INHERITED = ("RAY_ADDRESS", "RAY_API_SERVER", "RAY_AUTH", "RAY_REDIS", "RAY_JOB", "PREFECT_", "CUDA_VISIBLE")

@@ -10,8 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from nighttrain.cluster.model import Layout
+from nighttrain.cluster.processes import ProcessId
 from nighttrain.cluster.providers.state import ClusterState
-from nighttrain.processes import ProcessId
 
 HEAD = "head"
 # Ray makes Unix sockets 70 characters below its folder, and such a path may hold only 103.

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from nighttrain.run_ids import short_id
+from nighttrain.common.run_ids import short_id
 
 Kind = Literal["regression", "improvement", "limit", "vanished", "missed", "unverified"]
 Confirmation = Literal["confirmed", "not reproduced", "not rerun"]

@@ -4,12 +4,12 @@ import zipfile
 
 import pytest
 
+from nighttrain.cluster.jobs.project import Project, check_project, code_digests, require_packages
+from nighttrain.cluster.jobs.project.files import Selection
 from nighttrain.configs.describe import describe_code
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InputError
-from nighttrain.project import Project, check_project, code_digests, require_packages
-from nighttrain.project.files import Selection
 
 BUILD = "def build(): pass\n"
 

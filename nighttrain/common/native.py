@@ -4,7 +4,6 @@ A library built at install time would be wrong for a cluster node of another sys
 """
 
 import ctypes
-import fcntl
 import hashlib
 import os
 import platform
@@ -13,7 +12,9 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from nighttrain.home import home
+from filelock import FileLock
+
+from nighttrain.common.home import home
 
 COMPILE_TIMEOUT_S = 120
 
@@ -38,8 +39,7 @@ def load_library(source: Path, flags: Sequence[str] = ()) -> ctypes.CDLL:
 
 def _compile(command: list[str], library: Path) -> None:
     library.parent.mkdir(parents=True, exist_ok=True)
-    with library.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # a node's workers all arrive here at once
+    with FileLock(library.with_suffix(".lock")):  # a node's workers all arrive here at once
         if library.exists():
             return
         partial = library.with_suffix(".partial")

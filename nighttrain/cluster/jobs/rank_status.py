@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nighttrain.common.user_code import frame_text
 from nighttrain.progress import Progress, RankStatus
-from nighttrain.user_code import frame_text
 
 FIRST_REPORT_S = 4  # and then at twice that, and so on
 FRAMES = 5

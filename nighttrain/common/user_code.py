@@ -32,7 +32,7 @@ def blaming(name: str) -> Iterator[None]:
 
 def own_frames(error: BaseException) -> list[traceback.FrameSummary]:
     """Those that belong neither to a library nor to us, outermost first."""
-    libraries = ("site-packages", "/lib/python3", "<", __file__.removesuffix("user_code.py"))
+    libraries = ("site-packages", "/lib/python3", "<", f"{Path(__file__).parents[1]}/")
     frames = traceback.extract_tb(error.__traceback__)
     return [
         frame for frame in frames if frame.filename.endswith(".py") and not any(p in frame.filename for p in libraries)

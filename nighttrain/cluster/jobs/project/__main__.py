@@ -1,9 +1,9 @@
-"""Imports the user's functions, and names the first that fails: `python -m nighttrain.project SETTING FUNCTION…`."""
+"""Imports the user's functions, given as SETTING FUNCTION…, and names the first that fails."""
 
 import sys
 
+from nighttrain.common.user_code import load_function
 from nighttrain.errors import NighttrainError
-from nighttrain.user_code import load_function
 
 if __name__ == "__main__":
     for setting, function in zip(sys.argv[1::2], sys.argv[2::2], strict=True):

@@ -3,7 +3,7 @@ import subprocess
 import sys
 import uuid
 
-from nighttrain.processes import MARKER, ProcessId, kill_marked, marked_processes
+from nighttrain.cluster.processes import MARKER, ProcessId, kill_marked, marked_processes
 from tests.support.commands import wait_until
 
 ORPHANING = "import os, time; os.fork() and os._exit(0); os.setsid(); time.sleep(120)"

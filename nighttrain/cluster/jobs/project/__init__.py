@@ -14,9 +14,9 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from nighttrain.cluster.jobs.project.digest import Tree, code_digest
+from nighttrain.cluster.jobs.project.files import Selection
 from nighttrain.errors import InputError
-from nighttrain.project.digest import Tree, code_digest
-from nighttrain.project.files import Selection
 
 IMPORT_TIMEOUT_S = 120
 MAX_TOTAL_BYTES = 90 << 20  # Ray's Jobs API takes 100 MiB

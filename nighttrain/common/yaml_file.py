@@ -9,7 +9,7 @@ from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import Node, ScalarNode, SequenceNode
 
-from nighttrain.encoding import decode_text
+from nighttrain.common.encoding import decode_text
 from nighttrain.errors import InputError
 
 MAX_BYTES = 1 << 20

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from nighttrain.project.files import Selection
+from nighttrain.cluster.jobs.project.files import Selection
 
 Tree = dict[PurePath, Path]
 """Files, by their path below the folder from which they are imported."""
