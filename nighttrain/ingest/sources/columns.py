@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nighttrain.errors import InputError
-from nighttrain.ingest.sources.names import IMAGE_COLUMN, column_key, is_image, some, split_mentioned
+from nighttrain.ingest.sources.names import IMAGE_COLUMN, column_key, is_image, some, split_mentioned, split_named
 from nighttrain.ingest.sources.settings import Layout, SplitSettings
 from nighttrain.ingest.sources.sheets import Sheet, is_binary, is_text
 
@@ -57,10 +57,11 @@ def label_columns(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | N
     if len(rest) > 1 and rest[0] == "1" and all(str(value).isdigit() for value in sheet.head("1")):
         del rest[0]  # the untitled row numbers that pandas and R write
     known = [name for name in free if is_label_name(sheet, name)]
-    if exact := [name for name in known if _key(name) == "label"]:
+    if exact := [name for name in known if _key(name) in ("label", "labels")]:
         return [_only(sheet, exact, "labels", "label_column")]
     is_flat = not any(pa.types.is_nested(sheet.types[name]) for name in rest)
-    if is_flat and len(rest) > max(1, len(known)) and (marks(sheet, rest).sum(axis=1) == 1).all():
+    may_be_classes = is_flat and len(rest) > max(1, len(known)) and not all(map(split_named, rest))
+    if may_be_classes and (marks(sheet, rest).sum(axis=1) == 1).all():
         return rest
     if known:
         if len({re.sub(r"_?(name|id|idx|index)$", "", _key(name)) for name in known}) == 1:  # class_id and class_name
@@ -91,7 +92,8 @@ def split_column(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | No
     free = [
         name for name, kind in sheet.types.items() if name not in taken and not (kind.num_fields or is_binary(kind))
     ]
-    exact = [name for name in free if _key(name) in ("split", "partition") and sheet.head(name)]
+    exact = [name for name in free if _key(name) in ("split", "partition")]
+    exact = [name for name in exact if sheet.head(name) or f"{name}=" in sheet.name]  # an empty column says nothing
     found = exact or [name for name in free if _holds_splits(sheet, name, settings)]
     if settings.split_values and not found:
         raise NoColumn(f"{sheet} has no clear column of splits. {_listed(sheet)} Set data.split_column.")
@@ -111,10 +113,13 @@ def split_of(value: str, column: str, settings: SplitSettings) -> str | None:
 
 
 def _holds_splits(sheet: Sheet, name: str, settings: SplitSettings) -> bool:
-    if not (name.isdigit() or _SPLIT.fullmatch(_key(name)) or _SPLIT_FLAG.fullmatch(_key(name))):
+    is_usual = _SPLIT.fullmatch(_key(name)) or _SPLIT_FLAG.fullmatch(_key(name))
+    if not is_usual and (is_label_name(sheet, name) or not is_text(sheet.types[name])):
         return False
-    splits = [split_of(value, name, settings) for value in pc.unique(sheet.text(name)).drop_null()[:100].to_pylist()]
-    return any(splits) and (all(splits) or not name.isdigit())  # without a header, only the values tell
+    values = pc.unique(sheet.text(name)).drop_null()[:100].to_pylist()
+    if is_usual:
+        return any(split_of(value, name, settings) for value in values)
+    return bool(values) and all(map(split_named, values))
 
 
 def _plain(value: object) -> str:

@@ -55,7 +55,6 @@ def read_entries(folder: Location, name: str, finder: ImageFinder, settings: Spl
         if not embedded and len(rows):
             rows = pa.concat_tables(finder.resolve(part, sheet, notes) for part in by_split(rows).values())
             if not split and not named_split and (by_folder := finder.splits_in_paths(rows["path"].to_pylist())):
-                notes.append("Each image's split is taken from the folder that it lies in.")
                 rows = rows.set_column(4, "split", [by_folder])
         declared = [class_name(name) for name in sheet.class_names.get(label or "", [])]
     return Part(name, rows, label, guessed, doubt, image if embedded else None, declared, notes)
@@ -104,7 +103,7 @@ def _splits(sheet: Sheet, column: str, settings: SplitSettings, notes: list[str]
     if left := splits.null_count:
         unknown = some(repr(value) for value, split in meanings.items() if split is None)
         unused = f"{count(left, 'row')} of {sheet} whose {column} is {unknown}"
-        if left == len(values) or (is_many(left, len(values)) and not settings.split_values):
+        if is_many(left, len(values)) and not settings.split_values:
             raise InputError(f"No split takes the {unused}. Set data.split_values, such as {{train: [0, 1], val: 2}}.")
         notes.append(f"Left out {unused}.")
     return splits

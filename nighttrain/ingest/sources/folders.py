@@ -1,7 +1,7 @@
 """Reads splits and classes from the names of folders."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from nighttrain.storage import Location
 
 _BATCH = re.compile(r"(.*[\W_])?(shard|part|batch|chunk|fold|split|images|imgs|archive)[\W_]*\d+", re.IGNORECASE)
 _CONTAINERS = frozenset({"data", "image", "images", "img", "imgs", "photos", "unknown", "unlabeled", "unlabelled"})
+_NO_CLASS = re.compile(r"(jpeg)?images|imgs|data|annotations|unlabell?ed|val(idation)?|test(ing)?", re.IGNORECASE)
 
 Split = dict[Folder, Folder]
 """For each folder of a split, the names in its path that do not name the split."""
@@ -32,7 +33,7 @@ def read_folders(listing: Listing, settings: SplitSettings) -> Part:
             f"data.path: {listing.root} has backslashes in place of folders, as in {some(mangled, 1)}. "
             "Unpack the archive, which was made on Windows, with unzip or 7z; or set data.label_pattern."
         )
-    rows = []
+    rows, doubt = [], None
     known: set[str] = set()
     for split, folders in _by_split(listing, notes).items():
         level = _class_level(folders.values(), known)
@@ -41,14 +42,13 @@ def read_folders(listing: Listing, settings: SplitSettings) -> Part:
         if level is not None and not by_file and _mostly_deeper(listing, folders, level):
             end = level + (settings.class_depth or 1)
             classes = {folder: class_name("/".join(names[level:end])) or None for folder, names in folders.items()}
-            inner = {names[level : level + 2] for names in folders.values() if len(names) > level + 1}
-            if not known and not settings.class_depth and len(inner) > len({names[0] for names in inner}):
-                notes.append("Class folders hold further folders. data.class_depth=2 makes a class of each of those.")
+            if not known and not settings.class_depth:
+                doubt = _doubt(listing, folders, level, notes)
             known |= {class_name(names[level]) for names in folders.values() if len(names) > level}
         for folder, label in classes.items():
             paths = listing.paths(folder)
             rows.append(rows_of_files(paths, [label] * len(paths), [split] * len(paths)))
-    part = Part(FOLDERS, pa.concat_tables(rows).combine_chunks(), notes=notes)
+    part = Part(FOLDERS, pa.concat_tables(rows).combine_chunks(), doubt=doubt, notes=notes)
     return part.with_column("label", labels_of_files(part.paths, listing.root, settings)) if by_file else part
 
 
@@ -72,6 +72,23 @@ def look_like_batches(names: Collection[str], beside_labels: bool = False) -> bo
     """Such as part_1 and part_2; or, where other files may hold the labels, any that differ only in a number."""
     is_numbered = len({re.sub(r"\d+", "0", name) for name in names}) == 1
     return len(names) > 1 and (all(map(_BATCH.fullmatch, names)) or (beside_labels and is_numbered))
+
+
+def _doubt(listing: Listing, folders: Split, level: int, notes: list[str]) -> str | None:
+    """Why the folders at this level may only wrap the classes, or stand beside them."""
+    sizes: Counter[str] = Counter()
+    for folder, names in folders.items():
+        sizes.update(dict.fromkeys(names[level : level + 1], len(listing.images[folder])))
+    inner = {names[level : level + 2] for names in folders.values() if len(names) > level + 1}
+    recurring = [name for name, count in Counter([*sizes, *(name for _, name in inner)]).items() if count > 1]
+    if len(recurring) > 1 and not look_like_batches(recurring, beside_labels=True):
+        return f"{some(sorted(recurring))} recur inside them"
+    for name, size in sizes.items() if len(sizes) > 1 else []:
+        if _NO_CLASS.fullmatch(name) or (size > 0.9 * sizes.total() and sum(name == at for at, _ in inner) > 1):
+            return f"{some([name])} seems to hold something else"
+    if len(inner) > len({name for name, _ in inner}):
+        notes.append("Class folders hold further folders. data.class_depth=2 makes a class of each of those.")
+    return None
 
 
 def _by_split(listing: Listing, notes: list[str]) -> dict[str, Split]:

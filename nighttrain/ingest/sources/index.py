@@ -30,7 +30,7 @@ class Part:
     guessed: bool = False
     """Whether the label column was taken only for being the one left."""
     doubt: str | None = None
-    """Why there is no label column, in a table with columns to spare."""
+    """Why a table with columns to spare has no label column, or why the folders may not be classes."""
     image_column: str | None = None
     """None if the images are files."""
     declared: Sequence[str] = ()

@@ -28,8 +28,9 @@ def read_place(place: Location, root: Location, settings: SplitSettings, split: 
     columns = (settings.image_column, settings.label_column, settings.label_columns, settings.split_column)
     may_be_folders = settings.layout == "folders" or (settings.layout == "auto" and not any(columns))
     lacks_train = tables and not split and not any("train" in table.splits for table in tables)
-    if listing.images and (may_be_folders or lacks_train):
-        parts = _beside_folders(read_folders(listing, settings), choose_tables(tables), root, settings)
+    folders = read_folders(listing, settings) if listing.images and (may_be_folders or lacks_train) else None
+    if folders:
+        parts = _beside_folders(folders, choose_tables(tables), root, settings)
     elif has_tables:
         parts = _labelled(choose_tables(tables), root, settings)
     elif listing.images:
@@ -40,8 +41,9 @@ def read_place(place: Location, root: Location, settings: SplitSettings, split: 
 
     unused = [table.name for table in tables if table.name not in {part.name for part in parts}]
     _refuse_failures(listing, parts, failures)
-    if settings.layout == "auto" and parts[0].name == FOLDERS and not (settings.label_pattern or settings.label_suffix):
-        _refuse_unused_labels(listing, parts[0], unused)
+    is_stated = settings.layout != "auto" or settings.label_pattern or settings.label_suffix
+    if folders and not is_stated and not any(part.label_column or part.image_column for part in parts):
+        _check_folders(listing, folders, unused)
     notes = [f"Not used: {some(unused)}."] if unused else []
     notes += [f"Not used: {failure}" for failure in list(failures.values())[:3]]
     if has_tables and listing.images:
@@ -125,13 +127,14 @@ def _refuse_failures(listing: Listing, parts: list[Part], failures: dict[str, In
             raise InputError(f"{failure} {_STATE_FOLDERS}") if listing.images else failure
 
 
-def _refuse_unused_labels(listing: Listing, folders: Part, unused: list[str]) -> None:
-    classes = sorted(distinct(folders.rows["label"]))
+def _check_folders(listing: Listing, folders: Part, unused: list[str]) -> None:
+    classes, doubt = sorted(distinct(folders.rows["label"])), folders.doubt
     unread = listing.with_suffix({"json", "mat", "xlsx", "xls", "ods"})
     has_sidecars = len(unread + listing.with_suffix({"txt"})) >= listing.image_count
     if (len(classes) < 2 and unread) or look_like_batches(classes, bool(unused) or has_sidecars):
-        beside = f", while {some(unused + unread)} lies unused" if unused or unread else ""
+        doubt = f"{some(unused + unread)} may hold the labels" if unused or unread else "they are numbered parts"
+    if doubt:
         raise InputError(
-            f"data.path: the folders of {listing.root} ({some(classes)}) do not look like classes{beside}. "
-            f"Labels are read from CSV, TSV, JSON Lines, list and Parquet files. {STATE_LABELS} {_STATE_FOLDERS}"
+            f"data.path: the folders of {listing.root} ({some(classes)}) do not look like classes: {doubt}. "
+            f"Give the folder that holds the classes, or a CSV, list or Parquet file. {STATE_LABELS} {_STATE_FOLDERS}"
         )

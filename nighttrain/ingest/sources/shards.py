@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.listing import Listing
-from nighttrain.ingest.sources.names import some
+from nighttrain.ingest.sources.names import some, split_in_name
 from nighttrain.storage import Location
 
-_SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)[^/]*")
+_SHARD = re.compile(r"(?P<folder>(.*/)?)(?P<stem>[^/]*?)(?P<number>\d+)-of-(?P<total>\d+)[^/]*")
 _CHOOSE = "choose the files with a pattern, such as data.train=train-*-of-00002.parquet."
 
 
@@ -25,16 +25,17 @@ def current_files(listing: Listing, names: list[str]) -> list[str]:
             if not listing.is_chosen and (missing := sorted(current - set(names))):
                 raise InputError(f"data.path: {listing.root} lacks {some(missing)}, which its _delta_log names.")
             names = [name for name in names if name in current or not name.startswith(folder)]
-    exports: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    exports = defaultdict(list)
     for shard in filter(None, map(_SHARD.fullmatch, names)):
-        exports[shard[1]].append((int(shard[2]), int(shard[3])))
-    for prefix, shards in exports.items():
-        where, totals = f"data.path: in {listing.root}, {prefix}*", sorted({total for _, total in shards})
-        if len(totals) > 1 or len(set(shards)) < len(shards):
-            counts = some(f"of-{total:05}" for total in totals)
-            raise InputError(f"{where} are shards of several exports ({counts}). Delete the old ones, or {_CHOOSE}")
-        if not listing.is_chosen and (lost := totals[0] - len(shards)) > 0:
-            raise InputError(f"{where} has {lost} of the {totals[0]} shards missing. Fetch them, or {_CHOOSE}")
+        exports[split_in_name(shard[0]), shard["stem"], *re.findall(r"[^/]*=[^/]*", shard["folder"])].append(shard)
+    for shards in exports.values():
+        kinds = {f"{shard['folder']}{shard['stem']}*-of-{shard['total']}" for shard in shards}
+        kinds |= {f"{shards[0]['folder']}{shards[0]['stem'][:-1]}.parquet"}.intersection(names)
+        where, total = f"data.path: {listing.root} has {some(sorted(kinds))}", int(shards[0]["total"])
+        if len(kinds) > 1 or len({shard["number"] for shard in shards}) < len(shards):
+            raise InputError(f"{where}, which are of several exports. Keep one, or {_CHOOSE}")
+        if not listing.is_chosen and (lost := total - len(shards)) > 0:
+            raise InputError(f"{where} with {lost} of the {total} shards missing. Fetch them, or {_CHOOSE}")
     if names and any(name.endswith(".metadata.json") for name in listing.with_suffix({"json"})):
         raise InputError(f"data.path: {listing.root} is an Iceberg table, with its old files. Export it, or {_CHOOSE}")
     return names

@@ -15,7 +15,7 @@ from nighttrain.ingest.sources.unreadable import Unreadable, unreadable_or_outag
 from nighttrain.storage import Location
 
 _S3_THREADS = 16
-_EMPTY = Unreadable("the file is empty")
+EMPTY = Unreadable("the file is empty")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Source:
         paths: list[str] = rows["path"].to_pylist()
         if any(path.startswith("s3://") for path in paths):
             fetched = zip(paths, map_ahead(self._read_object, paths, _S3_THREADS), strict=True)
-            return (item or self._read_object(url, ahead=False) or _EMPTY for url, item in fetched)
+            return (item or self._read_object(url, ahead=False) or EMPTY for url, item in fetched)
         return map(_read_file, paths)
 
     def name(self, row: dict[str, Any]) -> str:
@@ -62,7 +62,7 @@ class Source:
             with location.filesystem.open_input_file(location.path) as file:
                 if ahead and file.size() > limits.READ_AHEAD_BYTES:
                     return None
-                return limits.too_large(file.size()) or bytes(file.read()) or _EMPTY
+                return limits.too_large(file.size()) or bytes(file.read()) or EMPTY
         except pa.ArrowInvalid:
             return Unreadable("it is not the URL of an object")
         except OSError as error:
@@ -79,7 +79,7 @@ def _read_file(path: str) -> bytes | Unreadable:
             data = os.read(file, size)
             while len(data) < size and (more := os.read(file, size - len(data))):
                 data += more
-            return data or _EMPTY
+            return data or EMPTY
         finally:
             os.close(file)
     except OSError as error:

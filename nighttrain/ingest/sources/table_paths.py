@@ -11,10 +11,10 @@ import pyarrow as pa
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.columns import NoColumn
 from nighttrain.ingest.sources.listing import joined, list_files, parent
-from nighttrain.ingest.sources.names import composed, displayed, is_image, openable, some, split_mentioned, storable
+from nighttrain.ingest.sources.names import composed, displayed, is_image, some, split_mentioned, storable
 from nighttrain.ingest.sources.sheets import Sheet
-from nighttrain.ingest.sources.threads import map_ahead
-from nighttrain.ingest.sources.unreadable import unreadable_or_outage
+from nighttrain.ingest.sources.source import EMPTY, Source
+from nighttrain.ingest.sources.unreadable import Unreadable
 from nighttrain.storage import Location
 
 _SAMPLES = 64
@@ -37,15 +37,14 @@ class ImageFinder:
         step = -(-len(cells) // _SAMPLES)
         sample, folder = cells[::step], parent(sheet.file)
         bases = [self._root.uri] if self._is_stated else [folder.uri, self._root.uri, parent(folder).uri]
-        found = {base: self._count([_joined(base, cell) for cell in sample]) for base in dict.fromkeys(bases)}
-        base = max(found, key=found.__getitem__)
+        lost = {base: len(self._missing([_joined(base, cell) for cell in sample])) for base in dict.fromkeys(bases)}
+        base = min(lost, key=lost.__getitem__)
         paths = [_joined(base, cell) for cell in cells]
-        if 2 * found[base] <= len(sample):
+        if 2 * lost[base] >= len(sample):
             paths = [self._search(cell, split, sheet) or path for cell, path in zip(cells, paths, strict=True)]
-            if 2 * self._count(paths[::step]) < len(sample):
-                missing = next(path for path in paths[::step] if not self._exists(path))
+            if 2 * len(missing := self._missing(paths[::step])) > len(sample):
                 raise (InputError if any(map(is_image, sample)) else NoColumn)(
-                    f"{sheet} mostly names images that are not there, such as {displayed(missing)}. A path must be "
+                    f"{sheet} mostly names images that are not there, such as {some(missing[:1])}. A path must be "
                     "absolute, an s3:// URL, or relative to the table or to data.image_folder."
                 )
             notes.append(f"In {displayed(sheet.name)}, {cells[0]} is taken to mean {displayed(paths[0])}, and so on.")
@@ -54,9 +53,9 @@ class ImageFinder:
         return rows.set_column(0, "path", [pa.array(paths, pa.string())])
 
     def splits_in_paths(self, paths: list[str]) -> list[str | None] | None:
-        """Only if every image lies in a split's folder, and not all in the same."""
+        """Only if every image lies in a split's folder."""
         splits = list(map(self._split, paths))
-        return splits if None not in splits and len(set(splits)) > 1 else None
+        return None if None in splits else splits
 
     def _split(self, path: str) -> str | None:
         folders = path.removeprefix(self._root.uri).split("/")[:-1] if path.startswith(self._root.uri) else []
@@ -85,21 +84,9 @@ class ImageFinder:
                 index[ending.rpartition(".")[0]].append(path)
         return index
 
-    def _count(self, paths: list[str]) -> int:
-        return sum(map_ahead(self._exists, paths, threads=16))
-
-    def _exists(self, path: str) -> bool:
-        if not path.startswith("s3://"):
-            return posixpath.isfile(openable(path))
-        location = Location(uri=path, endpoint=self._root.endpoint)
-        try:
-            location.filesystem.open_input_file(location.path).close()
-        except ValueError:
-            return False
-        except OSError as error:
-            unreadable_or_outage(error, path)
-            return False
-        return True
+    def _missing(self, paths: list[str]) -> list[str]:
+        items = Source(self._root.uri, self._root.endpoint).read(pa.table({"path": paths}))
+        return [path for path, item in zip(paths, items, strict=True) if isinstance(item, Unreadable) and item != EMPTY]
 
 
 def _tidied(cell: str, sheet: Sheet) -> str:

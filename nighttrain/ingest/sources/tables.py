@@ -1,5 +1,7 @@
 """Reads the tables of a data set, and chooses among them."""
 
+from dataclasses import replace
+
 import pyarrow.compute as pc
 
 from nighttrain.errors import InputError
@@ -55,6 +57,8 @@ def choose_tables(tables: list[Part]) -> list[Part]:
     """Files with images in them come before lists of paths, and train.csv before labels.csv."""
     tables = [table for table in tables if table.image_column] or tables
     labelled = [table for table in tables if table.label_column]
+    if len(labelled) == 1 and (divided := _divided(labelled[0], tables)):
+        return divided
     trains = [table for table in labelled or tables if split_in_name(table.name) == "train"]
     if trains and not any(table.splits > {"train"} for table in labelled if not split_in_name(table.name)):
         tables = [table for table in tables if split_in_name(table.name)]
@@ -63,6 +67,18 @@ def choose_tables(tables: list[Part]) -> list[Part]:
     _refuse_rivals(tables)
     first = next((table for table in tables if table.label_column and "train" in table.splits), None)
     return [_labelled_alike(table, first) for table in tables] if first else tables
+
+
+def _divided(whole: Part, tables: list[Part]) -> list[Part]:
+    """The one table with labels, if lists such as train.txt and val.txt divide its images into splits."""
+    lists = [table for table in tables if split_in_name(table.name) and not table.image_column]
+    listed = {path: split_in_name(table.name) for table in lists for path in table.paths}
+    if split_in_name(whole.name) or whole.splits != {"train"} or not listed or not listed.keys() <= set(whole.paths):
+        return []
+    others = None if "train" in listed.values() else "train"
+    rows = whole.with_column("split", [listed.get(path, others) for path in whole.paths]).rows
+    used = [replace(table, rows=rows[:0], doubt=None) for table in lists]
+    return [replace(whole, rows=rows.filter(rows["split"].is_valid())), *used]
 
 
 def _labelled_alike(table: Part, train: Part) -> Part:
