@@ -16,6 +16,7 @@ from nighttrain.configs.plan import make_plan
 from nighttrain.configs.preset import presets
 from nighttrain.configs.schema import settings_schema
 from nighttrain.configs.template import settings_template
+from nighttrain.results.metric_names import STAGE_OF
 from tests.support.docs import PAGES, ROOT, blocks, commands
 
 FILE_ENDINGS = (".parquet", ".csv", ".txt", ".py", ".yaml", ".json", ".jsonl", ".log", ".pt", ".pth")
@@ -59,8 +60,8 @@ def unknown_settings(text):
 
 
 def is_metric(name):
-    """Metrics are named as settings are. The code spells each of them out, ingest's without their prefix."""
-    return f'"{name}"' in SOURCE or f'metric("{name.removeprefix("ingest.")}"' in SOURCE
+    """Metrics are named as settings are."""
+    return name in STAGE_OF or f'"{name}"' in SOURCE
 
 
 def test_these_checks_can_fail():

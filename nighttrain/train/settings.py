@@ -45,7 +45,11 @@ class TrainSettings(Settings):
     @field_validator("model")
     @classmethod
     def _name_or_function(cls, name: str) -> str:
-        return function_name(name) if is_users(name) else name  # `check` asks torchvision, whose import is slow
+        if is_users(name):
+            return function_name(name)
+        if not name.isidentifier() or len(name) > 100:  # `check` asks torchvision, whose import is slow
+            raise ValueError("must be small, a classifier of torchvision's, or your own module:function")
+        return name
 
     @field_validator("weights")
     @classmethod

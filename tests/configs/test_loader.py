@@ -49,7 +49,7 @@ def test_assignments_are_yaml_unless_that_would_spoil_them():
         ("epochs: 3", "Did you mean train.epochs"),
         ("train: {epochs: 0}", "train.epochs is 0: it should be greater than or equal to 1"),
         ("train: {epochs: yes}", "train.epochs is true"),
-        ("train: {model: resnet5}", "train.model is 'resnet5'.*Did you mean resnet50"),
+        ("train: {model: my model}", "train.model is 'my model'.*module:function"),
         ("train: 3", "expected `key: value` lines"),
         ("train: {epochs: 1}\ntrain.epochs: 2", "train.epochs is given twice"),
         ("ingest: {loader: fast}", "'fast': it should be 'tuned', 'reference', 'torch' or 'mock'"),

@@ -68,11 +68,8 @@ def test_a_checkpoint_opens_whole(v1):
 def test_a_lease_and_a_settings_file_open_whole(v1):
     assert holds(our_leases(at(v1))[0].model_dump(mode="json"), stored(one(v1, "leases/*.json")))
     settings = load_settings(Request("ingest/fixed", v1))
-    assert (settings.train.model, settings.ingest.step, settings.schedule.cron) == (
-        "my_model:build",
-        "emulated",
-        "30 2 * * *",
-    )
+    assert (settings.train.model, settings.ingest.step) == ("my_model:build", "emulated")
+    assert load_settings(Request("nightly", v1)).schedule.cron == "30 2 * * *"
 
 
 def test_a_newer_version_is_refused_and_left_alone(v1):
