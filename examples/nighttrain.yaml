@@ -13,6 +13,7 @@ train:
 
 validation:
   fn: my_validation:balanced_accuracy
+  metrics: {worst_recall: higher}
 
 code:
   benchmarks: {tasks: my_benchmarks:task_round_trip}

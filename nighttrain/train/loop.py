@@ -16,13 +16,13 @@ from nighttrain.ingest.sources import Catalog
 from nighttrain.ingest.work import Schedule
 from nighttrain.progress import Progress, Ticker
 from nighttrain.record import Check
-from nighttrain.train.account import Account
 from nighttrain.train.checkpoints.manifest import Manifest
 from nighttrain.train.checkpoints.saver import Saver, Timing
 from nighttrain.train.checkpoints.store import StoredCheckpoint, folder_name
 from nighttrain.train.job import Job
 from nighttrain.train.learner import Learner
 from nighttrain.train.proofs import check_ranks_agree, check_reads_back, weights_digest
+from nighttrain.train.row_audit import RowAudit
 from nighttrain.train.validation.hook import conclude
 from nighttrain.train.validation.inline import InlineValidation
 
@@ -31,7 +31,7 @@ ROWS_PER_DATASET = 500_000  # short epochs share a dataset, so that the pipeline
 
 @dataclass
 class Report:
-    """Rank 0's account of the training."""
+    """What rank 0 measured."""
 
     steps: int
     resumed_at: int = 0
@@ -64,7 +64,7 @@ class _Training:
         self.resumed, self.report.notes = trainer.from_rank_zero(job.store.latest_whole)
         self.step = self.report.resumed_at = self.resumed.step if self.resumed else 0
         skipped = self.resumed.manifest.unreadable_rows if self.resumed else []
-        self.account = Account(self.catalog, job.data.max_unreadable, trainer, skipped)
+        self.audit = RowAudit(self.catalog, job.data.max_unreadable, trainer, skipped)
 
         self.learner = Learner(recipe, trainer.device, self.report.steps, None if self.resumed else job.weights)
         self.report.notes += filter(None, [self.learner.origin])
@@ -105,7 +105,7 @@ class _Training:
         return report
 
     def _batches(self) -> Iterator[Batch]:
-        """The batch of each remaining step, with an account kept of every row."""
+        """The batch of each remaining step, with every row audited."""
         job, layout, trainer = self.job, self.job.context.layout, self.trainer
         transform = Transform(job.recipe.image_size, job.recipe.augmentation, job.data.max_pixels)
         config = LoaderConfig(
@@ -115,12 +115,12 @@ class _Training:
         while self.step < self.report.steps:
             until = min(self.report.steps, (self.step // span + 1) * span)
             work = self.schedule.work(self.step, until)
-            self.account.expect(work)
+            self.audit.expect(work)
             blocks = open_tuned(work, config, trainer, in_order=True)()
-            for batch in batches(self.account.ledger.watch(blocks), trainer.device):
+            for batch in batches(self.audit.ledger.watch(blocks), trainer.device):
                 if (batch.rows["step"] != self.step + 1).any():
                     raise CheckError(f"Ray Data delivered step {batch.rows['step'][0]}'s rows at step {self.step + 1}")
-                self.account.ledger.used.append(batch.rows)
+                self.audit.ledger.used.append(batch.rows)
                 yield batch
             if self.step != until:
                 raise CheckError(f"Ray Data ran out of rows after step {self.step}, and not {until}")
@@ -132,14 +132,14 @@ class _Training:
 
     def _checkpoint(self, loss: float) -> None:
         job = self.job
-        self.account.settle(self.step)
+        self.audit.verify(self.step)
         manifest = Manifest(
             step=self.step,
             epoch=self.step / self.schedule.steps_per_epoch,
             metrics={"train_loss": loss, "learning_rate": float(self.learner.scheduler.get_last_lr()[0])},
             recipe=job.recipe,
             data=job.data.model_dump(mode="json"),
-            unreadable_rows=self.account.unreadable_rows,
+            unreadable_rows=self.audit.unreadable_rows,
         )
         coming = StoredCheckpoint(job.folder / folder_name(self.step), manifest)
         validation = self.inline.run(self.learner.model) if self.inline else None
@@ -151,13 +151,13 @@ class _Training:
         self.saver.save(self._state, manifest, lambda whole: conclude(job, replace(whole, validation=validation)))
 
     def _prove(self) -> None:
-        report, account, state = self.report, self.account, self._state()
-        report.rows, report.data_nodes, report.unreadable = account.rows, account.nodes, account.unreadable
+        report, audit, state = self.report, self.audit, self._state()
+        report.rows, report.data_nodes, report.unreadable = audit.rows, audit.nodes, audit.unreadable
         digests = self.trainer.gather(weights_digest(dict(self.learner.model.named_parameters())))
         if self.trainer.rank == 0:
             report.weights_sha256 = weights_digest(state["model"])
             report.checks = [
-                *account.checks(self.step),
+                *audit.checks(self.step),
                 check_ranks_agree(digests),
                 check_reads_back(self.job.store, state),
             ]

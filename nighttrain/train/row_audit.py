@@ -11,13 +11,13 @@ from nighttrain.ingest.work import ReadPlan
 from nighttrain.record import Check
 
 
-class Account:
+class RowAudit:
     def __init__(self, catalog: Catalog, max_unreadable: float, trainer: Trainer, unreadable_before: list[int]) -> None:
         index = catalog.splits["train"]
         self._files, self._max_unreadable, self._trainer = len(index), max_unreadable, trainer
         self._due: Rows = np.empty(0, ROW)
         self.ledger = Ledger()
-        """This rank's, since the last settlement. The loader runs ahead, so it may skip rows of later steps."""
+        """This rank's, since the last `verify`. The loader runs ahead, so it may skip rows of later steps."""
         self.rows = 0
         self.nodes: set[str] = set()
         names = map(catalog.source.name, index.take(np.array(unreadable_before, np.int64)).to_pylist())
@@ -34,11 +34,11 @@ class Account:
     def unreadable(self) -> dict[str, str]:
         return Ledger(skipped=list(self._skipped.values())).unreadable
 
-    def expect(self, work: ReadPlan) -> None:
-        rows = rows_of(work.rows)
+    def expect(self, plan: ReadPlan) -> None:
+        rows = rows_of(plan.rows)
         self._due = np.concatenate([self._due, rows[np.argsort(rows["step"], kind="stable")]])
 
-    def settle(self, step: int) -> None:
+    def verify(self, step: int) -> None:
         """Every rank calls this together. Raises CheckError for a wrong row, or too many unreadable ones."""
         skipped = [row for row in self.ledger.skipped if row.step <= step]
         total = Ledger.total(self._trainer.gather(Ledger(self.ledger.used, skipped, set(self.ledger.nodes))))
@@ -52,7 +52,7 @@ class Account:
                 raise CheckError(f"{check.name}: {check.detail}")
 
     def checks(self, step: int) -> list[Check]:
-        """What the settlements up to `step` have shown."""
+        """What `verify` has shown up to `step`."""
         return [Check(name=EVERY_ROW_ONCE, passed=True, detail=f"in all {step:,} steps, by id"), self._readable()]
 
     def _readable(self) -> Check:
