@@ -14,7 +14,11 @@ def init() -> None:
 
     if not _create(SETTINGS_FILE, settings_template()):
         raise InputError(f"{SETTINGS_FILE} is already here, and was left as it is. Move it away to start anew.")
-    has_both = _create(PREFECT_FILE, prefect_template(Path.cwd()))
+    try:
+        has_both = _create(PREFECT_FILE, prefect_template(Path.cwd()))
+    except InputError:
+        Path(SETTINGS_FILE).unlink()  # or it would block the next try
+        raise
     other = f" and {PREFECT_FILE}" if has_both else f", and left your {PREFECT_FILE} as it is"
     echo(f"Wrote {SETTINGS_FILE}{other}. Next: nighttrain check nightly")
 

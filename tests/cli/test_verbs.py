@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import resource
@@ -6,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from nighttrain.cli.init import init
+from nighttrain.errors import InputError
 from nighttrain.storage import Location
 from tests.support.commands import BIN, nighttrain, sets
 from tests.support.data import write_folders
@@ -87,6 +90,19 @@ def test_init_on_a_full_disk_leaves_nothing_in_the_way(tmp_path):
     )
     assert (full.returncode, "cannot be written" in full.stderr, list(tmp_path.iterdir())) == (2, True, [])
     assert nighttrain("init", cwd=tmp_path).returncode == 0
+
+
+def test_init_leaves_nothing_in_the_way_when_only_its_second_file_does_not_fit(tmp_path, monkeypatch):
+    def room_for_one(file, text, encoding):
+        if file.name == "prefect.yaml":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        file.write_bytes(text.encode(encoding))
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Path, "write_text", room_for_one)
+    with pytest.raises(InputError, match=r"prefect\.yaml cannot be written here: No space left"):
+        init()
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("key", ["data.path", "storage.uri"])
