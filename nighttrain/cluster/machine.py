@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
+import itertools
 import math
 import os
 import platform
@@ -44,7 +45,9 @@ def gpu_ids() -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
         return present
-    return [gpu for gpu in visible.split(",") if gpu in present or gpu.startswith(("GPU-", "MIG-"))]
+    named = dict.fromkeys(map(str.strip, visible.split(",")))
+    # CUDA reads no further than the first entry that names no GPU, such as -1.
+    return list(itertools.takewhile(lambda gpu: gpu in present or gpu.startswith(("GPU-", "MIG-")), named))
 
 
 def describe_machine(packages: list[str]) -> dict[str, Any]:

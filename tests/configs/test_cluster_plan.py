@@ -69,6 +69,15 @@ def test_a_driver_that_hangs_is_refused(plan, driver, monkeypatch):
         plan()
 
 
+@pytest.mark.parametrize(
+    ("visible", "usable"), [("2, 0", ["2", "0"]), ("0,-1,1", ["0"]), ("1,1", ["1"]), ("GPU-1a2b", ["GPU-1a2b"])]
+)
+def test_only_the_gpus_that_cuda_would_see_are_used(driver, monkeypatch, visible, usable):
+    driver("seq 0 2")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert machine.gpu_ids() == usable
+
+
 @pytest.mark.parametrize("visible", ["", "0"])
 def test_after_real_gpus_emulation_has_to_be_asked_for(plan, driver, ran, monkeypatch, visible):
     driver(FOUR_GPUS)
