@@ -7,11 +7,11 @@ import time
 
 import tenacity
 
-from nighttrain.cluster.lease import Lease, cluster_leases
+from nighttrain.cluster.lease import Lease, leases_in
 from nighttrain.cluster.providers.state import start_detached
 from nighttrain.cluster.teardown import end
 from nighttrain.common.home import home
-from nighttrain.storage import make_folder
+from nighttrain.storage import Location, make_folder
 
 POLL_S = 1
 LONGEST_PAUSE_S = 60
@@ -37,7 +37,8 @@ def main(cluster_id: str) -> None:
 )
 def _end_if_orphaned(cluster_id: str) -> bool:
     """Returns whether the lease is gone. It is read afresh for each try, since somebody else may end it."""
-    lease = next((one for one in cluster_leases() if one.cluster_id == cluster_id), None)
+    leases = leases_in(Location(uri=str(home())))  # it raises, so that unreadable is never taken for gone
+    lease = next((one for one in leases if one.cluster_id == cluster_id), None)
     if lease and lease.is_orphaned():
         end(lease)
     return lease is None

@@ -142,14 +142,19 @@ class Lease(BaseModel, frozen=True):
         return self.storage / "leases" / f"{self.cluster_id}.json"
 
 
+def leases_in(folder: Location) -> Iterator[Lease]:
+    for file in (folder / "leases").children():
+        if (lease := _read(file)) and lease.installation == installation_id():
+            yield lease
+
+
 def our_leases(storage: Location | None = None) -> list[Lease]:
     """This installation's leases, from either copy. One that cannot be read is named and left alone."""
     leases: dict[str, Lease] = {}
     for folder in filter(None, [Location(uri=str(home())), storage]):
         try:
-            for file in (folder / "leases").children():
-                if (lease := _read(file)) and lease.installation == installation_id():
-                    leases.setdefault(lease.cluster_id or lease.id, lease)
+            for lease in leases_in(folder):
+                leases.setdefault(lease.cluster_id or lease.id, lease)
         except NighttrainError as error:
             log.warning("Leases were not read: %s", error)
     return list(leases.values())

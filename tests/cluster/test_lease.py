@@ -10,6 +10,7 @@ from nighttrain.cluster.providers.local.state import LocalCluster
 from nighttrain.cluster.provision import refuse_if_running
 from nighttrain.cluster.teardown import end, reap, tear_down
 from nighttrain.errors import InfrastructureError, InputError
+from nighttrain.storage import Location
 from tests.support.commands import wait_until
 
 FLOW_RUN = FlowRun(id="flow-run", count=1, request={"overrides": {"notify.webhook": "a secret"}})
@@ -101,6 +102,21 @@ def test_the_guard_tries_until_the_cluster_is_gone(place, monkeypatch):
     monkeypatch.setattr(guard._end_if_orphaned.retry, "sleep", lambda _: None)
     monkeypatch.setattr(guard, "POLL_S", 0)
     guard.main(take("expired", "local", place, -1).cluster_id)
+    assert (errors, our_leases(place)) == ([], [])
+
+
+def test_the_guard_outlasts_a_home_that_cannot_be_read(place, monkeypatch):
+    lease, children, errors = take("expired", "local", place, -1), Location.children, [InfrastructureError("stale")]
+
+    def flaky(folder):
+        if errors:
+            raise errors.pop()
+        return children(folder)
+
+    monkeypatch.setattr(Location, "children", flaky)
+    monkeypatch.setattr(guard._end_if_orphaned.retry, "sleep", lambda _: None)
+    monkeypatch.setattr(guard, "POLL_S", 0)
+    guard.main(lease.cluster_id)
     assert (errors, our_leases(place)) == ([], [])
 
 
