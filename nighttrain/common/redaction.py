@@ -19,7 +19,7 @@ _LABELLED = re.compile(
     rf"|--(?:[a-z]+-)*(?:token|password|api-key) +|\bBearer +|authorization: *Basic +){_VALUE}",
     re.I,
 )
-_WELL_KNOWN = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|pypi-AgE)[\w-]{20,})")
+KNOWN_TOKEN = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|(?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|pypi-AgE)[\w-]{20,})")
 
 _registered: set[str] = set()
 
@@ -39,7 +39,7 @@ def without_passwords(text: str) -> str:
     """Masks what shows by its form that it is a secret. Text that is JSON stays JSON."""
     for pattern in (_PASSWORD_IN_URL, _TOKEN_IN_URL, _LABELLED):
         text = pattern.sub(rf"\1{MASK}", text)
-    return _WELL_KNOWN.sub(MASK, text)
+    return KNOWN_TOKEN.sub(MASK, text)
 
 
 def _secrets() -> set[str]:

@@ -38,6 +38,28 @@ def test_code_is_shipped_and_secrets_data_and_environments_are_not(tmp_path):
     assert shipped(tmp_path) == code
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("vault-token", "x"),
+        ("wandb_api_key.txt", "x"),
+        ("hub.txt", "hf_" + "a" * 34),
+        ("prod.yaml", 'notify: {webhook: "https://chat.test/a1b2"}'),
+        ("cloud.yaml", "aws:\n  setup_commands: [echo a1b2 | docker login]"),
+    ],
+)
+def test_a_file_that_holds_a_token_stays(tmp_path, name, text):
+    write(tmp_path, {"mine.py": BUILD, "model.yaml": "eos_token: </s>\nwebhook: $HOOK", name: text})
+    assert shipped(tmp_path) == ["mine.py", "model.yaml"]
+
+
+def test_the_repositorys_rules_hold_where_git_cannot_be_asked(tmp_path, monkeypatch):
+    git(write(tmp_path, {".gitignore": "*.cfg\n"}), "init")
+    folder = write(tmp_path / "team/ml", dict.fromkeys(["mine.py", "local.cfg"], BUILD))
+    monkeypatch.setenv("PATH", "")
+    assert shipped(folder) == ["mine.py"]
+
+
 @pytest.mark.parametrize("where", ["no repository", "a repository", "a folder that a repository ignores"])
 def test_what_git_ignores_stays(tmp_path, where):
     folder = tmp_path / "project"

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from nighttrain.common.redaction import KNOWN_TOKEN
+
 MAX_FILE_BYTES = 10 << 20
 # These are in the syntax of .gitignore, and are matched against lower-case names.
 SECRETS = GitIgnoreSpec.from_lines(
@@ -16,11 +18,16 @@ SECRETS = GitIgnoreSpec.from_lines(
     .env .env.* *.env credentials credentials.* *credentials*.json *credentials*.csv *accesskeys.csv client_secret*.json
     *service-account*.json *service_account*.json kaggle.json secret.* secrets secrets.* token token.txt token.json
     *_token *.token *.tfstate *.tfstate.* *.tfvars *.tfvars.json kubeconfig* *.kubeconfig netrc pip.conf rclone.conf
+    *-token *_token.txt *api_key* *api-key* *apikey* htpasswd
     """.split()  # noqa: SIM905
 )
 DATA = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".parquet")
 GENERATED = ("__pycache__", "node_modules", "mlruns", "wandb")
-_KEY_INSIDE = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY|client-key-data:|(?i:aws_secret_access_key)\W+[\w/+]{40}")
+_SECRET_INSIDE = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY|client-key-data:|(?i:aws_secret_access_key)\W+[\w/+]{40}"
+    r"|setup_commands\W?:|\bwebhook\W+https?://"  # another settings file, or a cluster file
+    f"|{KNOWN_TOKEN.pattern}"
+)
 
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
@@ -34,7 +41,8 @@ class Selection:
         """Files and whole folders, each with its reason."""
         self._excluded = {path.resolve(): reason for path, reason in excluded.items()}
         self._links: list[Path] = []
-        self._walk(self.folder, _ignored_by_git(self.folder), [])
+        ignored = _ignored_by_git(self.folder)
+        self._walk(self.folder, ignored, _rules_above(self.folder) if ignored is None else [])
         real_files = list(self.files)
         for link in self._links:
             self._follow(link, real_files)
@@ -43,9 +51,8 @@ class Selection:
     def _walk(self, folder: Path, ignored: Collection[Path] | None, rules: _Rules) -> None:
         if folder != self.folder and (folder / ".git").exists():  # a submodule has rules of its own
             ignored, rules = _ignored_by_git(folder), []
-        if ignored is None and (file := folder / ".gitignore").is_file():
-            lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-            rules = [(folder, GitIgnoreSpec.from_lines(lines)), *rules]
+        if ignored is None:
+            rules = _rules_in(folder) + rules
         for path in sorted(folder.iterdir()):
             if path in (ignored or ()) or _is_ignored(path, rules):
                 self.left_out[path] = "ignored by git"
@@ -88,11 +95,11 @@ def _reason_to_stay(path: Path) -> str | None:
         return "not a regular file"
     if path.stat().st_size > MAX_FILE_BYTES:
         return f"over {MAX_FILE_BYTES >> 20} MiB"
-    return "a secret" if path.suffix != ".py" and _KEY_INSIDE.search(path.read_bytes()) else None
+    return "a secret" if path.suffix != ".py" and _SECRET_INSIDE.search(path.read_text("latin-1")) else None
 
 
 def _ignored_by_git(folder: Path) -> set[Path] | None:
-    """None where git has no say: it is not installed, or no repository takes this folder."""
+    """None where git has no say: it is not installed, the repository is another user's, or none takes this folder."""
     command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
     try:
@@ -101,6 +108,19 @@ def _ignored_by_git(folder: Path) -> set[Path] | None:
         return None
     ignored = {folder / name for name in os.fsdecode(listing.stdout).split("\0") if name}
     return None if folder in ignored else ignored
+
+
+def _rules_in(folder: Path) -> _Rules:
+    if not (file := folder / ".gitignore").is_file():
+        return []
+    return [(folder, GitIgnoreSpec.from_lines(file.read_text("utf-8-sig", "replace").splitlines()))]
+
+
+def _rules_above(folder: Path) -> _Rules:
+    """Those of the repository around it, unless that ignores the whole folder."""
+    root = next((one for one in (folder, *folder.parents) if (one / ".git").exists()), folder)
+    rules = [rule for parent in folder.parents if parent.is_relative_to(root) for rule in _rules_in(parent)]
+    return [] if _is_ignored(folder, rules) else rules
 
 
 def _is_ignored(path: Path, rules: _Rules) -> bool:
