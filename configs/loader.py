@@ -28,7 +28,9 @@ from nighttrain.storage import StorageSettings
 SETTINGS_FILE = "nighttrain.yaml"
 SETTINGS_VERSION = 1
 KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
-SECRET_KEYS = ("notify.webhook", "notify.ping", "aws.setup_commands", "aws.ssh_proxy_command")
+SECRET_KEYS = {
+    f"{name}.{key}" for name, section in SECTIONS.items() for key, one in section.model_fields.items() if not one.repr
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Request:
         """The overrides, as they may be stored and shown."""
         flat = dict(_flattened(self.overrides, self.overrides_origin))
         shown: dict[str, Any] = json.loads(without_passwords(json.dumps(flat, indent=0, default=str)))
-        return {key: MASK if key in SECRET_KEYS and value else value for key, value in shown.items()}
+        return {key: MASK if _may_be_secret(key) and value else value for key, value in shown.items()}
 
     def command(self) -> str:
         if self.own_stages is not None:
@@ -184,7 +186,7 @@ def _layer(content: Mapping[str, Any], origin: str, folder: Path) -> dict[str, _
     layer: dict[str, _Given] = {}
     for key, value in _flattened(content, origin):
         if key not in KEYS:
-            raise InputError(f"{origin}: unknown key {key:.80} (set to {value!r:.60}). {_hint(key)}")
+            raise InputError(f"{origin}: unknown key {key:.80} (set to {_shown(key, value):.60}). {_hint(key)}")
         if key in layer:
             raise InputError(f"{origin}: {key} is given twice; keep one")
         layer[key] = _Given(_anchored(key, value, folder), origin)
@@ -199,11 +201,23 @@ def _flattened(content: Mapping[str, Any], origin: str) -> Iterator[tuple[str, A
             yield key, value
 
 
+def _close_keys(key: str) -> list[str]:
+    elsewhere = [known for known in KEYS if known.endswith(f".{key.lower().rpartition('.')[2]}")]
+    return difflib.get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8) or elsewhere
+
+
+def _may_be_secret(key: str) -> bool:
+    """A secret under a misspelt key is still one."""
+    return not SECRET_KEYS.isdisjoint(_close_keys(key))
+
+
+def _shown(key: str, value: Any) -> str:
+    return MASK if _may_be_secret(key) else without_passwords(repr(value))
+
+
 def _hint(key: str) -> str:
-    section, _, name = key.lower().rpartition(".")
-    elsewhere = [known for known in KEYS if known.endswith(f".{name}")]
-    close = difflib.get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8) or elsewhere
-    if close:
+    section = key.lower().rpartition(".")[0]
+    if close := _close_keys(key):
         return f"Did you mean {' or '.join(close)}?"
     if section in SECTIONS:
         return f"The keys of {section} are {', '.join(SECTIONS[section].model_fields)}."
@@ -252,5 +266,4 @@ def _explain(problem: ErrorDetails, given: dict[str, _Given]) -> str:
         origins = dict.fromkeys(one.origin for name, one in given.items() if name.startswith(f"{place[0]}."))
         return f"{' and '.join(origins)}: {place[0]}: {reason}"
     inside = f" at {'.'.join(place[2:])}" if place[2:] else ""
-    value = MASK if key in SECRET_KEYS else without_passwords(repr(given[key].value))
-    return f"{given[key].origin}: {key} is {value:.200}{inside}: {reason}"
+    return f"{given[key].origin}: {key} is {_shown(key, given[key].value):.200}{inside}: {reason}"

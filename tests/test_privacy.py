@@ -7,6 +7,7 @@ import pytest
 from nighttrain.common.redaction import without_passwords
 from nighttrain.configs.loader import Request, load_settings
 from nighttrain.configs.plan import make_plan
+from nighttrain.errors import InputError
 from nighttrain.storage import Location
 
 TOKEN = "s3cr3tT0kenValue"
@@ -28,6 +29,14 @@ def test_a_token_in_free_text_is_neither_shown_nor_stored(tmp_path, overrides):
     settings = load_settings(request)
     assert TOKEN not in json.dumps([settings.shown(), request.without_secrets(), request.command()])
     assert TOKEN in str(settings.model_dump())
+
+
+@pytest.mark.parametrize("key", ["aws.setup_command", "cluster.setup_commands", "notify.web_hook", "webhook"])
+def test_nor_is_one_under_a_misspelt_key(tmp_path, key):
+    request = Request("nightly", tmp_path, overrides={key: TOKEN})
+    with pytest.raises(InputError, match="Did you mean") as refusal:
+        load_settings(request)
+    assert TOKEN not in json.dumps([str(refusal.value), request.without_secrets(), request.command()])
 
 
 @pytest.mark.parametrize("text", ["tokens_per_s=12345678", "s3://data/split_key=training/", "eos_token=<|endoftext|>"])

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 
 
 class Settings(BaseModel):
-    """Checked when built, and immutable. A field's docstring is its help text."""
+    """Checked when built, and immutable. A field's docstring is its help text, and `repr=False` marks a secret."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
 

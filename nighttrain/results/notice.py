@@ -23,11 +23,11 @@ SecretUrl = Annotated[SecretStr, AfterValidator(_url_or_variable)]
 
 
 class NotifySettings(Settings):
-    webhook: SecretUrl | None = None
+    webhook: SecretUrl | None = Field(default=None, repr=False)
     """Gets a JSON POST on failure, recovery and alerts, which Slack takes as it is. A URL, or $VARIABLE."""
     blocks: list[Annotated[str, Field(pattern=r"^[\w-]+/[\w-]+$")]] = []
     """Prefect notification blocks that get the same, such as slack-webhook/ml-platform."""
-    ping: SecretUrl | None = None
+    ping: SecretUrl | None = Field(default=None, repr=False)
     """Gets a GET whenever the whole nightly is green, so that a monitor can notice silence. A URL, or $VARIABLE."""
 
     def url(self, key: Literal["webhook", "ping"]) -> str | None:

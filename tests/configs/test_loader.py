@@ -123,6 +123,7 @@ LONG = "k" * 200_000
         (f"? {LONG}\n: 1", "unknown key"),
         (f"? {LONG}/a\n: 1", "no deployment"),
         (f"train.model: {LONG}", "train.model"),
+        (f"aws.tags: {{team: {LONG}}}", "at most 256 characters"),
         (f"p2p.sizes: {LONG}", "not a size"),
         (f"code.packages: [{'a b ' * 50_000}]", "not a pip requirement"),
         (f"p2p.sizes: {list(range(1, 2000))}", "at most 1000 items"),

@@ -5,7 +5,7 @@ from typing import Any
 from nighttrain.cluster.files.instance_types import accelerator_name
 from nighttrain.cluster.files.model import ClusterFile, FileGroup
 from nighttrain.cluster.files.nodes import apply_limit, as_head, give_roles, new_node, node_range, override_resources
-from nighttrain.cluster.files.section import LONGEST_NAME, Section
+from nighttrain.cluster.files.section import Section
 from nighttrain.cluster.files.templates import Unresolved
 
 DEFAULT_MAX_WORKERS = 2
@@ -64,8 +64,6 @@ def _node_types(top: Section, cloud: str | None) -> tuple[str, dict[str, Section
     if not types.content:
         raise top.error("available_node_types", "", "Add a node type for the head, and one for each group of workers")
     for name in types.content:
-        if len(name) > LONGEST_NAME:
-            raise types.error(name, f", under a name of {len(name):,} characters", "Shorten the name")
         if isinstance(name, Unresolved):
             raise top.error("available_node_types", f", and in {name} {name.reason}", "Set it, or write the name out")
     head_name = top.text("head_node_type") or ("ray_head_default" if cloud == "gcp" else "ray.head.default")

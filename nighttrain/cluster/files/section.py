@@ -18,7 +18,8 @@ T = TypeVar("T")
 
 MAX_ENTRIES = 500
 LONGEST_NAME = 500
-_COUNT = TypeAdapter[int](Annotated[int, Field(ge=0)])
+LARGEST_COUNT = 2**31 - 1
+_COUNT = TypeAdapter[int](Annotated[int, Field(ge=0, le=LARGEST_COUNT)])
 _AMOUNT = TypeAdapter[float](Annotated[float, Field(ge=0, allow_inf_nan=False)])
 _TEXT = TypeAdapter[str](
     Annotated[
@@ -88,7 +89,7 @@ class Section:
                 raise self.error(key, ", but there is no such key", f"Did you mean {spellings[match]}? Rename it")
 
     def count(self, key: str) -> int | None:
-        return self._scalar(key, _COUNT, "a whole number, 0 or more")
+        return self._scalar(key, _COUNT, f"a whole number, from 0 to {LARGEST_COUNT:,}")
 
     def amount(self, key: str) -> float | None:
         return self._scalar(key, _AMOUNT, "a number, 0 or more")
@@ -153,6 +154,8 @@ class Section:
         value = self.content.get(key)
         if isinstance(value, dict | list) and len(value) > MAX_ENTRIES:
             raise self.error(key, f", with {len(value):,} entries", f"Keep at most {MAX_ENTRIES}")
+        if isinstance(value, dict) and (longest := max(map(len, value), default=0)) > LONGEST_NAME:
+            raise self.error(key, f", with a name of {longest:,} characters", "Shorten the name")
         if isinstance(value, Unresolved):
             raise self.error(key, f", but {value.reason}", "Set the variable, or write the value in the file")
         return value

@@ -33,6 +33,8 @@ def launcher(top=(), **change):
         (workers({"min_nodes": 11}), "above max_nodes (by default 10)"),
         (workers({"min_nodes": -1}), "min_nodes is -1. Write a whole number"),
         (workers({"max_nodes": 1.5}), "max_nodes is 1.5. Write a whole number"),
+        (workers({"max_nodes": 10**400}), "Write a whole number, from 0 to"),
+        (workers({"resources": {"accelerator_type:" + "k" * 2000: 1}}), "a name of 2,017 characters"),
         (workers({"max_nodes": True}), "max_nodes is true. Write a whole number"),
         (workers({"name": "a"}, {"name": "a"}), 'worker_nodes.1.name is "a", as is an earlier'),
         (workers({"market_type": "cheap"}), "Write one of ON_DEMAND, SPOT, PREFER_SPOT"),

@@ -37,11 +37,11 @@ class AwsSettings(Settings):
     """Which of the head's addresses this machine opens its SSH tunnel to."""
     ssh_user: str = Field(default="ubuntu", pattern=r"^[a-z_][a-z0-9_.-]*$")
     """The image's user."""
-    ssh_proxy_command: ShellCommand | None = None
+    ssh_proxy_command: ShellCommand | None = Field(default=None, repr=False)
     """For a head behind a bastion, such as `ssh -W %h:%p bastion`."""
-    setup_commands: list[ShellCommand] = []
+    setup_commands: list[ShellCommand] = Field(default=[], repr=False)
     """Run on each node, in the shell that then installs Python and the packages."""
-    tags: dict[str, str] = {}
+    tags: dict[Annotated[str, Field(max_length=128)], Annotated[str, Field(max_length=256)]] = {}
     """Added to every instance and disk."""
 
     @field_validator("subnets", "security_groups", mode="before")
