@@ -151,10 +151,10 @@ def texts_in_file(request: Request, keys: Sequence[str]) -> list[str]:
     return [str(layer[key].value) for layer in (top, *sections.values()) for key in keys if key in layer]
 
 
-def scheduled_in_file(request: Request) -> list[str]:
-    """The deployments whose own section of the settings file gives them a schedule."""
+def sections_giving(request: Request, keys: Sequence[str]) -> list[str]:
+    """The deployments whose own section of the settings file has one of these keys."""
     _, sections = _read_file(request.settings_file) if request.settings_file else ({}, {})
-    return [name for name, own in sections.items() if "schedule.cron" in own and own["schedule.cron"].value]
+    return [name for name, own in sections.items() if own.keys() & keys]
 
 
 def _read_file(file: Path) -> tuple[dict[str, _Given], dict[str, dict[str, _Given]]]:

@@ -16,16 +16,16 @@ from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.cluster.provision import refuse_if_running
 from nighttrain.common.home import home, make_home_private
+from nighttrain.common.text import did_you_mean
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
-from nighttrain.configs.loader import SETTINGS_FILE, Request
+from nighttrain.configs.loader import SETTINGS_FILE, Request, is_from_top_level, texts_in_file
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import NIGHTLY, Preset
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.ingest.sources import Catalog, scan
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import find_rerun
-from nighttrain.results.metric_names import refuse_unknown_limits
-from nighttrain.stages import STAGES, Stage
+from nighttrain.stages import METRICS, STAGES, Stage
 from nighttrain.stages.benchmark import own_benchmark
 from nighttrain.stages.stage import Inputs
 from nighttrain.storage import Location
@@ -70,8 +70,7 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     if rerun:
         refuse_if_running(rerun.run_id, settings.storage.location)
     stages = _stages(preset, settings, request, rerun)
-    if not settings.code.benchmarks:
-        refuse_unknown_limits(settings.alerts, stages, preset.name == NIGHTLY, is_users(settings.validation.fn))
+    _refuse_unknown_limits(request, preset, stages)
     cluster_plan = plan_cluster(settings, preset)
     refuse_another_shape(cluster_plan.layout, preset, request)
     for stage in stages.values():
@@ -137,6 +136,21 @@ def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunR
                 f"{name} needs the result of {missing[0]}. Name a run that has it with --rerun, or add that stage."
             )
     return chosen
+
+
+def _refuse_unknown_limits(request: Request, preset: Preset, stages: dict[str, Stage]) -> None:
+    """The user's own code may return any name. The judge sees to the limits that may be meant for it."""
+    settings = request.settings
+    if settings.code.benchmarks and (preset.name == NIGHTLY or request.own_stages is not None):
+        return
+    has_benchmarks = settings.code.benchmarks or texts_in_file(request, ["code.benchmarks"])
+    if has_benchmarks and is_from_top_level(request, "alerts.limits"):
+        return
+    may_have_own_scores = is_users(settings.validation.fn) or "validate" not in stages
+    for limit in settings.alerts.limits:
+        name = limit.metric
+        if name not in METRICS.stage_of and not (may_have_own_scores and name.startswith("validation.")):
+            raise InputError(f"alerts.limits: no stage measures {name}.{did_you_mean(name, METRICS.stage_of)}")
 
 
 def _catalog(settings: RunSettings, splits: set[str], cluster: ClusterPlan) -> Catalog:

@@ -13,10 +13,11 @@ from nighttrain.configs.plan import all_stages
 from nighttrain.configs.preset import NIGHTLY, presets
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.results.end_markers import follows_a_failure, mark_ended
 from nighttrain.results.history import remember
 from nighttrain.results.notice import notice_of
 from nighttrain.results.report import render_report
-from nighttrain.results.retention import CHECKPOINT_SETTINGS, follows_a_failure, note_end, prune_old_runs
+from nighttrain.results.retention import CHECKPOINT_SETTINGS, prune_old_runs
 from nighttrain.storage import retry
 from nighttrain.tasks.artifacts import publish_run
 from nighttrain.tasks.context import RunContext
@@ -41,7 +42,7 @@ def store_record(run: RunContext) -> RunRecord:
         with _dispensable(run, "The run was not indexed"):
             run.follows_a_failure = follows_a_failure(record, run.storage)
             is_partial = record.status == "completed" and not _is_whole(run)
-            note_end(record, run.storage, "partial" if is_partial else record.status)
+            mark_ended(record, run.storage, "partial" if is_partial else record.status)
             remember(record, run.storage)
         if record.status != "cancelled":  # Prefect soon kills a cancelled flow, and `nighttrain report` works later too
             with _dispensable(run, "The report was not written"):

@@ -7,6 +7,7 @@ from nighttrain.configs.plan import all_stages
 from nighttrain.errors import NighttrainError
 from nighttrain.record import StageResult
 from nighttrain.results import alerts
+from nighttrain.stages import METRICS
 from nighttrain.tasks.context import RunContext
 from nighttrain.tasks.jobs import submit
 from nighttrain.tasks.steps import RETRIES, vital_step
@@ -32,5 +33,5 @@ def judge(run: RunContext, results: list[StageResult]) -> Verdict:
     with vital_step(run, "judge"):
         run.show_progress("judge", None, "reading the history")
         record = run.record.model_copy(update={"stages": results})
-        run.record.verdict = verdict = alerts.judge(record, run.storage, run.settings.alerts, rerun)
+        run.record.verdict = verdict = alerts.judge(record, run.storage, run.settings.alerts, METRICS, rerun)
     return verdict

@@ -16,7 +16,7 @@ from nighttrain.configs.plan import make_plan
 from nighttrain.configs.preset import presets
 from nighttrain.configs.schema import settings_schema
 from nighttrain.configs.template import settings_template
-from nighttrain.results.metric_names import STAGE_OF
+from nighttrain.stages import METRICS
 from tests.support.docs import PAGES, ROOT, blocks, commands
 
 FILE_ENDINGS = (".parquet", ".csv", ".txt", ".py", ".yaml", ".json", ".jsonl", ".log", ".pt", ".pth")
@@ -61,7 +61,7 @@ def unknown_settings(text):
 
 def is_metric(name):
     """Metrics are named as settings are."""
-    return name in STAGE_OF or f'"{name}"' in SOURCE
+    return name in METRICS.stage_of or f'"{name}"' in SOURCE
 
 
 def test_these_checks_can_fail():

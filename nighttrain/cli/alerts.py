@@ -3,13 +3,19 @@
 import json
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config, request_of
 from nighttrain.cli.output import echo
+from nighttrain.common.text import one_line
+from nighttrain.common.verdict import Alert
+
+if TYPE_CHECKING:
+    from nighttrain.configs.model import RunSettings
+    from nighttrain.results.history import History
 
 app = typer.Typer(help="List the open alerts; accept a new level; try the detector.")
 
@@ -21,21 +27,19 @@ def alerts(
     context.obj = (config, assignments or [])
     if context.invoked_subcommand:
         return
-    from nighttrain.configs.loader import scheduled_in_file
-    from nighttrain.configs.preset import NIGHTLY
     from nighttrain.results.alerts.absences import overdue
-    from nighttrain.results.alerts.accepting import open_alerts
+    from nighttrain.results.alerts.open_alerts import open_alerts
 
-    request = request_of(NIGHTLY, config, assignments)
-    history = history_in(request.settings)
-    found = open_alerts(history)
-    scheduled = set(scheduled_in_file(request)) - {NIGHTLY}
-    if request.settings.schedule.cron:
-        scheduled.add(NIGHTLY)
-    for name in sorted(scheduled):
-        if late := overdue(history, name, datetime.now(UTC)):
+    deployments = _deployments(config, assignments)
+    histories = _histories(deployments)
+    found: dict[str, list[Alert]] = {}
+    for history in histories.values():
+        for name, its in open_alerts(history).items():
+            found.setdefault(name, []).extend(its)
+        name_the_damaged(history)
+    for name, settings in deployments.items():
+        if settings.schedule.cron and (late := overdue(histories[settings.storage.uri], name, datetime.now(UTC))):
             found.setdefault(name, []).append(late)
-    name_the_damaged(history)
     if as_json:
         listed = [{"deployment": name, **one.model_dump(mode="json")} for name, its in found.items() for one in its]
         echo(json.dumps(listed, indent=2))
@@ -43,8 +47,9 @@ def alerts(
     for name, its in found.items():
         echo(name)
         for alert in its:
-            echo("\n    ".join([f"  {alert.text}", *alert.details()]))
+            echo("\n    ".join(map(one_line, [f"  {alert.text}", *alert.details()])))
     if not found:
+        history = next(iter(histories.values()))
         latest = next(history.records(history.runs()), None)
         said = latest.verdict.summary if latest and latest.verdict else "not judged"
         echo(f"No open alerts. The last run: {said}." if latest else f"No runs in {history.storage}.")
@@ -58,11 +63,11 @@ def accept(
     assignments: Assignments = None,
 ) -> None:
     """Take an alert's new level as the normal one."""
-    from nighttrain.results.alerts import accepting
+    from nighttrain.results.alerts import open_alerts
 
-    settings = settings_of(None, config or context.obj[0], context.obj[1] + (assignments or []))
-    accepted = accepting.accept(history_in(settings), ids or [])
-    echo("\n".join(f"Accepted {alert.id}: {alert.title}" for alert in accepted) or "No alert to accept.")
+    deployments = _deployments(config or context.obj[0], context.obj[1] + (assignments or []))
+    accepted = open_alerts.accept(list(_histories(deployments).values()), ids or [])
+    echo("\n".join(f"Accepted {alert.id}: {one_line(alert.title)}" for alert in accepted) or "No alert to accept.")
 
 
 @app.command()
@@ -78,3 +83,17 @@ def backtest(
     settings = settings_of(None, config or context.obj[0], context.obj[1] + (assignments or []))
     for result in run_backtest(file, settings.alerts.min_change):
         echo(json.dumps(result))
+
+
+def _deployments(config: Path | None, assignments: list[str] | None) -> dict[str, "RunSettings"]:
+    """The nightly, and each other that has a schedule or a storage of its own."""
+    from nighttrain.configs.loader import sections_giving
+    from nighttrain.configs.preset import NIGHTLY
+
+    others = sections_giving(request_of(NIGHTLY, config), ["schedule.cron", "storage.uri"])
+    return {name: settings_of(name, config, assignments) for name in [NIGHTLY, *others]}
+
+
+def _histories(deployments: dict[str, "RunSettings"]) -> dict[str, "History"]:
+    by_storage = {settings.storage.uri: settings for settings in deployments.values()}
+    return {uri: history_in(settings) for uri, settings in by_storage.items()}

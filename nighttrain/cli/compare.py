@@ -7,7 +7,7 @@ import typer
 from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config
 from nighttrain.cli.output import echo
-from nighttrain.common.text import count
+from nighttrain.common.text import count, one_line
 
 if TYPE_CHECKING:
     from nighttrain.results.compare import Change
@@ -38,11 +38,11 @@ def compare(
     shown = [
         one for one in comparison.changes if everything or one.outcome in ("better", "worse") or not one.is_of_a_link
     ]
-    lines = [f"A: {comparison.a}", f"B: {comparison.b}", *comparison.warnings]
-    lines += [f"Differs: {'; '.join(map(str, comparison.differences)) or 'nothing else that is recorded'}", ""]
+    differs = "; ".join(map(str, comparison.differences)) or "nothing else that is recorded"
+    lines = [f"A: {comparison.a}", f"B: {comparison.b}", *comparison.warnings, f"Differs: {differs}", ""]
     if comparison.changes:
         heading = ["series", "A", "B", "unit", "change", f"{comparing.CONFIDENCE:.0%} interval", ""]
-        lines.append(aligned([heading, *map(_row, shown)], right=(1, 2, 4, 5)))
+        lines += aligned([heading, *map(_row, shown)], right=(1, 2, 4, 5)).split("\n")
     hidden = len(comparison.changes) - len(shown)
     lines.append(f"{count(hidden, 'more series')} without a clear change; --all shows them." if hidden else "")
     for side, keys in (("A", comparison.only_in_a), ("B", comparison.only_in_b)):
@@ -51,7 +51,7 @@ def compare(
             lines.append(f"Only in {side}: {', '.join(keys[:MOST_UNMATCHED_NAMED])}{more}")
     if comparison.changes:
         lines.append("Intervals come from the samples within each run. From one run to the next, figures vary more.")
-    echo("\n".join(lines))
+    echo("\n".join(map(one_line, lines)))
 
 
 def _row(one: "Change") -> list[str]:

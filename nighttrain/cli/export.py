@@ -1,5 +1,6 @@
 """`nighttrain export`: the history as a table."""
 
+import io
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -42,6 +43,10 @@ def export(
     if file:
         rows = exporting.export_to_file(runs, file, "csv" if ending == "csv" else "parquet")
         echo(f"Wrote {count(rows, 'row')} to {file}.")
+    elif sys.stdout.isatty():  # a file or a pipe gets the text as it is
+        table = io.BytesIO()
+        exporting.export(runs, table, "csv")
+        echo(table.getvalue().decode().removesuffix("\n"))
     else:
         exporting.export(runs, sys.stdout.buffer, "csv")
     name_the_damaged(history)

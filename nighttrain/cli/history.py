@@ -11,6 +11,7 @@ import typer
 from nighttrain.cli.options import AsJson, Assignments, Config, request_of
 from nighttrain.cli.output import echo
 from nighttrain.common.run_ids import short_id
+from nighttrain.common.text import did_you_mean
 from nighttrain.errors import InputError
 
 if TYPE_CHECKING:
@@ -44,7 +45,6 @@ def history_in(settings: "RunSettings") -> "History":
 def full_name(name: str | None, stored: "History") -> str | None:
     """A name that is no deployment's must have runs, or it is taken for a slip."""
     from nighttrain.configs.preset import SHORT_NAMES, presets
-    from nighttrain.results.metric_names import did_you_mean
 
     if name is None:
         return None

@@ -1,6 +1,8 @@
 """Text for people to read."""
 
+import difflib
 import re
+from collections.abc import Iterable
 
 from inflection import pluralize
 
@@ -12,6 +14,11 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
+def one_line(text: str) -> str:
+    """Where a name must not start a line, or a column, of its own."""
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else pluralize(noun)}"
 
@@ -21,3 +28,8 @@ def format_size(size: int) -> str:
         if size % unit == 0:
             return f"{size // unit} {name}"
     return f"{size} B"
+
+
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
+    close = difflib.get_close_matches(name, set(known), n=1, cutoff=cutoff)
+    return f" Did you mean {close[0]}?" if close else ""

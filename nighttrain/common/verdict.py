@@ -85,7 +85,7 @@ class Alert(BaseModel):
 
     def details(self) -> list[str]:
         if self.kind == "unverified":
-            return [f"It is listed until a later run passes, or: nighttrain alerts accept {self.id}"]
+            return [f"It is listed until a later run passes every stage, or: nighttrain alerts accept {self.id}"]
         if self.kind == "missed" or self.state in ("recovered", "accepted"):
             return []
         if self.state == "suspect":

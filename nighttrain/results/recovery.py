@@ -2,7 +2,7 @@
 
 from nighttrain.record import Failure, RunRecord
 from nighttrain.results.attempts import Attempt, run_folder
-from nighttrain.results.retention import note_end
+from nighttrain.results.end_markers import mark_ended
 from nighttrain.storage import Location
 
 KILLED = Failure(kind="infrastructure", message="the run's process was killed, or its machine went down")
@@ -19,7 +19,7 @@ def close_attempt(storage: Location, run_id: str, number: int, unstored: RunReco
     if unstored:
         if not attempt.record_file.exists():
             attempt.write_end(unstored)
-            note_end(unstored, storage, unstored.status)
+            mark_ended(unstored, storage, unstored.status)
         return None
     try:
         record = attempt.read()
@@ -30,5 +30,5 @@ def close_attempt(storage: Location, run_id: str, number: int, unstored: RunReco
         began = record.started_at.timestamp()
         record.failure, record.seconds = KILLED, max(0, max(ends, default=began) - began)
         attempt.write_end(record)
-        note_end(record, storage, record.status)
+        mark_ended(record, storage, record.status)
     return record

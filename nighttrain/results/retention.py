@@ -8,12 +8,11 @@ import shutil
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 from nighttrain.common.home import home
-from nighttrain.record import RunRecord
-from nighttrain.results.alerts.accepting import accepted_ids, open_alerts_of
+from nighttrain.results.alerts.open_alerts import accepted_ids, open_alerts_of
 from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.results.end_markers import EndMarker, end_markers, partial_runs
 from nighttrain.results.history import History
 from nighttrain.results.series import setting
 from nighttrain.results.settings import RetentionSettings
@@ -33,50 +32,18 @@ _OURS = re.compile(
 )
 
 
-class Retained(NamedTuple):
-    """A run that has ended and is not yet pruned. Its marker's name says all, so that one listing finds them."""
-
-    ended: str
-    outcome: str
-    run_id: str
-    marker: Location
-
-
-def note_end(record: RunRecord, storage: Location, outcome: str) -> None:
-    ended = record.started_at.timestamp() + record.seconds
-    (_markers(storage, record.name) / f"{ended:014.3f}_{outcome}_{record.run_id}").write_bytes(b"")
-
-
-def retained(storage: Location, deployment: str) -> list[Retained]:
-    """Newest first. A run appears once for each attempt."""
-    named = ((marker.name.split("_", 2), marker) for marker in reversed(_markers(storage, deployment).children()))
-    return [Retained(parts[0], parts[1], parts[2], marker) for parts, marker in named if len(parts) == 3]
-
-
-def follows_a_failure(record: RunRecord, storage: Location) -> bool:
-    """Whether the last whole run like it failed. A rehearsal is unlike a real run, and a refused run is like either."""
-    history = History(storage)
-    for end in retained(storage, record.name):
-        if end.outcome in ("cancelled", "partial"):
-            continue
-        other = history.read(end.run_id)
-        if other is None or (other.name == record.name and (other.emulated == record.emulated or not other.cluster)):
-            return end.outcome in ("failed", "crashed")
-    return False
-
-
 def prune_old_runs(
     storage: Location, deployment: str, settings: RetentionSettings, busy: set[str], named: Iterable[str | None] = ()
 ) -> list[str]:
     """Returns the pruned. `named` are the paths that current settings name: a run that holds one is spared."""
-    history, ends = History(storage), retained(storage, deployment)
+    history, ends = History(storage), end_markers(storage, deployment)
     old = _old_runs(history, deployment, ends, settings.keep_runs) if settings.keep_runs else []
     old = [run_id for run_id in old if run_id not in busy and not (run_folder(storage, run_id) / PIN).exists()]
     if not old:
         return []
     accepted = accepted_ids(storage)
     last_good = {alert.last_good_run for alert in open_alerts_of(history, deployment) if alert.id not in accepted}
-    kept = {end.run_id for folder in (storage / "retained").children() for end in retained(storage, folder.name)}
+    kept = {end.run_id for folder in (storage / "retained").children() for end in end_markers(storage, folder.name)}
     paths = {*named, *(path for run_id in (kept | busy) - set(old) for path in _named_by(history, run_id))}
     pruned = []
     for run_id in old:  # newest first, since a run that is spared may name an older one
@@ -89,23 +56,21 @@ def prune_old_runs(
         shutil.rmtree(home() / "logs" / run_id, ignore_errors=True)
         for end in ends:
             if end.run_id == run_id:
-                end.marker.delete_file()
+                end.file.delete_file()
     return pruned
 
 
-def _old_runs(history: History, deployment: str, ends: list[Retained], keep_runs: int) -> list[str]:
-    """Real runs, rehearsals and refused runs are counted apart, and each kind keeps its newest that passed."""
-    whole = {end.run_id for end in ends if end.outcome == "completed"}
-    run_ids = list(dict.fromkeys(end.run_id for end in ends))
-    counts, has_passed, old = Counter[tuple[bool, bool]](), set(), []
+def _old_runs(history: History, deployment: str, ends: list[EndMarker], keep_runs: int) -> list[str]:
+    """Each kind of run is counted apart, so that trials cannot crowd out the nightlies, and keeps its newest pass."""
+    run_ids, partial = list(dict.fromkeys(end.run_id for end in ends)), partial_runs(ends)
+    counts, has_passed, old = Counter[tuple[bool, ...]](), set(), []
     # A record that is damaged, or from a newer nighttrain, reads as None, and its run is left alone.
     for run_id, record in zip(run_ids, history.map(history.read, run_ids), strict=True):
         if record is None or record.name != deployment:  # team/weekly and team-weekly share their markers' folder
             continue
-        kind = (record.emulated, bool(record.cluster))
+        kind = (record.emulated, bool(record.cluster), record.data.get("path") == "generated", run_id in partial)
         counts[kind] += 1
-        is_green = record.status == "completed" and not record.regressed
-        if run_id in whole and is_green and kind not in has_passed:
+        if record.status == "completed" and not record.regressed and kind not in has_passed:
             has_passed.add(kind)
         elif counts[kind] > keep_runs:
             old.append(run_id)
@@ -120,10 +85,6 @@ def _named_by(history: History, run_id: str) -> list[str | None]:
 def _holds(run: Location, path: str) -> bool:
     """By the run's id, since another machine may mount the storage elsewhere. A link counts for where it leads."""
     return run.name in (*Path(path).parts, *Path(os.path.realpath(path)).parts)
-
-
-def _markers(storage: Location, deployment: str) -> Location:
-    return storage / "retained" / deployment.replace("/", "-")
 
 
 def _prune(run: Location) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from nighttrain.record import Better, Metric, Role, RunRecord, StageResult
 
@@ -38,6 +38,14 @@ HUGE = 1e100
 """Statistics take a larger figure as this one, whose square a float still holds."""
 LABELS_OF_THE_RUN = ("loader", "transport")
 """An alert's group, or the run's settings, already say these."""
+
+
+class KnownMetrics(NamedTuple):
+    """Those that the built-in stages declare."""
+
+    stage_of: dict[str, str]
+    occasional: set[str]
+    """A sound run may have no reading of these."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Container
 
 from nighttrain.common.run_ids import short_id
-from nighttrain.common.text import printable
+from nighttrain.common.text import one_line, printable
 from nighttrain.record import Failure, RunRecord, StageResult, Table
 
 WIDTH = 100
@@ -103,6 +103,7 @@ def table_text(table: Table) -> str:
 
 def aligned(rows: list[list[str]], right: Container[int] = ()) -> str:
     """As columns, of which those in `right` are flush right."""
+    rows = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     padded = (
         [cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row)] for row in rows

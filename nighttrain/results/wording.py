@@ -35,6 +35,8 @@ def relative_change(before: float, after: float) -> float | None:
 
 
 def percent(share: float) -> str:
+    if abs(share) >= 1e13:
+        return f"{100 * share:.3g}%"
     return f"{share:.1%}" if abs(share) < 0.0995 else f"{share:,.0%}"
 
 

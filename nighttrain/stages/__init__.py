@@ -1,5 +1,6 @@
 """One module describes each stage. A new stage is a module here, and a line in STAGES."""
 
+from nighttrain.results.series import KnownMetrics
 from nighttrain.stages import ingest, sendrecv, signal, sizing, train, validate
 from nighttrain.stages.stage import Stage
 
@@ -16,4 +17,9 @@ STAGES = {
 }
 """By the word that a preset lists. Several may have one name in the record."""
 
-__all__ = ["STAGES", "Stage"]
+METRICS = KnownMetrics(
+    stage_of={name: stage.name for stage in STAGES.values() for name in stage.metrics + stage.occasional_metrics},
+    occasional={name for stage in STAGES.values() for name in stage.occasional_metrics},
+)
+
+__all__ = ["METRICS", "STAGES", "Stage"]

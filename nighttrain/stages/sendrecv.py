@@ -6,6 +6,7 @@ SENDRECV = Stage(
     description="Latency and bandwidth between pairs of ranks.",
     function="nighttrain.p2p.stage:sendrecv",
     arguments=lambda settings: {"settings": settings.p2p},
+    metrics=("sendrecv.latency_us", "sendrecv.latency_p99_us", "sendrecv.bandwidth_gb_s"),
     check=links.check,
     user_code=links.transports,
 )

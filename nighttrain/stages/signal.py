@@ -6,6 +6,7 @@ SIGNAL = Stage(
     description="Latency of signals between pairs of ranks.",
     function="nighttrain.p2p.stage:signal",
     arguments=lambda settings: {"settings": settings.p2p},
+    metrics=("signal.latency_us", "signal.latency_p99_us"),
     check=links.check,
     user_code=links.transports,
 )

@@ -17,6 +17,7 @@ SIZING = Stage(
     description="How many data nodes keep the trainers busy.",
     function="nighttrain.ingest.sizing.stage:sizing",
     arguments=lambda settings: {"settings": settings.sizing, "ingest": settings.ingest, "data": settings.data},
+    metrics=("sizing.rows_per_s_of_one_node", "sizing.prediction_error", "sizing.data_nodes"),
     splits=("train",),
     check=lambda settings, cluster: refuse_nothing_to_size(cluster.layout),
     check_inputs=_check_inputs,

@@ -60,6 +60,10 @@ class Stage:
     """`module:function`, which a Ray job calls with a StageContext and the arguments."""
     arguments: Callable[..., dict[str, Any]]
     """Takes the StageSettings, and the result of each stage in `needs`."""
+    metrics: tuple[str, ...] = ()
+    """The names that it measures, so that a limit on a misspelt one is refused."""
+    occasional_metrics: tuple[str, ...] = ()
+    """Further names, of which a sound run may have no reading."""
     needs: tuple[str, ...] = ()
     followed_by: tuple[str, ...] = ()
     """Stages that say how a part of this one went. A run that has this one has them too."""

@@ -61,6 +61,16 @@ TRAIN = Stage(
     description="Trains, while checkpoints are uploaded and validated.",
     function="nighttrain.train.stage:train",
     arguments=_arguments,
+    metrics=(
+        "train.rows_per_s",
+        "train.loss",
+        "train.final_wait_s",
+        "train.total_s",
+        "checkpoint.blocked_s",
+        "checkpoint.durable_s",
+        "validation.blocked_s",
+    ),
+    occasional_metrics=("train.step_s", "checkpoint.step_slowdown"),
     followed_by=("validate",),  # a validation that fails does not stop training
     splits=("train", "val"),
     check=_check,

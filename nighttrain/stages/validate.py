@@ -76,6 +76,7 @@ VALIDATE = Stage(
     description="Collects the validations made during training.",
     function="nighttrain.train.validation.stage:validate",
     arguments=_arguments,
+    metrics=("validation.accuracy", "validation.loss", "validation.duration_s"),
     needs=("train",),
     splits=("val",),
     user_code=lambda settings: {"train.model": settings.train.model, "validation.fn": settings.validation.fn},

@@ -2,15 +2,18 @@ import csv
 import io
 import json
 import shutil
+from types import SimpleNamespace
 
 import pyarrow.parquet
 import pytest
 from typer.testing import CliRunner
 
 from nighttrain.cli import app
+from nighttrain.cli import export as export_verb
 from nighttrain.errors import InputError
 from nighttrain.record import Metric
 from nighttrain.results.attempts import find_rerun
+from nighttrain.results.end_markers import mark_ended
 from nighttrain.results.history import History
 from nighttrain.storage import Location
 from tests.support.records import SLOW_DECODING, a_history, a_record, judged, store
@@ -92,6 +95,50 @@ def test_a_rehearsal_does_not_make_up_for_a_real_run_that_failed(storage):
     assert listed_alerts() == []
 
 
+def test_a_run_of_some_stages_does_not_make_up_for_a_whole_one_that_failed(storage):
+    failed = store(a_record(0, **STAGES).model_copy(update={"status": "failed"}), storage)
+    mark_ended(judged(a_record(1, stages=["ingest"]), storage), storage, "partial")
+    assert listed_alerts() == [f"run {failed.run_id[-8:]} failed"]
+    mark_ended(
+        judged(a_record(1, **STAGES).model_copy(update={"attempt": 2, "seconds": 999}), storage), storage, "completed"
+    )
+    assert listed_alerts() == []
+
+
+def test_a_rehearsal_does_not_make_up_for_a_real_run_that_cannot_be_read(storage):
+    _, real = (judged(a_record(n, **STAGES).model_copy(update={"emulated": False}), storage) for n in range(2))
+    (storage / f"runs/{real.run_id}/attempts/1/record.json").write_bytes(b"{")
+    judged(a_record(2, **STAGES), storage)
+    assert listed_alerts() == [f"run {real.run_id[-8:]} cannot be read"]
+
+
+def test_alerts_reads_the_storage_that_a_deployment_has_to_itself(storage, tmp_path):
+    (tmp_path / "nighttrain.yaml").write_text("storage: {uri: kept}\ningest/fixed: {storage.uri: own}")
+    judged(a_record(0, **STAGES), storage)
+    with pytest.raises(InputError, match="own holds no runs"):
+        nighttrain("alerts")
+    failed = a_record(0, name="ingest/fixed", **STAGES).model_copy(update={"status": "failed"})
+    store(failed, Location(uri=str(tmp_path / "own")))
+    assert listed_alerts() == [f"run {failed.run_id[-8:]} failed"]
+    nighttrain("alerts accept")
+    assert listed_alerts() == []
+
+
+def test_a_label_cannot_steer_the_terminal_or_start_a_line(storage, monkeypatch):
+    label = "a\x1b[2J\nforged"
+    for night in range(2):
+        record = a_record(night, **STAGES)
+        record.stages[0].metrics[0].labels["kind"] = label
+        record.stages[0].metrics[0].unit = "\x1b[31m"
+        record.environment["host"] = f"{night}{label}"
+        judged(record, storage, limits=[{"metric": "ingest.rows_per_s", "max": 1}])
+    assert "\x1b[31m" in nighttrain("export").stdout
+    monkeypatch.setattr(export_verb, "sys", SimpleNamespace(stdout=SimpleNamespace(isatty=lambda: True)))
+    for command in ("alerts", "history --metric rows_per_s", "compare", "export"):
+        shown = nighttrain(command).stdout
+        assert ("\\u001b[31m" in shown, "\x1b" in shown, "\nforged" in shown) == (True, False, False), command
+
+
 @pytest.mark.parametrize("remembered", [True, False])
 def test_an_unreadable_run_folder_is_named_and_skipped(storage, tmp_path, remembered):
     good, bad = store(a_record(0, **STAGES), storage), store(a_record(1, **STAGES), storage, remembered)
@@ -142,6 +189,7 @@ def test_extreme_figures_stop_nothing(storage, extremes):
         nighttrain(command)
     read_in_every_way(storage, 7)
     assert nighttrain("history").stderr == ""
+    assert max(map(len, nighttrain("alerts").stdout.split())) < 40
 
 
 def test_history_lists_runs_and_names_the_damaged_on_stderr(storage):

@@ -1,11 +1,14 @@
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import pytest
+
 from nighttrain.configs.loader import Request
 from nighttrain.record import RunRecord
-from nighttrain.results.alerts.accepting import accept
+from nighttrain.results.alerts.open_alerts import accept
+from nighttrain.results.end_markers import end_markers, follows_a_failure, mark_ended
 from nighttrain.results.history import History
-from nighttrain.results.retention import follows_a_failure, note_end, prune_old_runs, retained
+from nighttrain.results.retention import prune_old_runs
 from nighttrain.results.settings import RetentionSettings
 from nighttrain.storage import Location
 from nighttrain.tasks import closing
@@ -32,7 +35,7 @@ def store(storage, outcomes, name="nightly/full"):
         record = RunRecord(run_id=run_id, name=name, status=outcome, emulated=True, started_at=began)
         record.schema_version += run_id == "newer"
         (storage / f"runs/{run_id}/{RECORDS[0]}").write_bytes(record.model_dump_json().encode())
-        note_end(record, storage, outcome)
+        mark_ended(record, storage, outcome)
 
 
 def files(storage, run_id):
@@ -59,7 +62,7 @@ def test_old_runs_lose_only_our_bulk(place):
 
 def ended(storage, night, rate=1.0, name="nightly/full", **fields):
     record = a_record(night, name=name, stages=["ingest"], times={"ingest.rows_per_s*": rate}).model_copy(update=fields)
-    note_end(judged(record, storage), storage, record.status)
+    mark_ended(judged(record, storage), storage, record.status)
     return record.run_id
 
 
@@ -75,6 +78,17 @@ def test_rehearsals_and_refused_runs_prune_only_their_own_kind(tmp_path):
     assert pruned(storage) == [refused[0], rehearsed[0], real[0]]
 
 
+@pytest.mark.parametrize(("outcome", "data"), [("partial", "/data/birds"), ("completed", "generated")])
+def test_trials_of_one_stage_or_on_generated_data_prune_only_their_own_kind(tmp_path, outcome, data):
+    storage = Location(uri=str(tmp_path))
+    for night in range(2):
+        ended(storage, night)
+    trials = [a_record(night, stages=["ingest"]).model_copy(update={"data": {"path": data}}) for night in range(2, 5)]
+    for record in trials:
+        mark_ended(judged(record, storage), storage, outcome)
+    assert pruned(storage) == [trials[0].run_id]
+
+
 def test_the_last_good_run_stays_while_its_regression_is_open(tmp_path):
     storage = Location(uri=str(tmp_path))
     good = [ended(storage, night) for night in range(8)]
@@ -82,7 +96,7 @@ def test_the_last_good_run_stays_while_its_regression_is_open(tmp_path):
     for night in (11, 12):
         ended(storage, night, stages=[])  # these pass
     assert set(pruned(storage)) == {*good[:-1], *bad}
-    accept(History(storage), [])
+    accept([History(storage)], [])
     assert pruned(storage) == good[-1:]
 
 
@@ -115,7 +129,7 @@ def test_the_task_spares_what_the_file_names_for_a_deployment_that_has_never_run
     run = SimpleNamespace(request=request, settings=request.settings, storage=storage, say=said.append)
     run.record, run.tries, run.seconds_left = a_record(), {"prune": 0}, lambda _: 60
     closing.prune.fn(run)
-    assert {end.run_id for end in retained(storage, "nightly/full")} == {scored, weights, *newest}, said
+    assert {end.run_id for end in end_markers(storage, "nightly/full")} == {scored, weights, *newest}, said
 
 
 def test_a_run_whose_retry_failed_is_not_the_last_that_passed(tmp_path):
@@ -125,7 +139,7 @@ def test_a_run_whose_retry_failed_is_not_the_last_that_passed(tmp_path):
     for night in (2, 3):
         ended(storage, night, status="failed")
     assert pruned(storage) == [retried]
-    assert passed in {end.run_id for end in retained(storage, "nightly/full")}
+    assert passed in {end.run_id for end in end_markers(storage, "nightly/full")}
 
 
 def test_a_flow_whose_name_is_alike_is_not_pruned(tmp_path):

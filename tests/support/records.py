@@ -13,6 +13,7 @@ from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.history import remember
 from nighttrain.results.series import key_of
 from nighttrain.results.settings import AlertSettings
+from nighttrain.stages import METRICS
 
 FIRST_NIGHT = datetime(2026, 3, 1, 4, tzinfo=UTC)
 STAGES = ("ingest", "train", "validate", "sendrecv", "signal")
@@ -150,5 +151,5 @@ def judged(record, storage, rerun=None, **settings):
     def run_again(stage):
         return again.stage(stage) if stage in ("ingest", "sendrecv", "signal") else None
 
-    record.verdict = judge(record, storage, AlertSettings(**settings), run_again)
+    record.verdict = judge(record, storage, AlertSettings(**settings), METRICS, run_again)
     return store(record, storage)

@@ -15,8 +15,7 @@ from nighttrain.results.alerts.causes import alert_since
 from nighttrain.results.alerts.detector import MIN_HISTORY
 from nighttrain.results.alerts.stage_detector import is_ignored
 from nighttrain.results.history import History, utc
-from nighttrain.results.metric_names import OCCASIONAL
-from nighttrain.results.series import Series, setting, short_digest
+from nighttrain.results.series import KnownMetrics, Series, setting, short_digest
 from nighttrain.results.settings import AlertSettings
 from nighttrain.results.stage_history import StageHistory, StageRun
 
@@ -29,7 +28,7 @@ GRACE = timedelta(hours=1)
 """A scheduled run may take this long to start."""
 
 
-def vanished(nights: StageHistory, settings: AlertSettings) -> list[Alert]:
+def vanished(nights: StageHistory, settings: AlertSettings, known: KnownMetrics) -> list[Alert]:
     """Series that every recent night had, up to the last that was judged."""
     alike = [night for night in nights.earlier if _selection(night) == _selection(nights.tonight)]
     judged = [place for place, night in enumerate(alike) if night.alerts is not None]
@@ -38,7 +37,7 @@ def vanished(nights: StageHistory, settings: AlertSettings) -> list[Alert]:
         return []
     groups: dict[str, list[Series]] = defaultdict(list)
     for key, series in usual[-1].series.items():
-        if key in nights.tonight.values or series.metric in OCCASIONAL or is_ignored(series, settings):
+        if key in nights.tonight.values or series.metric in known.occasional or is_ignored(series, settings):
             continue
         if all(key in night.values for night in usual):
             groups[series.group].append(series)

@@ -11,12 +11,12 @@ from nighttrain.common.verdict import Alert, Verdict
 from nighttrain.errors import InputError
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.alerts import absences, changes, limits, recovery
-from nighttrain.results.alerts.accepting import accepted_ids
 from nighttrain.results.alerts.detector import MIN_HISTORY
+from nighttrain.results.alerts.open_alerts import accepted_ids
 from nighttrain.results.alerts.stage_detector import StageDetector, is_ignored
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.history import History, utc
-from nighttrain.results.series import is_comparable, key_of
+from nighttrain.results.series import KnownMetrics, is_comparable, key_of
 from nighttrain.results.settings import AlertSettings
 from nighttrain.results.stage_history import StageHistory, runs_before, stage_histories
 from nighttrain.results.wording import noun_for, percent
@@ -27,7 +27,11 @@ MOST_DAMAGED_NAMED = 3
 
 
 def judge(
-    record: RunRecord, storage: Location, settings: AlertSettings, rerun: Callable[[str], StageResult | None]
+    record: RunRecord,
+    storage: Location,
+    settings: AlertSettings,
+    known: KnownMetrics,
+    rerun: Callable[[str], StageResult | None],
 ) -> Verdict:
     """`rerun` runs a stage again, or returns None if it cannot. It is called at most once for each suspect stage."""
     history, accepted, verdict = History(storage), accepted_ids(storage), Verdict()
@@ -38,7 +42,9 @@ def judge(
         carried = [alert for alert in recovery.carried(nights, accepted) if alert.state == "open"]
         if nights in judged:
             part = judge_stage(nights, settings, accepted, cache(partial(_values_again, rerun, nights.stage)))
+            listed = {alert.id for alert in part.alerts}
             verdict.alerts += part.alerts
+            verdict.alerts += [alert for alert in absences.vanished(nights, settings, known) if alert.id not in listed]
             verdict.judged += part.judged
             verdict.too_young += part.too_young
             verdict.detectable |= part.detectable
@@ -47,7 +53,7 @@ def judge(
             verdict.alerts += limits.broken_limits(nights, settings, rerun=lambda: None)
         else:
             verdict.alerts += carried
-    verdict.alerts += limits.unmatched_limits(record, current, settings)
+    verdict.alerts += limits.unmatched_limits(record, current, settings, known)
     verdict.alerts += absences.missed(record, history.records(runs_before(record, history)))
     verdict.alerts.sort(key=lambda alert: URGENCY.index(alert.state))
 
@@ -74,7 +80,6 @@ def judge_stage(nights: StageHistory, settings: AlertSettings, accepted: Set[str
     alerts += changes.improvements(nights, detector, alerts, settings.min_change)
     alerts += changes.regressions(nights, detector, alerts, rerun, settings.min_change)
     alerts += limits.broken_limits(nights, settings, rerun)
-    alerts += [alert for alert in absences.vanished(nights, settings) if alert.id not in {one.id for one in alerts}]
     sizes = zip(watched, detector.detectable(), strict=True)
     return Verdict(
         alerts=alerts,

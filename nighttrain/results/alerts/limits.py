@@ -1,13 +1,14 @@
 """Bounds that the user has set. They need no history."""
 
+import difflib
 from collections import defaultdict
 
+from nighttrain.common.text import did_you_mean
 from nighttrain.common.verdict import Alert, Member
 from nighttrain.record import RunRecord
 from nighttrain.results.alerts.causes import alert_since, finer_metric
 from nighttrain.results.alerts.changes import Rerun
-from nighttrain.results.metric_names import OCCASIONAL, STAGE_OF, did_you_mean, likely_stage
-from nighttrain.results.series import Series, series_key, setting, short_digest
+from nighttrain.results.series import KnownMetrics, Series, series_key, setting, short_digest
 from nighttrain.results.settings import AlertSettings, Limit
 from nighttrain.results.stage_history import StageHistory
 from nighttrain.results.wording import and_others, figure, relative_change
@@ -47,23 +48,25 @@ def broken_limits(nights: StageHistory, settings: AlertSettings, rerun: Rerun) -
     return alerts
 
 
-def unmatched_limits(record: RunRecord, stages: list[StageHistory], settings: AlertSettings) -> list[Alert]:
+def unmatched_limits(
+    record: RunRecord, stages: list[StageHistory], settings: AlertSettings, known: KnownMetrics
+) -> list[Alert]:
     """A limit that matches no series of a stage that passed has verified nothing, so it counts as broken."""
     measured = [series for nights in stages for series in nights.tonight.series.values()]
     alerts = []
     for limit in settings.limits:
-        is_excused = limit.metric in OCCASIONAL or (record.emulated and limit.labels.get("transport") in NEED_REAL_GPUS)
-        if is_excused or any(applies(limit, series) for series in measured):
+        needs_real_gpus = record.emulated and limit.labels.get("transport") in NEED_REAL_GPUS
+        if needs_real_gpus or any(applies(limit, series) for series in measured):
             continue
-        namesakes = [series for series in measured if series.metric == limit.metric]
-        stage = namesakes[0].stage if namesakes else _stage_to_measure(limit.metric, record)
+        name = series_key(limit.metric, limit.labels)
+        stage: str | None
+        if namesakes := [series for series in measured if series.metric == limit.metric]:
+            stage, hint = namesakes[0].stage, did_you_mean(name, [series.key for series in namesakes], cutoff=0)
+        else:
+            stage = _expected_stage(limit.metric, record, known)
+            hint = did_you_mean(name, [series.metric for series in measured])
         if nights := next((one for one in stages if one.stage == stage), None):
             alert_id = short_digest(f"{nights.conditions} unmatched {limit.model_dump_json()}")
-            name = series_key(limit.metric, limit.labels)
-            if namesakes:
-                hint = did_you_mean(name, [series.key for series in namesakes], cutoff=0)
-            else:
-                hint = did_you_mean(name, [series.metric for series in measured])
             alert = Alert(
                 id=alert_id,
                 kind="limit",
@@ -78,15 +81,19 @@ def unmatched_limits(record: RunRecord, stages: list[StageHistory], settings: Al
     return alerts
 
 
-def _stage_to_measure(metric: str, record: RunRecord) -> str | None:
-    """None if the metric may be of a benchmark that this run left out, or that failed."""
-    if metric in STAGE_OF:
-        return STAGE_OF[metric]
+def _expected_stage(metric: str, record: RunRecord, known: KnownMetrics) -> str | None:
+    """None if the metric is occasional, or may be of a benchmark that this run left out, or that failed."""
+    if metric in known.stage_of:
+        return None if metric in known.occasional else known.stage_of[metric]
     passed = [stage.name for stage in record.stages if stage.status == "completed"]
-    if any(name not in passed for name in setting(record, "code.benchmarks") or {}):
+    benchmarks = setting(record, "code.benchmarks") or {}
+    if any(name not in passed for name in benchmarks):
         return None
-    benchmarks = [name for name in passed if name not in STAGE_OF.values()]
-    return likely_stage(metric) or next(reversed(benchmarks), None)
+    by_prefix = {name.partition(".")[0]: stage for name, stage in known.stage_of.items()}
+    if stage := by_prefix.get(metric.partition(".")[0]):
+        return stage
+    close = difflib.get_close_matches(metric.lower(), known.stage_of, n=1, cutoff=0.8)
+    return known.stage_of[close[0]] if close else next(reversed(benchmarks), None)
 
 
 def _bound_passed(limit: Limit, value: float) -> float | None:

@@ -2,10 +2,11 @@ import pytest
 
 from nighttrain.record import Failure, Metric, StageResult
 from nighttrain.results.alerts import judge
-from nighttrain.results.alerts.accepting import accept, open_alerts
+from nighttrain.results.alerts.open_alerts import accept, open_alerts
 from nighttrain.results.history import History
 from nighttrain.results.settings import AlertSettings
 from nighttrain.results.trends import trends_in
+from nighttrain.stages import METRICS
 from tests.support.records import SLOW_DECODING, a_history, a_record, judged, store
 
 INGEST = {"stages": ["ingest"]}
@@ -31,7 +32,7 @@ def test_too_little_history_gives_no_verdict(storage):
 def test_a_quiet_night_reruns_nothing_and_does_not_count_itself(storage):
     a_history(storage, 5)
     tonight = store(a_record(5), storage)
-    verdict = judge(tonight, storage, AlertSettings(), pytest.fail)
+    verdict = judge(tonight, storage, AlertSettings(), METRICS, pytest.fail)
     assert (verdict.summary, verdict.news, verdict.has_regression) == ("No change in 59 series", [], False)
     assert 0.03 < verdict.detectable["ingest.rows_per_s{loader=tuned}"] < 0.1
     assert len(trends_in(History(storage), tonight)[0].points) == 6
@@ -72,7 +73,9 @@ def test_what_is_slow_every_night_is_sent_though_every_rerun_is_fast(storage):
 def test_a_failed_rerun_confirms_nothing(storage):
     a_history(storage, 10, **INGEST)
     failed = StageResult(name="ingest", failure=Failure(kind="infrastructure", message="a node died"))
-    verdict = judge(a_record(10, times=SLOW_DECODING, **INGEST), storage, AlertSettings(), lambda stage: failed)
+    verdict = judge(
+        a_record(10, times=SLOW_DECODING, **INGEST), storage, AlertSettings(), METRICS, lambda stage: failed
+    )
     assert [(alert.state, alert.confirmation) for alert in verdict.alerts] == [("suspect", "not rerun")]
 
 
@@ -86,7 +89,7 @@ def test_training_cannot_be_rerun_so_the_second_night_tells(storage):
 def test_all_sizes_of_a_transport_share_an_alert_and_a_stage_is_rerun_once(storage):
     a_history(storage, 10, stages=["sendrecv"])
     slow, reruns = a_record(10, stages=["sendrecv"], times={"sendrecv.latency*": 1.4}), []
-    verdict = judge(slow, storage, AlertSettings(), lambda stage: reruns.append(stage) or slow.stage(stage))
+    verdict = judge(slow, storage, AlertSettings(), METRICS, lambda stage: reruns.append(stage) or slow.stage(stage))
     groups = {alert.group: len(alert.members) for alert in verdict.news}
     assert (groups, reruns) == ({"sendrecv over gloo": 20, "sendrecv over shm": 10}, ["sendrecv"])
 
@@ -142,7 +145,7 @@ def test_an_accepted_level_is_the_new_baseline(storage):
     a_history(storage, 10, **INGEST)
     (alert,) = ingest_night(storage, 10, 0.6).news
     assert open_alerts(History(storage)) == {"nightly/full": [alert]}
-    accept(History(storage), [alert.id[:4]])
+    accept([History(storage)], [alert.id[:4]])
     assert open_alerts(History(storage)) == {}
     assert not any(ingest_night(storage, night, 0.6).has_regression for night in range(11, 16))
     (again,) = ingest_night(storage, 16, 0.45).news
@@ -166,7 +169,7 @@ def test_an_alert_outlives_failed_crashed_and_other_runs(storage):
 
 def test_a_regression_stays_open_for_longer_than_the_baseline_and_a_crowd_of_rehearsals(storage, monkeypatch):
     monkeypatch.setattr("nighttrain.results.stage_history.NIGHTS_KEPT", 8)
-    monkeypatch.setattr("nighttrain.results.alerts.accepting.RUNS_OF_A_KIND", 3)
+    monkeypatch.setattr("nighttrain.results.alerts.open_alerts.RUNS_OF_A_KIND", 3)
 
     def real(night, rate):
         record = a_record(night, times={"ingest.rows_per_s*": rate}, **INGEST)
@@ -182,7 +185,7 @@ def test_a_figure_in_another_unit_neither_raises_nor_closes_an_alert(storage):
     def night(number, value, unit):
         record = a_record(number, stages=[])
         record.stages = [StageResult(name="mine", metrics=[Metric(name="t", value=value, unit=unit, better="lower")])]
-        record.verdict = judge(record, storage, AlertSettings(), record.stage)
+        record.verdict = judge(record, storage, AlertSettings(), METRICS, record.stage)
         return store(record, storage)
 
     assert not any(night(number, 2, "s").verdict.alerts for number in range(6))
@@ -262,7 +265,7 @@ def test_small_and_ignored_changes_raise_nothing(storage):
     a_history(storage, 10, **INGEST)
     slow = a_record(10, times=SLOW_DECODING, **INGEST)
     for settings in (AlertSettings(min_change=0.6), AlertSettings(ignore=["ingest.rows_per_s"])):
-        assert judge(slow, storage, settings, pytest.fail).alerts == []
+        assert judge(slow, storage, settings, METRICS, pytest.fail).alerts == []
 
 
 def test_a_damaged_record_is_named_in_the_verdict(storage, tmp_path):
@@ -278,7 +281,7 @@ def test_a_users_own_stage_is_judged_and_one_without_metrics_does_no_harm(storag
         record = a_record(night, stages=[])
         own = Metric(name="queue_depth", value=4.0 * (night == 7), unit="", better="lower")
         record.stages = [StageResult(name="mine", metrics=[own]), StageResult(name="silent")]
-        record.verdict = judge(record, storage, AlertSettings(), record.stage)
+        record.verdict = judge(record, storage, AlertSettings(), METRICS, record.stage)
         store(record, storage)
     (alert,) = record.verdict.news
     assert alert.text == "Regression in mine: queue_depth rose from 0 to 4 (confirmed)"

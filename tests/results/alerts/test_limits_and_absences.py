@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
@@ -8,10 +9,10 @@ from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InputError, UserCodeError
 from nighttrain.record import Metric, StageResult
 from nighttrain.results.alerts.absences import overdue
-from nighttrain.results.alerts.accepting import accept, open_alerts
+from nighttrain.results.alerts.open_alerts import accept, open_alerts
 from nighttrain.results.history import History
-from nighttrain.results.metric_names import STAGE_OF
 from nighttrain.results.settings import AlertSettings
+from nighttrain.stages import METRICS
 from nighttrain.train.validation.ways import _as_metrics
 from tests.results.test_series import released
 from tests.support.records import FIRST_NIGHT, a_history, a_record, judged, store
@@ -38,7 +39,7 @@ def test_a_limit_needs_no_history_and_is_sent_once(storage):
     assert "below its minimum of 800" in first.news[0].text
     assert (second.news, second.has_regression) == ([], True)
     with pytest.raises(InputError, match=r"Change alerts\.limits"):
-        accept(History(storage), [first.news[0].id])
+        accept([History(storage)], [first.news[0].id])
     third = limited(storage, 2, 1)
     assert ([alert.state for alert in third.news], third.has_regression) == (["recovered"], False)
 
@@ -116,9 +117,34 @@ def test_a_misspelt_limit_is_refused_before_the_run(tmp_path):
     plan("validation.f1")
 
 
+BENCHMARKS = "code.benchmarks: {mine: 'json:dumps'}"
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_refused"),
+    [
+        ("LIMITS", True),
+        (f"{BENCHMARKS}\np2p/signal: {{LIMITS}}", True),
+        (f"{BENCHMARKS}\nLIMITS", False),
+        (f"nightly: {{{BENCHMARKS}}}\nLIMITS", False),
+    ],
+)
+def test_a_limit_on_an_unknown_metric_is_refused_unless_a_benchmark_may_measure_it(tmp_path, settings, is_refused):
+    (tmp_path / "nighttrain.yaml").write_text(settings.replace("LIMITS", "alerts.limits: [{metric: speed, min: 1}]"))
+    with pytest.raises(InputError, match="no stage measures speed") if is_refused else nullcontext():
+        make_plan(Request("p2p/signal", tmp_path))
+
+
+@pytest.mark.parametrize("is_measured", [True, False])
+def test_a_limit_on_an_occasional_metric_waits_for_a_reading_and_then_must_match_it(storage, is_measured):
+    record = a_record(stages=["train"], times={} if is_measured else {"train.step_s*": None})
+    limit = {"metric": "train.step_s", "labels": {"mode": "asnyc"}, "max": 9}
+    assert judged(record, storage, limits=[limit]).regressed == is_measured
+
+
 def test_every_built_in_metric_can_have_a_limit():
     for stage in released().stages[:-1] + a_record().stages:
-        assert {STAGE_OF[metric.name] for metric in stage.metrics} == {stage.name}
+        assert {METRICS.stage_of[metric.name] for metric in stage.metrics} == {stage.name}
 
 
 @pytest.mark.parametrize("bounds", [{}, {"min": 2, "max": 1}])

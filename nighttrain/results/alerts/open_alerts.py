@@ -8,7 +8,8 @@ from nighttrain.common.verdict import Alert
 from nighttrain.errors import InputError
 from nighttrain.results.cache import digests
 from nighttrain.results.digest import Digest
-from nighttrain.results.history import History, RunEntry
+from nighttrain.results.end_markers import end_markers, partial_runs
+from nighttrain.results.history import History
 from nighttrain.results.series import short_digest
 from nighttrain.results.stage_history import RUNS_SEARCHED
 from nighttrain.storage import Location
@@ -34,14 +35,13 @@ def open_alerts(history: History) -> dict[str, list[Alert]]:
 
 def open_alerts_of(history: History, name: str) -> list[Alert]:
     """Accepted or not. Each set of conditions has its own: a good run on a laptop closes nothing on the cluster."""
-    runs, recent = history.runs(name)[:RUNS_SEARCHED], []
-    counts = Counter[bool]()
-    for digest in digests(history, runs):
+    recent, counts = [], Counter[bool]()
+    for digest in digests(history, history.runs(name)[:RUNS_SEARCHED]):
         counts[digest.emulated] += 1
         if counts[digest.emulated] <= RUNS_OF_A_KIND:  # rehearsals must not crowd out the real runs
             recent.append(digest)
 
-    alerts = _latest_unverified(runs[0], recent) if runs else []
+    alerts = _unverified_runs(history, name, recent)
     conditions_judged, later_ids = set(), set[str]()
     limits_judged = set()  # a broken limit cannot be accepted, and its cure often changes the conditions
     for digest in recent:
@@ -58,14 +58,16 @@ def open_alerts_of(history: History, name: str) -> list[Alert]:
     return alerts
 
 
-def _latest_unverified(newest: RunEntry, recent: list[Digest]) -> list[Alert]:
-    """The latest run, and the latest that reached a stage on real GPUs, unless they passed."""
-    alerts = []
-    if not recent or recent[0].run_id != newest.run_id:
-        alerts.append(_unverified(newest.run_id, newest.started_at, "cannot be read"))
-    uncancelled = [run for run in recent if run.status not in ("cancelled", "skipped")]
-    real = [run for run in uncancelled if not run.emulated and any(one.status != "skipped" for one in run.stages)]
-    for run in {run.run_id: run for run in uncancelled[:1] + real[:1]}.values():
+def _unverified_runs(history: History, name: str, recent: list[Digest]) -> list[Alert]:
+    """The latest whole run and the latest that reached real GPUs, unless they passed; and any since that is damaged."""
+    partial = partial_runs(end_markers(history.storage, name))
+    whole = [run for run in recent if run.status not in ("cancelled", "skipped") and run.run_id not in partial]
+    real = [run for run in whole if not run.emulated and any(one.status != "skipped" for one in run.stages)]
+    latest = {run.run_id: run for run in whole[:1] + real[:1]}
+    since = min((run.started_at for run in latest.values()), default=datetime.min.replace(tzinfo=UTC))
+    damaged = [run for run in history.runs(name) if run.run_id in history.damaged and run.started_at >= since]
+    alerts = [_unverified(run.run_id, run.started_at, "cannot be read") for run in damaged]
+    for run in latest.values():
         if run.status != "completed":
             what = "is still running, or was killed" if run.outcome == "unfinished" else run.status
             alerts.append(_unverified(run.run_id, run.started_at, what))
@@ -79,13 +81,15 @@ def _unverified(run_id: str, at: datetime, what: str) -> Alert:
     )
 
 
-def accept(history: History, ids: list[str]) -> list[Alert]:
+def accept(histories: list[History], ids: list[str]) -> list[Alert]:
     """With no ids, all that can be. One file each, so that two people cannot overwrite each other."""
-    alerts = [alert for its in open_alerts(history).values() for alert in its]
+    found = [(alert, one.storage) for one in histories for its in open_alerts(one).values() for alert in its]
+    alerts = [alert for alert, _ in found]
     chosen = [_named(alerts, one) for one in ids] or [alert for alert in alerts if alert.kind != "limit"]
-    for alert in chosen:
-        note = f'{{"accepted_at": "{datetime.now(UTC).isoformat()}", "alert": {alert.model_dump_json()}}}'
-        (history.storage / "accepted" / f"{alert.id}.json").write_bytes(note.encode())
+    for alert, storage in found:
+        if alert in chosen:
+            note = f'{{"accepted_at": "{datetime.now(UTC).isoformat()}", "alert": {alert.model_dump_json()}}}'
+            (storage / "accepted" / f"{alert.id}.json").write_bytes(note.encode())
     return chosen
 
 
