@@ -9,6 +9,7 @@ from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import Preset, cluster_path, presets
 from nighttrain.errors import InputError
 from nighttrain.results.history import History
+from nighttrain.results.series import setting
 
 
 def plan_cluster(settings: RunSettings, preset: Preset) -> ClusterPlan:
@@ -24,7 +25,7 @@ def refuse_unasked_emulation(layout: Layout, settings: RunSettings, preset: Pres
         return
     history = History(settings.storage.location)
     for record in history.records(history.runs(preset.name)):
-        was_asked_for = (record.settings.get("cluster") or {}).get("logical_gpus")
+        was_asked_for = setting(record, "cluster.logical_gpus")
         if not record.cluster or (record.emulated and was_asked_for):  # a refused run has no cluster
             continue
         if record.emulated:

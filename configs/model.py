@@ -15,8 +15,7 @@ from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.common.redaction import without_passwords
 from nighttrain.common.settings import FunctionName, Settings
 from nighttrain.ingest.sources import DataSettings
-from nighttrain.results.notice import NotifySettings
-from nighttrain.results.settings import AlertSettings, RetentionSettings
+from nighttrain.results.settings import AlertSettings, NotifySettings, RetentionSettings
 from nighttrain.stages.stage import StageSettings
 
 WEEK_S = 7 * 24 * 3600

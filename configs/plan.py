@@ -24,7 +24,7 @@ from nighttrain.configs.preset import NIGHTLY, Preset
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.ingest.sources import Catalog, scan
 from nighttrain.record import RunRecord
-from nighttrain.results.attempts import find_rerun
+from nighttrain.results.history import History
 from nighttrain.stages import METRICS, STAGES, Stage
 from nighttrain.stages.benchmark import own_benchmark
 from nighttrain.stages.stage import Inputs
@@ -66,8 +66,10 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     """The quickest checks come first."""
     preset, settings = preset or request.preset, request.settings
     _check_home()
-    rerun = find_rerun(settings.storage.location, request.rerun, preset.name) if request.rerun else None
+    rerun = History(settings.storage.location).find(request.rerun) if request.rerun else None
     if rerun:
+        if rerun.name != preset.name:
+            raise InputError(f"rerun: {rerun.run_id} is a run of {rerun.name}, not of {preset.name}")
         refuse_if_running(rerun.run_id, settings.storage.location)
     stages = _stages(preset, settings, request, rerun)
     _refuse_unknown_limits(request, preset, stages)

@@ -13,7 +13,8 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 from nighttrain.common.home import home
 from nighttrain.common.redaction import redact
 from nighttrain.errors import InfrastructureError, InputError
-from nighttrain.results.notice import Notice, NotifySettings
+from nighttrain.results.notice import Notice
+from nighttrain.results.settings import NotifySettings
 from nighttrain.storage import Location
 
 TIMEOUT_S = 10

@@ -31,7 +31,7 @@ def export(
     """Write every metric of every run, oldest first, as CSV or Parquet."""
     from nighttrain.common.text import count
     from nighttrain.results import export as exporting
-    from nighttrain.results.cache import digests
+    from nighttrain.results.digest import digests
 
     ending = format or (file.suffix.lower().removeprefix(".") if file else "csv")
     if ending not in tuple(Format):

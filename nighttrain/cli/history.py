@@ -83,7 +83,7 @@ def history(
 
 
 def _show_runs(stored: "History", name: str | None, last: int | None, as_json: bool) -> None:
-    from nighttrain.results.cache import digests
+    from nighttrain.results.digest import digests
     from nighttrain.results.summary import aligned, duration
 
     runs = stored.runs(name)

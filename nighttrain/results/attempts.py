@@ -1,12 +1,12 @@
 """A run in storage. Each attempt writes under `runs/<id>/attempts/<n>/`, and nothing is ever rewritten."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 from typing import Any, Self
 
 from pydantic import BaseModel
 
-from nighttrain.common.run_ids import is_named_by
 from nighttrain.errors import InputError
 from nighttrain.record import SCHEMA_VERSION, RunRecord, StageResult
 from nighttrain.storage import Location
@@ -103,23 +103,11 @@ class Attempt:
 
 
 def read_run(storage: Location, run_id: str) -> RunRecord:
-    """The run's record: its last attempt, which includes the stages that it took over from earlier ones."""
-    attempts = Attempt.all_of(run_folder(storage, run_id))
-    if not attempts:
-        raise InputError(f"{storage} has no run {run_id}")
-    return attempts[-1].read()
-
-
-def find_rerun(storage: Location, reference: str, name: str) -> RunRecord:
-    """The one run of this deployment whose id starts or ends so."""
-    ids = [run.name for run in (storage / "runs").children() if is_named_by(run.name, reference)]
-    if len(ids) != 1:
-        raise InputError(
-            f"rerun: {storage} has {len(ids) or 'no'} runs with the id {reference}. See: nighttrain history"
-        )
-    if (found := read_run(storage, ids[0])).name != name:
-        raise InputError(f"rerun: {ids[0]} is a run of {found.name}, not of {name}")
-    return found
+    """The record of the last attempt that wrote one. It includes the stages that it took over from earlier ones."""
+    for attempt in reversed(Attempt.all_of(run_folder(storage, run_id))):
+        with contextlib.suppress(FileNotFoundError):
+            return attempt.read()
+    raise FileNotFoundError(f"{storage} has no run {run_id}")
 
 
 def _read_record(file: Location) -> RunRecord:

@@ -15,16 +15,18 @@ from urllib.parse import quote, unquote
 from pydantic import BaseModel, ValidationError
 
 from nighttrain.common.run_ids import is_named_by
+from nighttrain.common.text import count
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.record import RunRecord
-from nighttrain.results.attempts import Attempt, run_folder
-from nighttrain.results.shape import well_formed
+from nighttrain.results.attempts import Attempt, read_run, run_folder
+from nighttrain.results.record_check import check_record
 from nighttrain.storage import Location
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 S3_THREADS = 32
+MOST_DAMAGED_NAMED = 3
 
 
 class _Start(BaseModel):
@@ -58,7 +60,7 @@ class History:
     def runs(self, name: str | None = None) -> list[RunEntry]:
         if self._runs is None:
             marked = {run.run_id: run for run in sorted(self._marked())}  # the last attempt wins
-            ids = self._names_in(self.storage / "runs")
+            ids = [folder.name for folder in (self.storage / "runs").children()]
             looked_at = self.map(self._look_at, [run_id for run_id in ids if run_id not in marked])
             found = [*(marked[run_id] for run_id in ids if run_id in marked), *filter(None, looked_at)]
             self._runs = sorted(found, reverse=True)
@@ -71,11 +73,11 @@ class History:
     def read(self, run_id: str) -> RunRecord | None:
         """The run's last attempt. None if it is damaged, or has written nothing yet."""
         try:
-            for attempt in reversed(Attempt.all_of(run_folder(self.storage, run_id))):
-                with contextlib.suppress(FileNotFoundError):
-                    record = well_formed(attempt.read())
-                    record.started_at = utc(record.started_at)
-                    return record
+            record = check_record(read_run(self.storage, run_id))
+            record.started_at = utc(record.started_at)
+            return record
+        except FileNotFoundError:
+            pass
         except (InputError, InfrastructureError) as error:
             if isinstance(error, InfrastructureError) and self.storage.is_s3:
                 raise  # an outage must not pass for a short history
@@ -100,8 +102,10 @@ class History:
         missing = f"{self.storage} has no run {reference}. `nighttrain history` lists the runs."
         raise InputError(self.damaged.get(min(ids, default=""), missing))
 
-    def warnings(self) -> list[str]:
-        return [f"Skipped run {run_id}: {why}" for run_id, why in sorted(self.damaged.items())]
+    def warnings(self, most: int | None = None) -> list[str]:
+        named = [f"Skipped run {run_id}: {why}" for run_id, why in sorted(self.damaged.items())][:most]
+        more = len(self.damaged) - len(named)
+        return [*named, f"Skipped {count(more, 'more damaged run')}"] if more else named
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         """In order. On S3 many requests wait at once; in a folder, threads would only fight over the GIL."""
@@ -113,9 +117,9 @@ class History:
                 yield from pool.map(function, items[first : first + 2 * S3_THREADS])
 
     def _marked(self) -> Iterator[RunEntry]:
-        for marker in self._names_in(self.storage / "history"):
+        for marker in (self.storage / "history").children():
             with contextlib.suppress(ValueError):
-                began, name, run_id = marker.split(",", 2)
+                began, name, run_id = marker.name.split(",", 2)
                 yield RunEntry(utc(datetime.fromisoformat(began)), run_id, unquote(name))
 
     def _look_at(self, run_id: str) -> RunEntry | None:
@@ -126,7 +130,3 @@ class History:
         except (IndexError, FileNotFoundError, ValidationError, InfrastructureError):
             start = self.read(run_id)
         return RunEntry(utc(start.started_at), run_id, start.name) if start else None
-
-    @staticmethod
-    def _names_in(folder: Location) -> list[str]:
-        return [child.name for child in folder.children()]

@@ -154,4 +154,5 @@ def short_digest(text: str) -> str:
 
 def setting(record: RunRecord, key: str) -> Any:
     section, name = key.split(".")
-    return (record.settings.get(section) or {}).get(name)
+    values = record.settings.get(section)
+    return values.get(name) if isinstance(values, dict) else None

@@ -1,10 +1,15 @@
-"""The `alerts` and `retention` sections of the settings."""
+"""The `alerts`, `retention` and `notify` sections of the settings."""
 
-from typing import Self
+import os
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
+from nighttrain.common.redaction import keep_secret
 from nighttrain.common.settings import Settings
+from nighttrain.errors import InputError
+from nighttrain.results.series import Series
 
 
 class Limit(Settings):
@@ -21,6 +26,15 @@ class Limit(Settings):
             raise ValueError(f"the limit on {self.metric} has a min above its max")
         return self
 
+    def covers(self, series: Series) -> bool:
+        has_labels = all(str(series.labels.get(name)) == str(value) for name, value in self.labels.items())
+        return series.metric == self.metric and has_labels
+
+    def bound_broken_by(self, value: float) -> float | None:
+        if self.min is not None and value < self.min:
+            return self.min
+        return self.max if self.max is not None and value > self.max else None
+
 
 class AlertSettings(Settings):
     min_change: float = Field(default=0.015, ge=0, lt=1)
@@ -30,7 +44,38 @@ class AlertSettings(Settings):
     ignore: list[str] = []
     """Series whose changes raise no alert, as patterns such as signal.* or *transport=gloo*."""
 
+    def ignores(self, series: Series) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.ignore for name in (series.key, series.metric))
+
 
 class RetentionSettings(Settings):
     keep_runs: int | None = Field(default=14, ge=1)
     """Runs of each deployment that keep their checkpoints, logs and report; null for all. Records always stay."""
+
+
+def _url_or_variable(secret: SecretStr) -> SecretStr:
+    if not secret.get_secret_value().startswith(("http://", "https://", "$", "***")):  # the last is a record's mask
+        raise ValueError("must be a URL, or $NAME for an environment variable that holds one")
+    return secret
+
+
+SecretUrl = Annotated[SecretStr, AfterValidator(_url_or_variable)]
+
+
+class NotifySettings(Settings):
+    webhook: SecretUrl | None = Field(default=None, repr=False)
+    """Gets a JSON POST on failure, recovery and alerts, which Slack takes as it is. A URL, or $VARIABLE."""
+    blocks: list[Annotated[str, Field(pattern=r"^[\w-]+/[\w-]+$")]] = []
+    """Prefect notification blocks that get the same, such as slack-webhook/ml-platform."""
+    ping: SecretUrl | None = Field(default=None, repr=False)
+    """Gets a GET whenever the whole nightly is green, so that a monitor can notice silence. A URL, or $VARIABLE."""
+
+    def url(self, key: Literal["webhook", "ping"]) -> str | None:
+        if (secret := getattr(self, key)) is None:
+            return None
+        given: str = secret.get_secret_value()
+        url = os.environ.get(given.strip("${}"), "") if given.startswith("$") else given
+        if not url.startswith(("http://", "https://")):
+            raise InputError(f"notify.{key} is {given}, which holds no URL here. Set it, or remove notify.{key}.")
+        keep_secret(url)
+        return url

@@ -7,7 +7,7 @@ from datetime import datetime
 from nighttrain.record import RunRecord
 from nighttrain.results.alerts.stage_detector import StageDetector, new_levels
 from nighttrain.results.history import History
-from nighttrain.results.series import Series, is_comparable
+from nighttrain.results.series import Series, is_comparable, setting
 from nighttrain.results.settings import AlertSettings
 from nighttrain.results.stage_history import StageHistory, stage_histories
 from nighttrain.results.wording import relative_change
@@ -49,7 +49,8 @@ class Trend:
 
 
 def trends_in(history: History, record: RunRecord) -> list[Trend]:
-    min_change = record.settings.get("alerts", {}).get("min_change", AlertSettings().min_change)
+    stated = setting(record, "alerts.min_change")
+    min_change = AlertSettings().min_change if stated is None else stated
     stages = [nights for nights in stage_histories(record, history) if is_comparable(record.stage(nights.stage))]
     return [trend for nights in stages for trend in _trends(nights, min_change)]
 

@@ -100,6 +100,8 @@ def test_a_rerun_has_the_stages_of_its_run_and_keeps_those_that_it_did_not_reach
     attempt(1).write_stage(StageResult(name="signal", summary="measured"), "")
     assert attempt(2, status="skipped", summary="not reached").read().stage("signal").summary == "measured"
     assert plan(rerun="ab", storage__uri=str(tmp_path)).stages == ["signal"]
+    with pytest.raises(InputError, match="abc is a run of nightly/full, not of p2p/signal"):
+        plan("p2p/signal", rerun="ab", storage__uri=str(tmp_path))
     assert plan(rerun="ab", only=["ingest"], storage__uri=str(tmp_path)).stages == ["ingest", "signal"]
 
 
@@ -108,7 +110,7 @@ def test_single_stages():
     for asked, cause in [
         ({"only": ["validate"]}, "--rerun"),
         ({"only": ["trian"]}, "no stage trian"),
-        ({"rerun": "abc"}, "no runs"),
+        ({"rerun": "abc"}, "has no run abc"),
     ]:
         with pytest.raises(InputError, match=cause):
             plan(**asked)

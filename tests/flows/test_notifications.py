@@ -4,7 +4,8 @@ import pytest
 
 from nighttrain.errors import InputError
 from nighttrain.record import Failure, RunRecord, StageResult
-from nighttrain.results.notice import NotifySettings, notice_of
+from nighttrain.results.notice import notice_of
+from nighttrain.results.settings import NotifySettings
 from nighttrain.storage import Location
 from nighttrain.tasks import notifications
 

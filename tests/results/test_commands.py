@@ -12,7 +12,6 @@ from nighttrain.cli import app
 from nighttrain.cli import export as export_verb
 from nighttrain.errors import InputError
 from nighttrain.record import Metric
-from nighttrain.results.attempts import find_rerun
 from nighttrain.results.end_markers import mark_ended
 from nighttrain.results.history import History
 from nighttrain.storage import Location
@@ -164,6 +163,7 @@ def read_in_every_way(storage, night):
         ("settings", {"data": None, "schedule": None, "alerts": None}),
         ("settings", {"ingest": [1]}),
         ("settings", {"schedule": {"cron": "soon", "timezone": "Mars"}}),
+        ("settings", {"alerts": {"min_change": "0.1"}, "code": {"benchmarks": [1]}}),
         ("environment", {"packages": None}),
         ("environment", {"git_commit": 7}),
         ("environment", {"scheduled_for": "soon"}),
@@ -284,6 +284,6 @@ def test_bad_input_is_refused_by_name(storage, command, cause):
 def test_a_run_is_found_by_the_id_that_history_shows(storage):
     records = a_history(storage, 3, **STAGES)
     shown = [line.split()[0] for line in nighttrain("history").stdout.splitlines()[1:]]
-    assert [find_rerun(storage, one, "nightly/full").run_id for one in shown] == [one.run_id for one in records[::-1]]
-    with pytest.raises(InputError, match="has 3 runs"):
-        find_rerun(storage, records[0].run_id[:8], "nightly/full")
+    assert [History(storage).find(one).run_id for one in shown] == [one.run_id for one in records[::-1]]
+    with pytest.raises(InputError, match="ids of 3 runs"):
+        History(storage).find(records[0].run_id[:8])

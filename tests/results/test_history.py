@@ -5,9 +5,9 @@ import pytest
 
 from nighttrain.configs.model import RunSettings
 from nighttrain.errors import InputError
-from nighttrain.results import cache as caching
+from nighttrain.results import digest as caching
 from nighttrain.results.attempts import Attempt, run_folder
-from nighttrain.results.cache import digests
+from nighttrain.results.digest import digests
 from nighttrain.results.history import History
 from nighttrain.results.series import WORKLOAD, conditions_id
 from nighttrain.storage import Location

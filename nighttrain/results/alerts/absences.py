@@ -13,7 +13,6 @@ from nighttrain.common.verdict import Alert, Member
 from nighttrain.record import RunRecord
 from nighttrain.results.alerts.causes import alert_since
 from nighttrain.results.alerts.detector import MIN_HISTORY
-from nighttrain.results.alerts.stage_detector import is_ignored
 from nighttrain.results.history import History, utc
 from nighttrain.results.series import KnownMetrics, Series, setting, short_digest
 from nighttrain.results.settings import AlertSettings
@@ -37,7 +36,7 @@ def vanished(nights: StageHistory, settings: AlertSettings, known: KnownMetrics)
         return []
     groups: dict[str, list[Series]] = defaultdict(list)
     for key, series in usual[-1].series.items():
-        if key in nights.tonight.values or series.metric in known.occasional or is_ignored(series, settings):
+        if key in nights.tonight.values or series.metric in known.occasional or settings.ignores(series):
             continue
         if all(key in night.values for night in usual):
             groups[series.group].append(series)

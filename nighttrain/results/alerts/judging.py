@@ -13,9 +13,9 @@ from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.alerts import absences, changes, limits, recovery
 from nighttrain.results.alerts.detector import MIN_HISTORY
 from nighttrain.results.alerts.open_alerts import accepted_ids
-from nighttrain.results.alerts.stage_detector import StageDetector, is_ignored
+from nighttrain.results.alerts.stage_detector import StageDetector
 from nighttrain.results.attempts import Attempt, run_folder
-from nighttrain.results.history import History, utc
+from nighttrain.results.history import MOST_DAMAGED_NAMED, History, utc
 from nighttrain.results.series import KnownMetrics, is_comparable, key_of
 from nighttrain.results.settings import AlertSettings
 from nighttrain.results.stage_history import StageHistory, runs_before, stage_histories
@@ -23,7 +23,6 @@ from nighttrain.results.wording import noun_for, percent
 from nighttrain.storage import Location
 
 URGENCY = ("open", "suspect", "noted", "recovered", "accepted")
-MOST_DAMAGED_NAMED = 3
 
 
 def judge(
@@ -62,13 +61,13 @@ def judge(
         alert.new = alert.new and (alert.id, alert.state) not in told
     left_out = [nights.stage for nights in stages if nights not in judged]
     verdict.summary = _summary(verdict, judged, left_out)
-    verdict.notes = [*_sensitivity(verdict, judged), *_damage(history)]
+    verdict.notes = [*_sensitivity(verdict, judged), *history.warnings(MOST_DAMAGED_NAMED)]
     return verdict
 
 
 def judge_stage(nights: StageHistory, settings: AlertSettings, accepted: Set[str], rerun: changes.Rerun) -> Verdict:
     alerts = [alert for alert in recovery.carried(nights, accepted) if alert.kind != "limit"]
-    ignored = {key for key, series in nights.tonight.series.items() if is_ignored(series, settings)}
+    ignored = {key for key, series in nights.tonight.series.items() if settings.ignores(series)}
     watched = [series for key, series in nights.tonight.series.items() if series.raises_alerts and key not in ignored]
     alerts = [alert for alert in alerts if not all(member.series in ignored for member in alert.members)]
     for alert in alerts:
@@ -142,9 +141,3 @@ def _sensitivity(verdict: Verdict, judged: list[StageHistory]) -> list[str]:
         if series.role == "headline" and key in verdict.detectable
     ]
     return [f"Smallest change that would show: {', '.join(sizes)}"] if sizes else []
-
-
-def _damage(history: History) -> list[str]:
-    warnings = history.warnings()
-    more = len(warnings) - MOST_DAMAGED_NAMED
-    return warnings[:MOST_DAMAGED_NAMED] + ([f"Skipped {count(more, 'more damaged run')}"] if more > 0 else [])

@@ -17,10 +17,6 @@ NEED_REAL_GPUS = ("nccl", "cuda")
 """Transports that no rehearsal measures."""
 
 
-def applies(limit: Limit, series: Series) -> bool:
-    return series.metric == limit.metric and all(str(series.labels.get(k)) == str(v) for k, v in limit.labels.items())
-
-
 def broken_limits(nights: StageHistory, settings: AlertSettings, rerun: Rerun) -> list[Alert]:
     """One alert for each limit and group: broken tonight, or met again."""
     last = {alert.id: alert for alert in nights.last_alerts if alert.kind == "limit"}
@@ -28,13 +24,13 @@ def broken_limits(nights: StageHistory, settings: AlertSettings, rerun: Rerun) -
     for limit in settings.limits:
         groups = defaultdict(list)
         for series in nights.tonight.series.values():
-            if applies(limit, series):
+            if limit.covers(series):
                 groups[series.group].append(series)
         for group, covered in groups.items():
             alert_id = short_digest(f"{nights.conditions} {group} {limit.model_dump_json()}")
             earlier = last.get(alert_id)
             was_open = earlier is not None and earlier.state == "open"
-            broken = [one for one in covered if _bound_passed(limit, nights.tonight.values[one.key]) is not None]
+            broken = [one for one in covered if limit.bound_broken_by(nights.tonight.values[one.key]) is not None]
             if broken:
                 alert = _alert(alert_id, nights, limit, broken, settings.min_change)
                 if earlier and was_open:
@@ -56,7 +52,7 @@ def unmatched_limits(
     alerts = []
     for limit in settings.limits:
         needs_real_gpus = record.emulated and limit.labels.get("transport") in NEED_REAL_GPUS
-        if needs_real_gpus or any(applies(limit, series) for series in measured):
+        if needs_real_gpus or any(limit.covers(series) for series in measured):
             continue
         name = series_key(limit.metric, limit.labels)
         stage: str | None
@@ -96,28 +92,22 @@ def _expected_stage(metric: str, record: RunRecord, known: KnownMetrics) -> str 
     return known.stage_of[close[0]] if close else next(reversed(benchmarks), None)
 
 
-def _bound_passed(limit: Limit, value: float) -> float | None:
-    if limit.min is not None and value < limit.min:
-        return limit.min
-    return limit.max if limit.max is not None and value > limit.max else None
-
-
 def _confirm(alert: Alert, nights: StageHistory, limit: Limit, again: dict[str, float], twice: bool) -> None:
     if alert.series not in again:
         return
     alert.rerun = figure(again[alert.series], nights.tonight.series[alert.series].unit)
-    repeated = any(_bound_passed(limit, again[m.series]) is not None for m in alert.members if m.series in again)
+    repeated = any(limit.bound_broken_by(again[m.series]) is not None for m in alert.members if m.series in again)
     alert.confirmation = "confirmed" if repeated else "not reproduced"
     alert.state = "open" if repeated or twice else "suspect"
 
 
 def _alert(alert_id: str, nights: StageHistory, limit: Limit, broken: list[Series], min_change: float) -> Alert:
     values = nights.tonight.values
-    bounds = {series.key: _bound_passed(limit, values[series.key]) or 0.0 for series in broken}
+    bounds = {series.key: limit.bound_broken_by(values[series.key]) or 0.0 for series in broken}
     lead = max(broken, key=lambda series: abs(values[series.key] - bounds[series.key]))
     value, bound, having = values[lead.key], bounds[lead.key], nights.having(lead.key)
     onset = len(having) - 1
-    while onset and _bound_passed(limit, having[onset - 1].values[lead.key]) is not None:
+    while onset and limit.bound_broken_by(having[onset - 1].values[lead.key]) is not None:
         onset -= 1
     side = "below its minimum" if value < bound else "above its maximum"
     return alert_since(

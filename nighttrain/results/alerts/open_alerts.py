@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 from nighttrain.common.run_ids import short_id
 from nighttrain.common.verdict import Alert
 from nighttrain.errors import InputError
-from nighttrain.results.cache import digests
-from nighttrain.results.digest import Digest
+from nighttrain.results.digest import Digest, digests
 from nighttrain.results.end_markers import end_markers, partial_runs
 from nighttrain.results.history import History
 from nighttrain.results.series import short_digest

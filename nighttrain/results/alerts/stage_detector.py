@@ -3,19 +3,13 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 
 from nighttrain.common.verdict import Alert
 from nighttrain.results.alerts.causes import has_likely_cause
 from nighttrain.results.alerts.detector import MIN_HISTORY, Detector
 from nighttrain.results.alerts.suspects import LEAST_EVIDENCE, Candidate
 from nighttrain.results.series import Series
-from nighttrain.results.settings import AlertSettings
 from nighttrain.results.stage_history import StageHistory
-
-
-def is_ignored(series: Series, settings: AlertSettings) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in settings.ignore for name in (series.key, series.metric))
 
 
 def new_levels(

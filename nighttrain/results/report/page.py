@@ -10,7 +10,7 @@ from nighttrain.common.text import count
 from nighttrain.errors import NighttrainError
 from nighttrain.record import RunRecord
 from nighttrain.results import summary, wording
-from nighttrain.results.history import History, utc
+from nighttrain.results.history import MOST_DAMAGED_NAMED, History, utc
 from nighttrain.results.report.about import about
 from nighttrain.results.report.checkpoints import checkpoint_table, score_charts
 from nighttrain.results.report.ingest_charts import ingest_charts
@@ -24,7 +24,6 @@ from nighttrain.results.report.trend_charts import alert_trends, draw_trend, hea
 from nighttrain.results.trends import NIGHTS_OF_A_LEVEL, Trend, trends_in
 from nighttrain.storage import Location
 
-MOST_WARNINGS = 3
 CHARTED_STAGES = ("ingest", "validate", "sendrecv", "signal")
 """Their tables are folded away. Any other stage's tables are its result, and are shown with the verdict."""
 
@@ -62,7 +61,7 @@ def _read_trends(record: RunRecord, storage: Location) -> tuple[list[Trend], lis
     """A run that failed because storage did still gets its report."""
     history = History(storage)
     try:
-        return trends_in(history, record), history.warnings()[:MOST_WARNINGS]
+        return trends_in(history, record), history.warnings(MOST_DAMAGED_NAMED)
     except NighttrainError as error:
         return [], [f"There are no trends, because the history could not be read: {error}"]
 
