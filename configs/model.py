@@ -10,8 +10,7 @@ from cronsim import CronSim, CronSimError
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import Field, field_validator
 
-from nighttrain.cluster.providers.aws.settings import AwsSettings
-from nighttrain.cluster.settings import ClusterSettings
+from nighttrain.cluster.providers.sections import ClusterSections
 from nighttrain.common.redaction import without_passwords
 from nighttrain.common.settings import FunctionName, Settings
 from nighttrain.ingest.sources import DataSettings
@@ -122,9 +121,7 @@ class CodeSettings(Settings):
         return packages
 
 
-class RunSettings(StageSettings):
-    cluster: ClusterSettings = ClusterSettings()
-    aws: AwsSettings = AwsSettings()
+class RunSettings(ClusterSections, StageSettings):
     code: CodeSettings = CodeSettings()
     alerts: AlertSettings = AlertSettings()
     notify: NotifySettings = NotifySettings()

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from nighttrain.cluster.files import InstanceType
-from nighttrain.cluster.providers import PROVIDERS, provider_named
+from nighttrain.cluster.providers import DEFAULT_PROVIDER, PROVIDERS, provider_named
 from nighttrain.common.settings import ServerUrl, Settings, local_path
 
 SHIPPED_CLUSTERS = ("nightly", "fixed", "autoscaling", "gpu-only")
@@ -15,7 +15,7 @@ else:
 
 
 class ClusterSettings(Settings):
-    provider: ProviderName = "local"
+    provider: ProviderName = DEFAULT_PROVIDER
     """local (rehearse the cluster file on this machine); attach (use a running cluster); or aws (launch one)."""
     file: str = "nightly"
     """A cluster file, or the name of one that ships with nighttrain: nightly, fixed, autoscaling, gpu-only."""

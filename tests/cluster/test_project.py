@@ -146,7 +146,7 @@ def test_the_digest_changes_with_whatever_the_function_may_import_or_read(tmp_pa
 @pytest.mark.parametrize("model", ["name = 'scoring.loss'", "import importlib, os; importlib.import_module(os.getenv)"])
 def test_neither_validation_nor_logs_reports_and_settings_change_the_models_digest(tmp_path, model):
     before = digests(write(tmp_path, {"model.py": model, "scoring.py": "import model"}))
-    record, settings = '{\n  "schema_version": 1}', "# short\ntrain:\n  epochs: 2\ningest/fixed: {}\n"
+    record, settings = '{\n  "schema_version": 1}', "# short\nproject:\n  name: a\naws: {}\ningest/fixed: {}\n"
     write(tmp_path, {"run.log": "a", "nohup.out": "a", "report.html": "a", "run.json": record, "quick.yaml": settings})
     assert digests(tmp_path) == before
     after = digests(write(tmp_path, {"scoring.py": "import model, math"}))

@@ -19,6 +19,7 @@ PROVIDERS = {
     "attach": "nighttrain.cluster.providers.attach.provider:ATTACH",
     "aws": "nighttrain.cluster.providers.aws.provider:AWS",
 }
+DEFAULT_PROVIDER = "local"
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
 from nighttrain.cluster.jobs.project.files import Selection
+from nighttrain.cluster.providers import PROVIDERS
 
 Tree = dict[PurePath, Path]
 """Files, by their path below the folder from which they are imported."""
@@ -22,8 +23,8 @@ READS_ANYTHING = {"listdir", "scandir", "iterdir", "walk", "glob", "rglob", "env
 _OUTPUT_NAME = re.compile(r"\.(log(\.\d+)?|out|err|html|md)$|^(logs?|reports?)/|~$")
 _TOP_LEVEL_KEY = re.compile(r"^[^\s#-][^\n:./]*", re.MULTILINE)
 _SETTINGS_KEY = re.compile(
-    "version|nightly|cluster|aws|storage|data|ingest|sizing|train|checkpoint|validate|validation|p2p|code|tracking"
-    "|alerts|notify|retention|deadlines|schedule"
+    "version|nightly|cluster|storage|data|ingest|sizing|train|checkpoint|validate|validation|p2p|code|tracking"
+    f"|alerts|notify|retention|deadlines|schedule|project|{'|'.join(PROVIDERS)}"
 )
 
 
