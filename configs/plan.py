@@ -10,11 +10,12 @@ from urllib.parse import urlsplit
 
 import pyarrow.compute as pc
 
-from nighttrain.cluster.jobs.project import Project, check_project, code_digests, require_packages
+from nighttrain.cluster.jobs.project import Project, check_project, code_digests
 from nighttrain.cluster.loopback import LOOPBACK
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.cluster.provision import refuse_if_running
+from nighttrain.cluster.requirements import require_packages
 from nighttrain.common.home import home, make_home_private
 from nighttrain.common.text import did_you_mean
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation

@@ -102,7 +102,7 @@ class Lease(BaseModel, frozen=True):
             lease = (current or self).model_copy(update=changes)
             write_private(self.file, lease.model_dump_json(indent=2))
         if current is None:
-            threading.Thread(target=_beat, args=[self.file], name="lease heartbeat", daemon=True).start()
+            threading.Thread(target=_heartbeat, args=[self.file], name="lease heartbeat", daemon=True).start()
         return lease
 
     def add_cluster(self, provider: str, lifetime_s: float, place: dict[str, str]) -> "Lease":
@@ -113,21 +113,21 @@ class Lease(BaseModel, frozen=True):
         return lease
 
     def release_cluster(self) -> None:
-        with _or_later(), _locked():
+        with _best_effort(), _locked():
             if (current := self._current()) and current.cluster_id == self.cluster_id:
-                current._let_go(cluster_id="")
-        with _or_later():
+                current._release(cluster_id="")
+        with _best_effort():
             self._stored_copy().delete_file()
 
     def release_flow_run(self) -> bool:
         """False if another process has done so."""
-        with _or_later(), _locked():
+        with _best_effort(), _locked():
             if (current := self._current()) and current.flow_run:
-                current._let_go(flow_run=None)
+                current._release(flow_run=None)
                 return True
         return False
 
-    def _let_go(self, **changes: Any) -> None:
+    def _release(self, **changes: Any) -> None:
         rest, heartbeat = self.model_copy(update=changes), self.file.stat().st_mtime
         if rest.cluster_id or rest.flow_run:
             write_private(self.file, rest.model_dump_json(indent=2))
@@ -184,7 +184,7 @@ def _read(file: Location) -> Lease | None:
     return lease
 
 
-def _beat(file: Path) -> None:
+def _heartbeat(file: Path) -> None:
     with contextlib.suppress(FileNotFoundError):  # released
         while True:
             time.sleep(HEARTBEAT_S)
@@ -202,7 +202,7 @@ def _locked() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _or_later() -> Iterator[None]:
+def _best_effort() -> Iterator[None]:
     try:
         yield
     except NighttrainError as error:

@@ -61,11 +61,11 @@ def describe_machine(packages: list[str]) -> dict[str, Any]:
         "memory_gib": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, 1),
         "gpu": gpu or None,
         "driver": driver or None,
-        "packages": {package: _version(package) for package in packages},
+        "packages": {package: package_version(package) for package in packages},
     }
 
 
-def _version(package: str) -> str | None:
+def package_version(package: str) -> str | None:
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

@@ -1,8 +1,12 @@
 """What a node needs installed in order to run our stages. nighttrain itself is shipped with each job."""
 
 import importlib.metadata
+import importlib.util
 
 from packaging.requirements import Requirement
+
+from nighttrain.cluster.machine import package_version
+from nighttrain.errors import InputError
 
 ONLY_FOR_THE_FLOW = {"prefect", "pathspec", "uvicorn", "typer", "jinja2", "matplotlib", "scipy", "rich"}
 
@@ -11,3 +15,26 @@ def node_requirements() -> list[Requirement]:
     """Our own dependencies, with the ranges that we declare."""
     declared = map(Requirement, importlib.metadata.requires("nighttrain") or [])
     return [one for one in declared if one.marker is None and one.name not in ONLY_FOR_THE_FLOW]
+
+
+def applicable(packages: list[str]) -> list[Requirement]:
+    return [one for one in map(Requirement, packages) if not one.marker or one.marker.evaluate()]
+
+
+def require_packages(packages: list[str]) -> None:
+    """A rehearsal's nodes run in this environment, so what is here is there."""
+    for requirement in applicable(packages):
+        version = package_version(requirement.name)
+        if version is None or not requirement.specifier.contains(version, prereleases=True):
+            found = f"{version} is installed" if version else "it is not installed"
+            raise InputError(f"code.packages asks for {requirement}, but {found}. Run: pip install '{requirement}'")
+
+
+def require_extra(extra: str, modules: list[str], setting: str) -> None:
+    if missing := [module for module in modules if not _is_installed(module)]:
+        raise InputError(f"{setting} needs {' and '.join(missing)}. Install nighttrain with its `{extra}` extra.")
+
+
+def _is_installed(module: str) -> bool:
+    found = importlib.util.find_spec(module)
+    return found is not None and found.origin is not None  # a folder called wandb is not the package

@@ -1,8 +1,8 @@
 from dataclasses import replace
 from typing import Any
 
-from nighttrain.cluster.jobs.project import require_extra
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
+from nighttrain.cluster.requirements import require_extra
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.sense import STATE_LABELS
 from nighttrain.stages.stage import Inputs, Stage, StageSettings

@@ -7,11 +7,11 @@ import pytest
 from packaging.requirements import Requirement
 
 from nighttrain.cluster.files import read_cluster_file
-from nighttrain.cluster.jobs.inspection import judge_nodes
+from nighttrain.cluster.jobs.inspection import check_nodes
 from nighttrain.cluster.layout import at_full_size
 from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.providers.attach.groups import Node, find_groups
-from nighttrain.cluster.providers.attach.planning import as_found
+from nighttrain.cluster.providers.attach.planning import with_cluster_labels
 from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.configs.preset import cluster_path
 from nighttrain.errors import InputError
@@ -28,7 +28,7 @@ def node(cpus, gpus=0, accelerator=None, head=False, **labels):
 
 def layout_on(nodes, file=None, placement="data-nodes"):
     shape, _ = find_groups(nodes, file and read_cluster_file(cluster_path(file)))
-    return as_found(at_full_size(shape, placement, None, None, None), shape, logical_gpus=False)
+    return with_cluster_labels(at_full_size(shape, placement, None, None, None), shape, logical_gpus=False)
 
 
 def test_unlabelled_nodes_are_grouped_by_their_resources_and_found_by_id():
@@ -80,7 +80,7 @@ def test_another_ray_and_python_are_named_in_one_message():
         for one, machine in zip(nodes, machines, strict=True)
     ]
     with pytest.raises(InputError) as refusal:
-        judge_nodes(
+        check_nodes(
             found,
             ClusterPlan(ClusterSettings(), layout_on(nodes), None),
             [Requirement("ray>=2.61"), Requirement("timm")],

@@ -4,8 +4,9 @@ import zipfile
 
 import pytest
 
-from nighttrain.cluster.jobs.project import Project, check_project, code_digests, require_packages
-from nighttrain.cluster.jobs.project.files import Selection
+from nighttrain.cluster.jobs.project import Project, check_project, code_digests
+from nighttrain.cluster.jobs.project.files import FileSelection
+from nighttrain.cluster.requirements import require_packages
 from nighttrain.configs.describe import describe_code
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
@@ -113,7 +114,7 @@ def test_the_plan_lists_what_goes_and_what_stays(tmp_path):
 
 
 def digests(folder, model="model:build", validation="scoring:score"):
-    selection = Selection(folder, {})
+    selection = FileSelection(folder, {})
     return code_digests([model, validation], Project(selection.folder, selection.files, {}), validation)
 
 

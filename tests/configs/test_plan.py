@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from nighttrain.cluster.providers.attach.groups import Node, find_groups
-from nighttrain.cluster.providers.attach.planning import Survey
+from nighttrain.cluster.providers.attach.groups import Node
 from nighttrain.configs.describe import describe_limits
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
@@ -25,9 +24,7 @@ def plan(name="nightly", only=(), rerun=None, **overrides):
 def elsewhere(monkeypatch):
     """Settings for a cluster of several hosts, which no test can have."""
     nodes = [Node(8, gpus, None, {"ray.io/node-id": str(gpus)}, False) for gpus in (2, 0)]
-    monkeypatch.setattr(
-        "nighttrain.cluster.providers.attach.planning.survey", lambda *_: Survey(*find_groups(nodes, None), False)
-    )
+    monkeypatch.setattr("nighttrain.cluster.providers.attach.planning.live_nodes", lambda _: (nodes, False))
     monkeypatch.setattr("nighttrain.configs.plan.LOOPBACK", "127.0.0.2")  # so that the tests' S3 server will do
     return {"name": "ingest/fixed", "cluster__provider": "attach", "cluster__address": "127.0.0.1:9"}
 

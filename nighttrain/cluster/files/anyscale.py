@@ -7,7 +7,7 @@ from typing import Any
 
 from nighttrain.cluster.files.instance_types import accelerator_name, cloud_of
 from nighttrain.cluster.files.model import ClusterFile, FileGroup, Format
-from nighttrain.cluster.files.nodes import apply_limit, as_head, give_roles, new_node, node_range, override_resources
+from nighttrain.cluster.files.nodes import apply_limit, as_head, new_node, node_range, override_resources, read_roles
 from nighttrain.cluster.files.section import Section
 
 DEFAULT_MAX_NODES = 10
@@ -30,6 +30,7 @@ CURRENT = Schema("anyscale", "head_node", "worker_nodes", "min_nodes", "max_node
 LEGACY = Schema(
     "anyscale-legacy", "head_node_type", "worker_node_types", "min_workers", "max_workers", "allowed_azs", "use_spot"
 )
+_OTHER_SCHEMA = {CURRENT: LEGACY, LEGACY: CURRENT}
 
 _ADVANCED = (
     "advanced_instance_config advanced_configurations_json aws_advanced_configurations_json "
@@ -41,7 +42,7 @@ _ACCELERATOR_LABEL = "ray.io/accelerator-type"
 
 
 def read_anyscale(top: Section, schema: Schema) -> ClusterFile:
-    other = _other(schema)
+    other = _OTHER_SCHEMA[schema]
     top.expect(
         f"{schema.head} {schema.workers} {schema.zones} region max_workers max_resources auto_select_worker_config "
         + _ADVANCED,
@@ -64,7 +65,7 @@ def read_anyscale(top: Section, schema: Schema) -> ClusterFile:
             top.note(f"{group.name} gives no {schema.max_nodes}, so it may grow to {group.max_nodes} nodes.")
     if top.flag("auto_select_worker_config") or (schema is CURRENT and not top.has(schema.workers)):
         top.note(f"Anyscale would choose workers by itself; nighttrain uses only those listed in {schema.workers}.")
-    give_roles(groups, sections, top)
+    read_roles(groups, sections, top)
 
     placement = top.resolved("region", schema.zones)
     zones = [zone for zone in placement.names(schema.zones) if zone != "any"]
@@ -80,12 +81,8 @@ def read_anyscale(top: Section, schema: Schema) -> ClusterFile:
     )
 
 
-def _other(schema: Schema) -> Schema:
-    return LEGACY if schema is CURRENT else CURRENT
-
-
 def _worker(section: Section, schema: Schema, shared_config: dict[str, Any], default_max: int) -> FileGroup:
-    other = _other(schema)
+    other = _OTHER_SCHEMA[schema]
     section.expect(
         f"name role {schema.min_nodes} {schema.max_nodes} {schema.market} {_NODE_KEYS}",
         renamed={other.min_nodes: schema.min_nodes, other.max_nodes: schema.max_nodes, other.market: schema.market},
@@ -107,7 +104,7 @@ def _node(section: Section, shared_config: dict[str, Any]) -> FileGroup:
     required.expect("CPU GPU cpu gpu accelerator")
     required_labels.expect(_ACCELERATOR_LABEL, ignored=" ".join(required_labels.content))
     counts = {key: value for key, value in required.content.items() if key.upper() in ("CPU", "GPU")}
-    override_resources(node, Section(counts, required.place, required.reading))
+    override_resources(node, Section(counts, required.place, required.context))
     if name := (
         required.text("accelerator") or required_labels.text(_ACCELERATOR_LABEL) or node.labels.get(_ACCELERATOR_LABEL)
     ):

@@ -4,7 +4,7 @@ from typing import Any
 
 from nighttrain.cluster.files.instance_types import accelerator_name
 from nighttrain.cluster.files.model import ClusterFile, FileGroup
-from nighttrain.cluster.files.nodes import apply_limit, as_head, give_roles, new_node, node_range, override_resources
+from nighttrain.cluster.files.nodes import apply_limit, as_head, new_node, node_range, override_resources, read_roles
 from nighttrain.cluster.files.section import Section
 from nighttrain.cluster.files.templates import Unresolved
 
@@ -43,7 +43,7 @@ def read_launcher(top: Section) -> ClusterFile:
     apply_limit(groups, [1] * len(groups), top, "max_workers")
     if max_workers is None and sum(group.max_nodes for group in groups) > DEFAULT_MAX_WORKERS:
         top.note(f"With no max_workers at the top, `ray up` would stop at {DEFAULT_MAX_WORKERS}; nighttrain does not.")
-    give_roles(groups, [types[group.name] for group in groups], top)
+    read_roles(groups, [types[group.name] for group in groups], top)
 
     provider = provider.resolved("region", "availability_zone")
     idle_minutes = top.resolved("idle_timeout_minutes").amount("idle_timeout_minutes")
@@ -92,7 +92,7 @@ def _default_node_types(top: Section, cloud: str | None) -> tuple[str, dict[str,
         config = top.section(key).content
         if not config:
             top.note(f"The file names no node types, so its {key} is Ray's default, {instance_type}.")
-        return Section({"node_config": config or {type_key: instance_type}, **counts}, "", top.reading)
+        return Section({"node_config": config or {type_key: instance_type}, **counts}, "", top.context)
 
     workers = node_type("worker_nodes", min_workers=top.content.get("min_workers"))
     return head_name, {head_name: node_type("head_node"), worker_name: workers}

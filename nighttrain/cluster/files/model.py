@@ -2,28 +2,20 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
-
 from nighttrain.cluster.model import ClusterShape, Head, NodeGroup
 
 Format = Literal["anyscale", "anyscale-legacy", "ray-launcher"]
 
 
-class Launch(BaseModel):
-    """How to start one kind of node."""
+class FileHead(Head):
+    node_config: dict[str, Any] = {}
 
+
+class FileGroup(NodeGroup):
     spot: bool = False
     custom_resources: dict[str, float] = {}
     node_config: dict[str, Any] = {}
     """In the cloud's own terms: the launcher's `node_config`, or Anyscale's advanced instance config."""
-
-
-class FileHead(Head, Launch):
-    pass
-
-
-class FileGroup(NodeGroup, Launch):
-    pass
 
 
 class ClusterFile(ClusterShape):

@@ -14,7 +14,7 @@ _OTHER_ACCELERATORS = ("TPU", "neuron_cores", "HPU", "NPU")
 
 def new_node(section: Section, instance_type: str | None) -> FileGroup:
     """A kind of node as its instance type makes it. Its name, number and role are yet to be given."""
-    labels, own_types = _labels(section.section("labels")), section.reading.instance_types
+    labels, own_types = _labels(section.section("labels")), section.context.instance_types
     known = (own_types.get(instance_type) or look_up(instance_type)) if instance_type else None
     return FileGroup(
         name="",
@@ -36,8 +36,8 @@ def as_head(node: FileGroup, section: Section) -> FileHead:
     return FileHead(instance_type=node.instance_type, node_config=node.node_config)
 
 
-def give_roles(groups: list[FileGroup], sections: list[Section], top: Section) -> None:
-    top.reading.notes += assign_roles(groups, [_stated_role(section) for section in sections])
+def read_roles(groups: list[FileGroup], sections: list[Section], top: Section) -> None:
+    top.context.notes += assign_roles(groups, [_stated_role(section) for section in sections])
     for group in groups:
         for kind in filter(group.custom_resources.get, _OTHER_ACCELERATORS):
             top.note(f"The {kind} accelerators of {group.name} get no work: only NVIDIA GPUs and CPUs do.")
@@ -57,7 +57,7 @@ def override_resources(node: FileGroup, resources: Section) -> None:
         elif key.lower().startswith(_ACCELERATOR_RESOURCE):
             node.accelerator = key[len(_ACCELERATOR_RESOURCE) :]
         elif key in ("memory", "object_store_memory"):
-            resources.reading.ignored_keys.append(resources.dotted(key))
+            resources.context.ignored_keys.append(resources.dotted(key))
         else:
             node.custom_resources[key] = resources.amount(key) or 0
     if node.instance_type is None and node.cpus_per_node is not None:

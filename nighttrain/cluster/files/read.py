@@ -7,7 +7,7 @@ from nighttrain.cluster.files.anyscale import CURRENT, LEGACY, read_anyscale
 from nighttrain.cluster.files.instance_types import InstanceType
 from nighttrain.cluster.files.launcher import read_launcher
 from nighttrain.cluster.files.model import ClusterFile
-from nighttrain.cluster.files.section import Reading, Section, shown
+from nighttrain.cluster.files.section import ReadContext, Section, shown
 from nighttrain.cluster.files.templates import parse_template
 from nighttrain.common.yaml_file import read_text
 from nighttrain.errors import InputError
@@ -26,10 +26,10 @@ def read_cluster_file(path: Path, instance_types: Mapping[str, InstanceType] = {
     if not isinstance(content, dict) or not content:
         problem = "is empty" if content in (None, {}) else f"holds {shown(content)}, which is not a mapping"
         raise InputError(f"cluster file {path} {problem}. {_FORMATS}")
-    reading = Reading(path, instance_types)
-    file = _read(_unwrap(Section(content, "", reading)))
-    file.ignored_keys, file.unresolved = reading.ignored_keys, reading.unresolved
-    file.notes = reading.notes + [f"{key} has no value, because {why}." for key, why in reading.unresolved.items()]
+    context = ReadContext(path, instance_types)
+    file = _read(_unwrap(Section(content, "", context)))
+    file.ignored_keys, file.unresolved = context.ignored_keys, context.unresolved
+    file.notes = context.notes + [f"{key} has no value, because {why}." for key, why in context.unresolved.items()]
     return file
 
 
@@ -59,7 +59,7 @@ def _unwrap(top: Section) -> Section:
             return _unwrap(top.section(key))
     if configs := top.sections("configs"):
         top.expect("configs")
-        top.reading.ignored_keys += [other.place for other in configs[1:]]
+        top.context.ignored_keys += [other.place for other in configs[1:]]
         return configs[0]
     return top
 
@@ -74,7 +74,7 @@ def _read(top: Section) -> ClusterFile:
         return read_anyscale(top, CURRENT)
     for key in keys:
         top.refuse_near_miss(key, _SHAPE_KEYS)
-    path = top.reading.path
+    path = top.context.path
     if top.has("compute_config"):
         raise top.error("compute_config", ", which only names a config", "Give the file of that config itself")
     if keys & _SETTINGS_KEYS:

@@ -33,7 +33,7 @@ _NEAR_MISS = 0.8  # difflib's ratio: one slip in a key of five letters
 
 
 @dataclass
-class Reading:
+class ReadContext:
     """One file while it is read, and what is noticed meanwhile."""
 
     path: Path
@@ -50,7 +50,7 @@ class Section:
 
     content: dict[str, Any]
     place: str
-    reading: Reading
+    context: ReadContext
 
     def dotted(self, key: str) -> str:
         return f"{self.place}.{key:.80}" if self.place else key[:80]
@@ -59,12 +59,12 @@ class Section:
         return self.content.get(key) is not None
 
     def note(self, text: str) -> None:
-        self.reading.notes.append(text)
+        self.context.notes.append(text)
 
     def error(self, key: str, problem: str, fix: str) -> InputError:
         """`problem` follows the key and its value: "max_nodes is 1" + ", which is below min_nodes"."""
         value = shown(self.content[key]) if self.has(key) else "empty" if key in self.content else "missing"
-        return InputError(f"{self.reading.path}: {self.dotted(key)} is {value}{problem}. {fix}.")
+        return InputError(f"{self.context.path}: {self.dotted(key)} is {value}{problem}. {fix}.")
 
     def expect(self, read: str, ignored: str = "", renamed: Mapping[str, str] = {}) -> None:
         """Records the keys that are not `read` as ignored, unless they look like a slip for one that is.
@@ -79,7 +79,7 @@ class Section:
                 raise self.error(key, ", but that key belongs to another schema", f"Rename it to {renamed[key]}")
             if key not in known:
                 self.refuse_near_miss(key, wanted)
-            self.reading.ignored_keys.append(self.dotted(key))
+            self.context.ignored_keys.append(self.dotted(key))
 
     def refuse_near_miss(self, key: str, wanted: list[str]) -> None:
         spellings = {name.lower(): name for name in wanted}
@@ -119,7 +119,7 @@ class Section:
         value = self._needed(key)
         if value is not None and not isinstance(value, dict):
             raise self.error(key, ", which is not a mapping", "Write `key: value` lines, indented below it")
-        return Section(value or {}, self.dotted(key), self.reading)
+        return Section(value or {}, self.dotted(key), self.context)
 
     def sections(self, key: str) -> list["Section"]:
         items = self._items(key)
@@ -129,18 +129,18 @@ class Section:
         """Without those of `keys` whose templates have no value. For what a launch needs and a rehearsal does not."""
         absent = [key for key in keys if self.record_unresolved(key)]
         content = {key: value for key, value in self.content.items() if key not in absent}
-        return Section(content, self.place, self.reading)
+        return Section(content, self.place, self.context)
 
     def record_unresolved(self, key: str) -> bool:
         found = dict(_unresolved(self.content.get(key), self.dotted(key)))
-        self.reading.unresolved.update(found)
+        self.context.unresolved.update(found)
         return bool(found)
 
     def _items(self, key: str) -> "Section":
         value = self._needed(key) or []
         if not isinstance(value, list):
             raise self.error(key, ", which is not a list", "Start each entry with `- `")
-        return Section({str(index): item for index, item in enumerate(value)}, self.dotted(key), self.reading)
+        return Section({str(index): item for index, item in enumerate(value)}, self.dotted(key), self.context)
 
     def _scalar(self, key: str, adapter: TypeAdapter[T], expected: str) -> T | None:
         if (value := self._needed(key)) is None:

@@ -15,7 +15,7 @@ from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.jobs.shipping import runtime_env
 from nighttrain.cluster.machine import PROBE_MARK
 from nighttrain.cluster.plan import ClusterPlan
-from nighttrain.cluster.requirements import node_requirements
+from nighttrain.cluster.requirements import applicable, node_requirements
 from nighttrain.errors import InfrastructureError, InputError
 
 OLDEST_PYTHON = Version("3.11")
@@ -24,13 +24,12 @@ Machine = dict[str, Any]
 
 def inspect_nodes(api: JobsApi, plan: ClusterPlan, timeout_s: float) -> Machine:
     """Returns what a trainer's node has, for the record."""
-    wanted = [one for one in map(Requirement, plan.packages) if not one.marker or one.marker.evaluate()]
-    wanted += node_requirements()
+    wanted = applicable(plan.packages) + node_requirements()
     nodes = _probe(api, [requirement.name for requirement in wanted], timeout_s)
-    return judge_nodes(nodes, plan, wanted)
+    return check_nodes(nodes, plan, wanted)
 
 
-def judge_nodes(nodes: list[dict[str, Any]], plan: ClusterPlan, wanted: list[Requirement]) -> Machine:
+def check_nodes(nodes: list[dict[str, Any]], plan: ClusterPlan, wanted: list[Requirement]) -> Machine:
     layout = plan.layout
     places: dict[str, set[str]] = defaultdict(set)
     machines: dict[str, Machine] = {}
@@ -44,7 +43,7 @@ def judge_nodes(nodes: list[dict[str, Any]], plan: ClusterPlan, wanted: list[Req
                 places[problem].add(name)
     if places:
         problems = "; ".join(f"{problem} (on {', '.join(sorted(names))})" for problem, names in places.items())
-        raise InputError(f"The cluster cannot run nighttrain's jobs: {problems}. Mend that in the nodes' image.")
+        raise InputError(f"The cluster cannot run nighttrain's jobs: {problems}. Fix that in the nodes' image.")
     if not machines:
         raise InfrastructureError("no node said what it has")
     return machines.get(layout.train_group.name) or next(iter(machines.values()))

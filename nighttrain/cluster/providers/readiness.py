@@ -36,7 +36,7 @@ def wait_for_nodes(
             time.sleep(POLL_S)
 
 
-def answers(api: JobsApi, timeout_s: float) -> bool:
+def is_reachable(api: JobsApi, timeout_s: float) -> bool:
     """Whether the head does, within that time."""
     try:
         with api.within(timeout_s):

@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from nighttrain.cluster.files import InstanceType
 from nighttrain.cluster.providers.aws import planning
+from nighttrain.cluster.providers.aws.errors import ErrorResponse
 from nighttrain.cluster.providers.aws.planning import ask_instance_types
-from nighttrain.cluster.providers.aws.refusals import Refusal
 from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.errors import InfrastructureError, InputError
 from tests.cluster.aws.cloud import DENIED, OUTAGE
@@ -154,7 +154,7 @@ def test_ec2_describes_unknown_instance_types(plan):
     ],
 )
 def test_causes(code, cause):
-    assert Refusal(code, "").cause == cause
+    assert ErrorResponse(code, "").cause == cause
 
 
 @pytest.mark.parametrize("bad", [{"tags": {"nighttrain:cluster": "x"}}, {"ssh_user": "a; b"}, {"region": "us-west-2a"}])

@@ -157,7 +157,7 @@ def test_rays_autoscaler_launches_our_workers_and_words_its_failures_as_we_read_
     wanted = re.search("'(.*)'", ray_logs.SHOW_FAILURES)[1]
     log = "\n".join(line for line in caplog.text.splitlines() if re.search(wanted, line))
     assert ray_logs.abandoned_instances(log) == [worker.cloud_instance_id]
-    assert ray_logs.worker_refusals(log) == {"data-1": QUOTA}
+    assert ray_logs.worker_errors(log) == {"data-1": QUOTA}
 
     end(lease)
     assert not cloud.alive()

@@ -1,8 +1,6 @@
 """The user's own code: checked here before a cluster starts, then shipped to the nodes."""
 
 import hashlib
-import importlib.metadata
-import importlib.util
 import io
 import re
 import subprocess
@@ -12,10 +10,8 @@ import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from nighttrain.cluster.jobs.project.digest import Tree, code_digest
-from nighttrain.cluster.jobs.project.files import Selection
+from nighttrain.cluster.jobs.project.files import FileSelection
 from nighttrain.errors import InputError
 
 IMPORT_TIMEOUT_S = 120
@@ -43,7 +39,7 @@ def check_project(functions: dict[str, str], folders: list[Path], excluded: dict
     modules = {name.partition(":")[0].partition(".")[0] for name in functions.values()}
     folder = next((one for one in folders if any(_has_module(one, module) for module in modules)), None)
     try:
-        project = _pack(Selection(folder, excluded), functions) if folder else None  # or they are installed
+        project = _pack(FileSelection(folder, excluded), functions) if folder else None  # or they are installed
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read, and so not sent to the nodes: {error.strerror}") from None
     if reason := _import_error(functions, project):
@@ -63,7 +59,7 @@ def code_digests(functions: Collection[str], project: Project | None, validation
     return {function: code_digest(function, tree, [validation.partition(":")[0]]) for function in functions}
 
 
-def _pack(selection: Selection, functions: dict[str, str]) -> Project:
+def _pack(selection: FileSelection, functions: dict[str, str]) -> Project:
     folder = selection.folder
     for setting, function in functions.items():
         module = folder.joinpath(*function.partition(":")[0].split("."))
@@ -79,34 +75,6 @@ def _pack(selection: Selection, functions: dict[str, str]) -> Project:
             "nodes. List what they do not need in .gitignore."
         )
     return Project(folder, selection.files, selection.left_out)
-
-
-def require_packages(packages: list[str]) -> None:
-    """Local nodes run in this environment, so what is here is there."""
-    for requirement in map(Requirement, packages):
-        if requirement.marker and not requirement.marker.evaluate():
-            continue
-        version = _version(requirement.name)
-        if version is None or not requirement.specifier.contains(version, prereleases=True):
-            found = f"{version} is installed" if version else "it is not installed"
-            raise InputError(f"code.packages asks for {requirement}, but {found}. Run: pip install '{requirement}'")
-
-
-def require_extra(extra: str, modules: list[str], setting: str) -> None:
-    if missing := [module for module in modules if not _is_installed(module)]:
-        raise InputError(f"{setting} needs {' and '.join(missing)}. Install nighttrain with its `{extra}` extra.")
-
-
-def _is_installed(module: str) -> bool:
-    found = importlib.util.find_spec(module)
-    return found is not None and found.origin is not None  # a folder called wandb is not the package
-
-
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
 
 
 def _has_module(folder: Path, module: str) -> bool:

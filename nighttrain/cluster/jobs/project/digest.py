@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from nighttrain.cluster.jobs.project.files import Selection
+from nighttrain.cluster.jobs.project.files import FileSelection
 from nighttrain.cluster.providers import PROVIDERS
 
 Tree = dict[PurePath, Path]
@@ -67,7 +67,7 @@ def _add_package(package: str, tree: Tree, is_the_functions: bool) -> str:
         if not is_the_functions and {"site-packages", "dist-packages"} & set(place.parts):
             digests.append(_library_digest(place, place.stat().st_mtime_ns))
         elif place.is_dir():
-            selection = Selection(place, {})
+            selection = FileSelection(place, {})
             for file in selection.files:
                 tree.setdefault(PurePath(package, file.relative_to(selection.folder)), file)
         elif place.is_file():

@@ -32,7 +32,7 @@ _SECRET_INSIDE = re.compile(
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
-class Selection:
+class FileSelection:
     def __init__(self, folder: Path, excluded: dict[Path, str]) -> None:
         """`excluded` has further files and folders that stay, each with its reason."""
         self.folder = folder.resolve()

@@ -1,12 +1,10 @@
 """What a running cluster looks like, before a job is sent to it."""
 
 import ipaddress
-from typing import NamedTuple
 
 import psutil
 
 from nighttrain.cluster import machine
-from nighttrain.cluster.files import ClusterFile
 from nighttrain.cluster.jobs.api import AccessDenied, JobsApi
 from nighttrain.cluster.layout import at_full_size, place_work
 from nighttrain.cluster.model import ClusterShape, Layout
@@ -17,17 +15,12 @@ from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 
 
-class Survey(NamedTuple):
-    shape: ClusterShape
-    notes: list[str]
-    is_on_this_machine: bool
-
-
 def plan_attached(request: ClusterRequest) -> ClusterPlan:
     settings, needs, address = request.settings, request.needs, str(request.settings.address)
     # A shipped file describes nobody's running cluster.
     file = None if settings.file in SHIPPED_CLUSTERS else request.read_file()
-    shape, notes, is_here = survey(address, file)
+    nodes, is_here = live_nodes(address)
+    shape, notes = find_groups(nodes, file)
     shape = shape.without_data_nodes() if settings.file == "gpu-only" else request.wanted_of(shape)
     if needs.data_nodes == "autoscaling" and not any(group.autoscales for group in shape.with_role("data")):
         raise InputError(
@@ -44,7 +37,7 @@ def plan_attached(request: ClusterRequest) -> ClusterPlan:
         )
     return ClusterPlan(
         settings,
-        as_found(layout, shape, is_logical),
+        with_cluster_labels(layout, shape, is_logical),
         file,
         packages=request.packages,
         place={"address": address, "python": settings.python},
@@ -53,7 +46,8 @@ def plan_attached(request: ClusterRequest) -> ClusterPlan:
     )
 
 
-def survey(address: str, file: ClusterFile | None) -> Survey:
+def live_nodes(address: str) -> tuple[list[Node], bool]:
+    """Also returns whether all of them are on this machine."""
     try:
         states = JobsApi(address, headers()).live_nodes()
     except AccessDenied as error:
@@ -65,10 +59,10 @@ def survey(address: str, file: ClusterFile | None) -> Survey:
         raise Unreachable(f"cluster.address: {error}. It is the dashboard's URL, usually on port 8265.") from None
     ours = {one.address for interface in psutil.net_if_addrs().values() for one in interface}
     is_here = all(state["node_ip"] in ours or _is_loopback(state["node_ip"]) for state in states)
-    return Survey(*find_groups([Node.of(state) for state in states], file), is_here)
+    return [Node.of(state) for state in states], is_here
 
 
-def as_found(layout: Layout, shape: ClusterShape, logical_gpus: bool) -> Layout:
+def with_cluster_labels(layout: Layout, shape: ClusterShape, logical_gpus: bool) -> Layout:
     """The layout, with the cluster's own labels in place of those that we would give it."""
     own = {group.name: group for group in shape.groups}
     found = layout.model_copy(update={"groups": [own[group.name] for group in layout.groups]})

@@ -6,7 +6,7 @@ from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.providers import Provider
 from nighttrain.cluster.providers.attach.access import headers
 from nighttrain.cluster.providers.attach.planning import plan_attached
-from nighttrain.cluster.providers.readiness import answers, wait_for_nodes
+from nighttrain.cluster.providers.readiness import is_reachable, wait_for_nodes
 from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.errors import InfrastructureError
 
@@ -26,7 +26,7 @@ def launch(lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
 
 def connect(lease: Lease, timeout_s: float) -> JobsApi | None:
     """A head that does not answer is not ours to replace, but a tunnel to it may come back."""
-    answers(api := _api(lease), min(timeout_s, RECONNECT_S))
+    is_reachable(api := _api(lease), min(timeout_s, RECONNECT_S))
     return api
 
 

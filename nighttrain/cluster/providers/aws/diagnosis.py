@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from nighttrain.cluster.model import GROUP_LABEL, Layout, NodeGroup
 from nighttrain.cluster.providers.aws import ray_logs
 from nighttrain.cluster.providers.aws.ec2 import Instance
-from nighttrain.cluster.providers.aws.refusals import Refusal
+from nighttrain.cluster.providers.aws.errors import ErrorResponse
 from nighttrain.errors import InfrastructureError
 
 UNTOUCHED_S = 180.0
@@ -22,13 +22,13 @@ class Diagnosis:
     def raise_if_hopeless(self, alive: list[Instance], autoscaler_log: str, is_late: bool) -> None:
         if not any(instance.is_head for instance in alive):
             raise InfrastructureError("the head was terminated while its workers were starting")
-        refusals = ray_logs.worker_refusals(autoscaler_log)
+        errors = ray_logs.worker_errors(autoscaler_log)
         for group in self.layout.groups:
             count = len(_of(group, alive))
-            refusal = refusals.get(group.selector[GROUP_LABEL]) or ray_logs.denial(autoscaler_log)
-            if count < group.min_nodes and refusal and (is_late or not self._is_worth_waiting(group, refusal)):
+            error = errors.get(group.selector[GROUP_LABEL]) or ray_logs.denial(autoscaler_log)
+            if count < group.min_nodes and error and (is_late or not self._is_worth_waiting(group, error)):
                 wanted = f"{group.min_nodes} × {group.instance_type}; it has {count}"
-                raise refusal.error(f"launch group {group.name} ({wanted}) from the head")
+                raise error.to_exception(f"launch group {group.name} ({wanted}) from the head")
         # When EC2 refuses it a tag, Ray deadlocks without a word.
         running = [instance for instance in alive if not instance.is_head and instance.state == "running"]
         if running and all(instance.is_untouched for instance in running) and self._age_s("untouched") > UNTOUCHED_S:
@@ -44,9 +44,9 @@ class Diagnosis:
         abandoned = [one for one in ray_logs.abandoned_instances(autoscaler_log) if one in self._group_of]
         return f"the node {abandoned[0]} of group {self._group_of[abandoned[0]]}" if abandoned else None
 
-    def _is_worth_waiting(self, group: NodeGroup, refusal: Refusal) -> bool:
-        is_passing = refusal.cause in ("no capacity", "an outage")
-        return is_passing and self._age_s(f"refused {group.name}") < self.capacity_wait_s
+    def _is_worth_waiting(self, group: NodeGroup, error: ErrorResponse) -> bool:
+        is_transient = error.cause in ("no capacity", "an outage")
+        return is_transient and self._age_s(f"refused {group.name}") < self.capacity_wait_s
 
     def _age_s(self, symptom: str) -> float:
         now = time.monotonic()

@@ -7,7 +7,7 @@ from datetime import UTC
 from typing import Any, NamedTuple
 
 from nighttrain.cluster.lease import Lease
-from nighttrain.cluster.providers.aws.refusals import Refusal
+from nighttrain.cluster.providers.aws.errors import ErrorResponse
 
 Client = Any
 
@@ -58,10 +58,12 @@ def aws_errors(action: str, *, harmless: tuple[str, ...] = ()) -> Iterator[None]
     except exceptions.ClientError as error:
         details = error.response.get("Error", {})
         if details.get("Code") not in harmless:
-            raise Refusal(details.get("Code", ""), details.get("Message", "")).error(action) from None
+            raise ErrorResponse(details.get("Code", ""), details.get("Message", "")).to_exception(action) from None
     except exceptions.BotoCoreError as error:
         is_network = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
-        raise Refusal("Unreachable" if is_network else type(error).__name__, str(error)).error(action) from None
+        raise ErrorResponse("Unreachable" if is_network else type(error).__name__, str(error)).to_exception(
+            action
+        ) from None
 
 
 def account_id(region: str) -> str:

@@ -6,7 +6,7 @@ from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.loopback import LOOPBACK, free_ports
 from nighttrain.cluster.providers.aws.ec2 import Instance
 from nighttrain.cluster.providers.aws.node_setup import DASHBOARD_PORT, PYTHON
-from nighttrain.cluster.providers.aws.state import Access, AwsCluster
+from nighttrain.cluster.providers.aws.state import AwsCluster, SshAccess
 from nighttrain.errors import InfrastructureError
 
 COMMAND_TIMEOUT_S = 20
@@ -58,7 +58,7 @@ def output_of(state: AwsCluster, command: str) -> str:
         return ""
 
 
-def _ssh(state: AwsCluster, access: Access, *arguments: str) -> list[str]:
+def _ssh(state: AwsCluster, access: SshAccess, *arguments: str) -> list[str]:
     options = _SSH_OPTIONS | ({"ProxyCommand": access.ssh_proxy_command} if access.ssh_proxy_command else {})
     flags = [word for name, value in options.items() for word in ("-o", f"{name}={value}")]
     return ["ssh", "-i", str(state.key_file), *flags, *arguments, f"{access.ssh_user}@{access.address}"]

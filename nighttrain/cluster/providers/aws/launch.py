@@ -12,16 +12,14 @@ from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.providers.aws import head, ray_logs
 from nighttrain.cluster.providers.aws.diagnosis import Diagnosis
 from nighttrain.cluster.providers.aws.ec2 import CLUSTER_TAG, Instance, aws_errors, client, instances, running_head
+from nighttrain.cluster.providers.aws.errors import mask_node_configs, redacting
 from nighttrain.cluster.providers.aws.launcher_config import launcher_config
-from nighttrain.cluster.providers.aws.node_setup import node_files
 from nighttrain.cluster.providers.aws.planning import launchable_node_types
-from nighttrain.cluster.providers.aws.refusals import redact, redacting
 from nighttrain.cluster.providers.aws.settings import AwsSettings
-from nighttrain.cluster.providers.aws.state import Access, AwsCluster
+from nighttrain.cluster.providers.aws.state import AwsCluster, SshAccess
 from nighttrain.cluster.providers.readiness import missing_nodes
 from nighttrain.common.home import home
-from nighttrain.common.redaction import keep_secret
-from nighttrain.common.redaction import redact as without_secrets
+from nighttrain.common.redaction import keep_secret, redact
 from nighttrain.errors import InfrastructureError, NighttrainError
 
 POLL_S = 1.0
@@ -52,18 +50,8 @@ class Launch:
                 keep_secret(word)
         nodes = launchable_node_types(self._ec2, aws, self._file, layout)
         titles = {node.name: node.title for node in nodes}
-        state.save(Access(**aws.model_dump(include={"connect", "ssh_user", "ssh_proxy_command"}), titles=titles))
-        files = [state.write(*named) for named in node_files(aws.setup_commands, self._plan.packages).items()]
-        config = launcher_config(
-            self._lease,
-            aws,
-            self._file,
-            layout,
-            nodes,
-            private_key=state.key_file,
-            public_key=state.new_key(),
-            files=files,
-        )
+        state.save(SshAccess(**aws.model_dump(include={"connect", "ssh_user", "ssh_proxy_command"}), titles=titles))
+        config = launcher_config(self._lease, self._plan, self._file, nodes)
         return state.write("launcher.json", json.dumps(config, indent=2, default=str))
 
     def _start_head(self, config: Path) -> Instance:
@@ -80,8 +68,8 @@ class Launch:
             time.sleep(POLL_S)
         if status == 0 and (instance := running_head(self._ec2, self._lease)):
             return instance
-        if refusal := ray_logs.head_refusal(log):
-            raise refusal.error("launch the head")
+        if error := ray_logs.head_error(log):
+            raise error.to_exception("launch the head")
         raise self._failure(f"the head could not be set up{self._ssh_advice(log)}", log)
 
     def _try_permissions(self) -> bool:
@@ -137,5 +125,5 @@ class Launch:
         """Teardown removes the cluster's folder and the head, so the log is kept with the run's."""
         kept = home() / "logs" / self._lease.run_id / f"launch-{self._lease.cluster_id}.log"
         kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_text(log := without_secrets(redact(log, self._file)), encoding="utf-8")
+        kept.write_text(log := redact(mask_node_configs(log, self._file)), encoding="utf-8")
         return InfrastructureError(f"{what}. The log is in {kept}, and ends:\n{ray_logs.log_tail(log)}")

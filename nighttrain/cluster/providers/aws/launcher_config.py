@@ -2,31 +2,25 @@
 
 import copy
 import math
-from pathlib import Path
 from typing import Any
 
 from nighttrain.cluster.files import ClusterFile
 from nighttrain.cluster.lease import Lease
-from nighttrain.cluster.model import Layout
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.providers.aws import node_setup
 from nighttrain.cluster.providers.aws.ec2 import tags_of
 from nighttrain.cluster.providers.aws.node_types import HEAD, NodeType
 from nighttrain.cluster.providers.aws.settings import RESERVED_TAGS, AwsSettings
+from nighttrain.cluster.providers.aws.state import AwsCluster
 from nighttrain.cluster.providers.aws.user_data import MAX_BYTES, user_data
 from nighttrain.errors import InputError
 
 
-def launcher_config(
-    lease: Lease,
-    aws: AwsSettings,
-    file: ClusterFile,
-    layout: Layout,
-    nodes: list[NodeType],
-    *,
-    private_key: Path,
-    public_key: str,
-    files: list[Path],
-) -> dict[str, Any]:
+def launcher_config(lease: Lease, plan: ClusterPlan, file: ClusterFile, nodes: list[NodeType]) -> dict[str, Any]:
+    """Also writes the SSH key and the files that it names, in the cluster's folder."""
+    aws, layout, state = plan.options, plan.layout, AwsCluster(lease.cluster_id)
+    files = [state.write(*named) for named in node_setup.node_files(aws.setup_commands, plan.packages).items()]
+    public_key = state.new_key()
     custom_resources = {  # Ray's schema wants integers
         group.name: {name: math.ceil(amount) for name, amount in group.custom_resources.items()}
         for group in file.groups
@@ -47,7 +41,7 @@ def launcher_config(
             "use_internal_ips": aws.connect == "private",
             "cache_stopped_nodes": False,  # or idle workers would be stopped, and keep their disks
         },
-        "auth": {"ssh_user": aws.ssh_user, "ssh_private_key": str(private_key), **proxy},
+        "auth": {"ssh_user": aws.ssh_user, "ssh_private_key": str(state.key_file), **proxy},
         "auth_mode": "token",
         "head_node_type": HEAD,
         "available_node_types": {

@@ -67,13 +67,13 @@ def _node_type(ec2: Client, aws: AwsSettings, name: str, title: str, node: FileH
     _choose_network(config, aws)
 
     market = config.pop("InstanceMarketOptions", {})
-    wants_spot = node.spot or market.get("MarketType") == "spot" if aws.spot is None else aws.spot
-    if wants_spot and name != HEAD:
+    is_spot = market.get("MarketType") == "spot"
+    if isinstance(node, FileGroup) and ((node.spot or is_spot) if aws.spot is None else aws.spot):
         price = {key: value for key, value in market.get("SpotOptions", {}).items() if key == "MaxPrice"}
         # A persistent request would replace the instances that we terminate.
         options = {**price, "SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
         config["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options}
-    elif market.get("MarketType") not in (None, "spot"):
+    elif market.get("MarketType") and not is_spot:
         config["InstanceMarketOptions"] = market
     return NodeType(name, title, config)
 

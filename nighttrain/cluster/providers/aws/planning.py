@@ -9,11 +9,11 @@ from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
 from nighttrain.cluster.providers.aws.ec2 import Client, account_id, aws_errors, client
+from nighttrain.cluster.providers.aws.errors import redacting
 from nighttrain.cluster.providers.aws.images import resolve_images
 from nighttrain.cluster.providers.aws.launcher_config import launch_request
 from nighttrain.cluster.providers.aws.network import resolve_network
 from nighttrain.cluster.providers.aws.node_types import NodeType, node_types
-from nighttrain.cluster.providers.aws.refusals import redacting
 from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.common.home import home
 from nighttrain.errors import InputError
@@ -39,8 +39,7 @@ def plan_launch(request: ClusterRequest) -> ClusterPlan:
 
 
 def ask_instance_types(names: list[str], aws: AwsSettings, file: ClusterFile) -> dict[str, InstanceType]:
-    _refuse_unlaunchable(file)
-    region = _region(aws, file)
+    region = _launch_region(aws, file)
     with aws_errors(f"ask EC2 in {region} about {', '.join(names)}"):
         paginator = client("ec2", region).get_paginator("describe_instance_types")
         described = list(paginator.paginate(InstanceTypes=sorted(set(names))).search("InstanceTypes[]"))
@@ -57,8 +56,7 @@ def ask_instance_types(names: list[str], aws: AwsSettings, file: ClusterFile) ->
 
 def check_launch(aws: AwsSettings, file: ClusterFile, layout: Layout) -> dict[str, str]:
     """Returns the place in which the cluster's lease will look for it."""
-    _refuse_unlaunchable(file)
-    region = _region(aws, file)
+    region = _launch_region(aws, file)
     with redacting(file):
         ec2 = client("ec2", region)
         nodes = launchable_node_types(ec2, aws, file, layout)
@@ -78,7 +76,8 @@ def launchable_node_types(ec2: Client, aws: AwsSettings, file: ClusterFile, layo
     return nodes
 
 
-def _refuse_unlaunchable(file: ClusterFile) -> None:
+def _launch_region(aws: AwsSettings, file: ClusterFile) -> str:
+    """Never the profile's default region, which would make where money is spent depend on who runs the flow."""
     if file.cloud not in (None, "aws"):
         raise InputError(
             f"cluster.provider is aws, but the cluster file is for {file.cloud}. Give a file with EC2 instance types, "
@@ -87,10 +86,6 @@ def _refuse_unlaunchable(file: ClusterFile) -> None:
     if file.unresolved:
         reasons = "; ".join(f"{key} has no value, because {why}" for key, why in file.unresolved.items())
         raise InputError(f"The cluster file cannot be launched: {reasons}. Set the variable, or write the value out.")
-
-
-def _region(aws: AwsSettings, file: ClusterFile) -> str:
-    """Never the profile's default region, which would make where money is spent depend on who runs the flow."""
     if region := aws.region or file.region:
         return region
     raise InputError(

@@ -13,7 +13,7 @@ from nighttrain.cluster.providers.aws.launch import Launch
 from nighttrain.cluster.providers.aws.planning import plan_launch
 from nighttrain.cluster.providers.aws.state import AwsCluster
 from nighttrain.cluster.providers.aws.teardown import terminate_all
-from nighttrain.cluster.providers.readiness import answers
+from nighttrain.cluster.providers.readiness import is_reachable
 
 RECONNECT_S = 60.0
 LIVE_TUNNEL_S = 5.0
@@ -31,13 +31,14 @@ def connect(lease: Lease, timeout_s: float) -> JobsApi | None:
             return None
     except FileNotFoundError:
         return None
+    api = head.jobs_api(state)
     # Without our tunnel, whoever has its port now would be sent the token.
-    if marked_processes(state.marker("tunnel")) and answers(api := head.jobs_api(state), min(timeout_s, LIVE_TUNNEL_S)):
+    if marked_processes(state.marker("tunnel")) and is_reachable(api, min(timeout_s, LIVE_TUNNEL_S)):
         return api
     if (instance := running_head(client("ec2", lease.place["region"]), lease)) is None:
         return None
     api = head.open_tunnel(state, instance)
-    return api if answers(api, min(timeout_s, RECONNECT_S)) else None
+    return api if is_reachable(api, min(timeout_s, RECONNECT_S)) else None
 
 
 def terminate(lease: Lease) -> None:
@@ -56,10 +57,10 @@ def list_nodes(lease: Lease) -> list[str]:
 def why_nodes_are_missing(lease: Lease) -> str:
     """What EC2 has refused the autoscaler, for a stage that waited in vain for a group to grow. May be empty."""
     state = AwsCluster(lease.cluster_id)
-    refusals = ray_logs.worker_refusals(head.output_of(state, ray_logs.SHOW_FAILURES))
+    errors = ray_logs.worker_errors(head.output_of(state, ray_logs.SHOW_FAILURES))
     return " ".join(
-        f"The autoscaler {refusal.error(f'launch {state.access().titles.get(name, name)}')}"
-        for name, refusal in refusals.items()
+        f"The autoscaler {error.to_exception(f'launch {state.access().titles.get(name, name)}')}"
+        for name, error in errors.items()
     )
 
 

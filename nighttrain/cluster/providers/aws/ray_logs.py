@@ -6,7 +6,7 @@ Ray's APIs say that a launch failed, but not why: autoscaler v2 writes EC2's ans
 import re
 from collections import Counter
 
-from nighttrain.cluster.providers.aws.refusals import Refusal
+from nighttrain.cluster.providers.aws.errors import ErrorResponse
 
 _LOGS = "/tmp/ray/session_latest/logs/monitor"
 _FAILURES = "Failed to launch|Ray installation failed|An error occurred"
@@ -22,15 +22,15 @@ _COLOUR = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 _LOG_PREFIX = re.compile(r"^\d{4}-\d\d-\d\d [\d:,]+\s+\w+ \S+ -- ")
 
 
-def head_refusal(launcher_log: str) -> Refusal | None:
+def head_error(launcher_log: str) -> ErrorResponse | None:
     match = _REFUSAL.search(launcher_log)
-    return Refusal(*match.groups()) if match else denial(launcher_log)
+    return ErrorResponse(*match.groups()) if match else denial(launcher_log)
 
 
-def denial(log: str) -> Refusal | None:
+def denial(log: str) -> ErrorResponse | None:
     """Of the call without which Ray sees no node at all."""
     match = _DENIAL.search(log)
-    return Refusal(*match.groups()) if match else None
+    return ErrorResponse(*match.groups()) if match else None
 
 
 def has_head(launcher_log: str) -> bool:
@@ -41,15 +41,13 @@ def is_waiting_for_ssh(launcher_log: str) -> bool:
     return "SSH still not available" in launcher_log and "Updating cluster configuration" not in launcher_log
 
 
-def worker_refusals(autoscaler_log: str) -> dict[str, Refusal]:
-    """The latest for each node type."""
-    refusals = {}
+def worker_errors(autoscaler_log: str) -> dict[str, ErrorResponse]:
+    """The latest for each node type. One without an answer from EC2, such as a timeout, counts as an outage."""
+    errors = {}
     for node_type, reason in _WORKER_REFUSAL.findall(autoscaler_log):
         match = _REFUSAL.search(reason)
-        refusals[node_type] = (
-            Refusal(*match.groups()) if match else Refusal("InternalError", reason)
-        )  # such as a timeout
-    return refusals
+        errors[node_type] = ErrorResponse(*match.groups()) if match else ErrorResponse("InternalError", reason)
+    return errors
 
 
 def abandoned_instances(autoscaler_log: str) -> list[str]:

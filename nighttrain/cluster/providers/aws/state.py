@@ -11,7 +11,7 @@ from nighttrain.cluster.providers.state import ClusterState
 from nighttrain.errors import InfrastructureError
 
 
-class Access(BaseModel):
+class SshAccess(BaseModel):
     """How to reach the head, which `status` has to know without the run's settings."""
 
     connect: str
@@ -37,10 +37,10 @@ class AwsCluster(ClusterState):
             raise InfrastructureError(f"ssh-keygen made no key for the cluster: {error}") from error
         return self.key_file.with_suffix(".pub").read_text().strip()
 
-    def access(self) -> Access:
-        return Access.model_validate_json((self.folder / "access.json").read_bytes())
+    def access(self) -> SshAccess:
+        return SshAccess.model_validate_json((self.folder / "access.json").read_bytes())
 
-    def save(self, access: Access) -> None:
+    def save(self, access: SshAccess) -> None:
         self.write("access.json", access.model_dump_json())
 
     def supervise(self, process: str, command: list[str], mode: Literal["once", "restart"]) -> subprocess.Popen[bytes]:

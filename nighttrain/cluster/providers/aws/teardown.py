@@ -2,6 +2,8 @@
 
 import time
 
+import tenacity
+
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.providers.aws.ec2 import (
     Client,
@@ -24,37 +26,35 @@ DEADLINE_S = 180.0
 
 def terminate_all(lease: Lease) -> None:
     left: list[str] = []
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(InfrastructureError),
+        wait=tenacity.wait_fixed(POLL_S),
+        stop=tenacity.stop_after_delay(DEADLINE_S),
+        reraise=True,
+    )
     try:
-        _repeat_until_quiet(client("ec2", lease.place["region"]), lease, left)
+        retrying(_confirm_gone, client("ec2", lease.place["region"]), lease, left)
         _refuse_another_account(lease)
     except NighttrainError as error:
         raise InfrastructureError(f"{error} {_what_is_left(lease, left)}") from error
 
 
-def _repeat_until_quiet(ec2: Client, lease: Lease, left: list[str]) -> None:
-    """Keeps in `left` the instances that are not known to be ending."""
-    started = quiet_since = head_ended_at = time.monotonic()
+def _confirm_gone(ec2: Client, lease: Lease, left: list[str]) -> None:
+    """Terminates whatever appears, and then raises. Keeps in `left` the instances that are not known to be ending."""
+    started = quiet_since = time.monotonic()
     while True:
-        try:
-            found = instances(ec2, lease)
-            billed = [instance for instance in found if instance.state != "shutting-down"]
-            left[:] = [instance.id for instance in billed]
-            if any(instance.is_head for instance in billed):
-                head_ended_at = time.monotonic()
-            if failures := _terminate(ec2, billed):
-                left[:] = failures
-                # What may pass is tried again, before what cannot pass ends the teardown.
-                raise min(failures.values(), key=lambda error: isinstance(error, InputError))
-            if billed:
-                raise InfrastructureError(f"instances kept appearing for {DEADLINE_S:g} s.")
-        except InfrastructureError:
-            if (quiet_since := time.monotonic()) - started > DEADLINE_S:
-                raise
-        else:
-            if any(instance.is_head for instance in found) and time.monotonic() - head_ended_at < DYING_HEAD_S:
-                quiet_since = time.monotonic()
-            elif time.monotonic() - quiet_since >= SETTLE_S:
-                return
+        found = instances(ec2, lease)
+        billed = [instance for instance in found if instance.state != "shutting-down"]
+        failures = _terminate(ec2, billed)
+        left[:] = failures or [instance.id for instance in billed]
+        if failures:  # what may pass is tried again, before what cannot pass ends the teardown
+            raise min(failures.values(), key=lambda error: isinstance(error, InputError))
+        if billed:
+            raise InfrastructureError(f"instances kept appearing for {DEADLINE_S:g} s.")
+        if any(instance.is_head for instance in found) and time.monotonic() - started < DYING_HEAD_S:
+            quiet_since = time.monotonic()
+        elif time.monotonic() - quiet_since >= SETTLE_S:
+            return
         time.sleep(POLL_S)
 
 

@@ -31,7 +31,7 @@ _PUBLIC_KEYS = ("InstanceType", "ResourceType", "DeviceName", "HttpTokens")
 _SHORTEST_SECRET = 6
 
 
-class Refusal(NamedTuple):
+class ErrorResponse(NamedTuple):
     code: str
     message: str
 
@@ -39,20 +39,16 @@ class Refusal(NamedTuple):
     def cause(self) -> Cause:
         return next((cause for cause, pattern in _CAUSES.items() if re.search(pattern, self.code)), "a bad request")
 
-    @property
-    def may_pass(self) -> bool:
-        """Whether the same request could succeed later. A quota frees up as other instances end."""
-        return self.cause in ("no capacity", "a quota", "an outage")
-
-    def error(self, action: str) -> NighttrainError:
+    def to_exception(self, action: str) -> NighttrainError:
         message = self.message.partition("Encoded authorization failure message")[0].strip().rstrip(".")
-        kind = InfrastructureError if self.may_pass else InputError
+        is_transient = self.cause in ("no capacity", "a quota", "an outage")  # a quota frees up as instances end
+        kind = InfrastructureError if is_transient else InputError
         return kind(f"could not {action}: {self.cause} ({self.code}: {message}). {_FIXES[self.cause]}.")
 
 
-def redact(text: str, file: ClusterFile) -> str:
+def mask_node_configs(text: str, file: ClusterFile) -> str:
     """A file's node configs may hold values from the environment, and AWS and Ray quote what they are sent."""
-    values = {value for node in [file.head, *file.groups] for value in _private_values(node.node_config)}
+    values = set(_private_values([file.head.node_config, *(group.node_config for group in file.groups)]))
     for value in sorted(values - {group.name for group in file.groups}, key=len, reverse=True):
         text = re.sub(rf"(?<![\w.]){re.escape(value)}(?!\w)", "…", text)
     return text
@@ -73,4 +69,4 @@ def redacting(file: ClusterFile) -> Iterator[None]:
     try:
         yield
     except NighttrainError as error:
-        raise type(error)(redact(str(error), file)) from None
+        raise type(error)(mask_node_configs(str(error), file)) from None
