@@ -104,7 +104,7 @@ def _change(series: Series, a: Metric, b: Metric, min_change: float) -> Change:
     elif abs(difference) <= min_change * abs(a.value):
         outcome = "too small"
     else:
-        outcome = "better" if (difference > 0) == (series.better == "higher") else "worse"
+        outcome = "worse" if series.is_worse(a.value, b.value) else "better"
     interval = None
     if margin is not None and a.value:
         interval = ((difference - margin) / abs(a.value), (difference + margin) / abs(a.value))

@@ -71,6 +71,9 @@ class Series:
     def raises_alerts(self) -> bool:
         return self.role in ("headline", "watched")
 
+    def is_worse(self, before: float, after: float) -> bool:
+        return after < before if self.better == "higher" else after > before
+
     def title(self, apart_from: "Series | None" = None) -> str:
         """For a sentence: the metric, and the labels that tell it from its neighbours."""
         known = {*LABELS_OF_THE_RUN, *(apart_from.labels if apart_from else ())}

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Self
 
 from nighttrain.common.verdict import Alert
@@ -56,14 +55,6 @@ class StageHistory:
 
     def values(self, key: str) -> list[float]:
         return [night.values[key] for night in self.all if key in night.values]
-
-    def position(self, run_id: str) -> int:
-        """Among all nights; -1 for a run that is older than they are."""
-        return self._positions.get(run_id, -1)
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {night.run_id: position for position, night in enumerate(self.all)}
 
     @property
     def last_alerts(self) -> list[Alert]:

@@ -32,12 +32,18 @@ def headline(record: RunRecord) -> str:
     else:
         verbs = {"completed": "passed in", "cancelled": "was cancelled after"}
         text = f"{record.name} {verbs.get(record.status, f'{record.status} after')} {took}"
-    caveats = []
+    tags = ["emulated GPUs" if tag == "emulated" else tag for tag in caveats(record)]
+    return f"{text} ({', '.join(tags)})" if tags else text
+
+
+def caveats(record: RunRecord) -> dict[str, str]:
+    """What the figures must not be taken for: a tag, and its explanation."""
+    found = {}
     if record.emulated:
-        caveats.append("emulated GPUs")
+        found["emulated"] = "CPUs stood in for the GPUs. The figures describe the rehearsal, not the cluster."
     if record.data.get("path") == "generated":
-        caveats.append("generated data")
-    return f"{text} ({', '.join(caveats)})" if caveats else text
+        found["generated data"] = "The images were made up. Set data.path to measure your own."
+    return found
 
 
 def what_went_wrong(record: RunRecord) -> str:

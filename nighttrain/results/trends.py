@@ -78,5 +78,5 @@ def _changes(series: Series, values: list[float], places: list[int], min_change:
         before = statistics.median(values[start:place][-NIGHTS_OF_A_LEVEL:])
         after = statistics.median(values[place:end][:NIGHTS_OF_A_LEVEL])
         if abs(after - before) > min_change * abs(before):
-            found.append(ChangePoint(place, before, after, worse=(after < before) == (series.better == "higher")))
+            found.append(ChangePoint(place, before, after, series.is_worse(before, after)))
     return found

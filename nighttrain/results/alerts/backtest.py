@@ -1,15 +1,18 @@
 """The judge's detector on series from a file, one at a time: without grouping, and without reruns."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
 from nighttrain.errors import InputError
 from nighttrain.record import Better
-from nighttrain.results.alerts.detector import replay
+from nighttrain.results.alerts.detector import ALARM, SUDDEN, Detector, Shift
 
 SERIES_AT_ONCE = 512
+IMPROVEMENT_ALARM = 20.0
+"""Far higher, since a lucky spell that became the baseline would make normal nights look bad."""
 EXAMPLE = '{"values": [965, 971, null, 958], "better": "higher"}'
 
 
@@ -39,6 +42,18 @@ def backtest(file: Path, min_change: float) -> list[dict[str, list[int]]]:
             for (_, nights), shifts in zip(batch, alarms, strict=True)
         ]
     return results
+
+
+def replay(rows: Sequence[Sequence[float]], higher_is_better: Sequence[bool], min_change: float) -> list[list[Shift]]:
+    """Each series' alarms, night by night. After an alarm, the new level is the baseline."""
+    detector = Detector(rows, higher_is_better, min_change)
+    alarms: list[list[Shift]] = [[] for _ in rows]
+    for nights_ago in reversed(range(detector.nights)):
+        for shift in detector.shifts(True, ALARM, nights_ago) + detector.shifts(False, ALARM, nights_ago):
+            if shift.worse or shift.evidence >= IMPROVEMENT_ALARM or shift.deviations >= SUDDEN:
+                alarms[shift.row].append(shift)
+                detector.restart(shift.row, shift.onset)
+    return alarms
 
 
 def _read(file: Path) -> list[_Line]:

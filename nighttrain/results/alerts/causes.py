@@ -15,11 +15,6 @@ NEARBY_NIGHTS = 3
 MOVED_DEVIATIONS = 2.5
 
 
-def has_likely_cause(nights: list[StageRun], onset: int) -> bool:
-    """Whether something changed on this night that had stayed the same before. A daily commit is no such thing."""
-    return bool(_rare_differences(nights, onset))
-
-
 def alert_since(runs: list[StageRun], onset: int, lead: Series, sharp: bool = True, **fields: Any) -> Alert:
     """An alert on the last of the runs, whose first bad night is at `onset`. `sharp` if that night is certain."""
     return Alert(
@@ -40,11 +35,12 @@ def _what_differs(nights: list[StageRun], onset: int, sharp: bool) -> list[Diffe
     if not sharp:
         for near in range(max(1, onset - NEARBY_NIGHTS), min(len(nights), onset + NEARBY_NIGHTS + 1)):
             if near != onset:
-                found += [one.model_copy(update={"at": nights[near].at}) for one in _rare_differences(nights, near)]
+                found += [one.model_copy(update={"at": nights[near].at}) for one in likely_causes(nights, near)]
     return found
 
 
-def _rare_differences(nights: list[StageRun], onset: int) -> list[Difference]:
+def likely_causes(nights: list[StageRun], onset: int) -> list[Difference]:
+    """What changed on this night, and had stayed the same before. A daily commit is no such thing."""
     steady = [night.facts for night in nights[max(0, onset - STEADY_NIGHTS) : onset]]
     return [
         difference
@@ -67,8 +63,7 @@ def finer_metric(nights: StageHistory, lead: Series, first: StageRun, worse: boo
         before = before[-2 * STEADY_NIGHTS :]
         old, new = statistics.median(before), statistics.median(since)
         noise = max(1.4826 * statistics.median(abs(value - old) for value in before), min_change * abs(old), 1e-12)
-        same_way = ((new < old) == (series.better == "higher")) == worse
-        if same_way and (deviations := abs(new - old) / noise) >= MOVED_DEVIATIONS:
+        if series.is_worse(old, new) == worse and (deviations := abs(new - old) / noise) >= MOVED_DEVIATIONS:
             clearly = deviations * min(abs(relative_change(old, new) or 1), 1)
             text = movement(series.title(apart_from=lead), old, new, series.unit)
             moved.append((series.role == "part", clearly, text))

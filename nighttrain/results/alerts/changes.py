@@ -74,7 +74,7 @@ def _alert(nights: StageHistory, moved: list[Candidate], min_change: float) -> A
         lead.nights,
         shift.onset,
         series,
-        lead.is_sudden,
+        lead.is_sudden(),
         id=short_digest(f"{nights.conditions} {series.group} {shift.worse} {first.run_id}"),
         kind="regression" if shift.worse else "improvement",
         title=title(series, shift.before, shift.after, len(moved) - 1),
@@ -96,7 +96,7 @@ def _joins(one: Candidate, carried: list[Alert]) -> bool:
             continue
         shift, member = one.shift, next((m for m in alert.members if m.series == one.series.key), None)
         if member is None:
-            stands_out = one.is_sudden or one.series.role == "headline"
+            stands_out = one.is_sudden() or one.series.role == "headline"
             soon_after = sum(alert.raised_at < night.at <= one.first.at for night in one.nights) <= LOOK_BACK
             if shift.worse and (one.first.at <= alert.raised_at or (soon_after and not stands_out)):
                 alert.members.append(_member(one))
@@ -112,11 +112,11 @@ def _joins(one: Candidate, carried: list[Alert]) -> bool:
 def _is_second_step(one: Candidate) -> bool:
     key, shift = one.series.key, one.shift
     overnight = abs(one.first.values[key] - one.nights[shift.onset - 1].values[key])
-    return one.is_sudden and overnight >= max(SECOND_STEP * abs(shift.before), abs(shift.after - shift.before) / 2)
+    return one.is_sudden() and overnight >= max(SECOND_STEP * abs(shift.before), abs(shift.after - shift.before) / 2)
 
 
 def _follows_improvement(nights: StageHistory, tonight: list[Alert], alert: Alert, moved: list[Candidate]) -> bool:
     """The series of a group do not all show one improvement on the same night. It is announced once."""
     recent = [*(one for night in nights.earlier[-LOOK_BACK:] for one in night.alerts or []), *tonight]
     told = [one.raised_at for one in recent if one.kind == "improvement" and one.group == alert.group]
-    return bool(told) and not any(one.is_sudden and one.first.at > max(told) for one in moved)
+    return bool(told) and not any(one.is_sudden() and one.first.at > max(told) for one in moved)

@@ -35,8 +35,6 @@ LEAST_CAP = 0.3
 """So that a series that stays in its slower mode still raises an alarm, after 14 nights."""
 ALARM = 4.1
 """Three clearly bad nights, and never two."""
-IMPROVEMENT_ALARM = 20.0
-"""Far higher, since a lucky spell that became the baseline would make normal nights look bad."""
 SUDDEN = 4.0
 """A step of this many deviations is no lucky spell."""
 DETECTABLE = 2.0
@@ -90,28 +88,26 @@ class Detector:
             self._start[row] = end
             self._measured[row] = False
 
-    def shifts(self, least_worse: float, least_better: float, nights_ago: int = 0) -> list[Shift]:
-        """The shifts that are large enough to matter, and have at least this much evidence."""
+    def shifts(self, worse: bool, least_evidence: float, nights_ago: int = 0) -> list[Shift]:
+        """The shifts in one direction that are large enough to matter, and have this much evidence."""
+        sign = 1 if worse else -1
         recent = self._measure(nights_ago)
-        level, doubt = self._level[:, recent], self._sigma[:, recent]
-        deviations = (self._badness[:, None, recent] - level[:, :, None]) / doubt[:, :, None]  # row, onset, night
+        level, sigma = self._level[:, recent, None], self._sigma[:, recent, None]
+        z_scores = sign * (self._badness[:, None, recent] - level) / sigma  # by row, onset and night
         # A level that rests on few nights may be off, and every night since would repeat that error.
         nights_at_level = np.maximum(np.arange(recent.start, recent.stop) - self._start[:, None], 1)
         allowance = np.maximum(UNSURE_LEVEL * (1 / np.sqrt(nights_at_level) - 1 / np.sqrt(LOOK_BACK)), 0)[:, :, None]
+        gains = np.clip(z_scores - allowance, -CLIP, CLIP) - SLACK
         found = []
-        for sign, least in ((1, least_worse), (-1, least_better)):
-            if least == np.inf:
-                continue
-            gains = np.clip(sign * deviations - allowance, -CLIP, CLIP) - SLACK
-            for row in np.flatnonzero(_cusum(gains).max(axis=1) >= least).tolist():
-                evidence = _cusum(np.minimum(gains[row], self._caps(row, recent)))
-                best = int(evidence.argmax())
-                best += _last_jump((sign * deviations[row, best, best:]).tolist())
-                if evidence[best] >= least:
-                    onset = recent.start + best + _first_changed((sign * deviations[row, best, best:]).tolist())
-                    shift = self._shift(row, onset, recent.stop - 1, sign, float(evidence[best]))
-                    if shift.deviations > 0 and abs(shift.after - shift.before) > self._min_change * abs(shift.before):
-                        found.append(shift)
+        for row in np.flatnonzero(_cusum(gains).max(axis=1) >= least_evidence).tolist():
+            evidence = _cusum(np.minimum(gains[row], self._caps(row, recent)))
+            best = int(evidence.argmax())
+            best += _last_jump(z_scores[row, best, best:].tolist())
+            if evidence[best] >= least_evidence:
+                onset = recent.start + best + _first_changed(z_scores[row, best, best:].tolist())
+                shift = self._shift(row, onset, recent.stop - 1, sign, float(evidence[best]))
+                if shift.deviations > 0 and abs(shift.after - shift.before) > self._min_change * abs(shift.before):
+                    found.append(shift)
         return found
 
     def detectable(self) -> list[float | None]:
@@ -181,15 +177,3 @@ def _last_jump(deviations: list[float]) -> int:
     """A large step, or a lone dip, may follow some mildly bad nights. They are no evidence for it."""
     jump = _first_changed(deviations, deviations[-1])
     return jump if jump and deviations[-1] - statistics.median(deviations[:jump]) > SUDDEN else 0
-
-
-def replay(rows: Sequence[Sequence[float]], higher_is_better: Sequence[bool], min_change: float) -> list[list[Shift]]:
-    """Each series' alarms, night by night. After an alarm, the new level is the baseline."""
-    detector = Detector(rows, higher_is_better, min_change)
-    alarms: list[list[Shift]] = [[] for _ in rows]
-    for nights_ago in reversed(range(detector.nights)):
-        for shift in detector.shifts(ALARM, ALARM, nights_ago):
-            if shift.worse or shift.evidence >= IMPROVEMENT_ALARM or shift.deviations >= SUDDEN:
-                alarms[shift.row].append(shift)
-                detector.restart(shift.row, shift.onset)
-    return alarms

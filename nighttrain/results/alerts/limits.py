@@ -119,5 +119,5 @@ def _alert(alert_id: str, nights: StageHistory, limit: Limit, broken: list[Serie
         title=f"{lead.title()} is {figure(value, lead.unit)}, {side} of {figure(bound)}{and_others(len(broken) - 1)}",
         size=relative_change(bound, value),
         members=[Member(series=key, before=bound) for key, bound in bounds.items()],
-        finer=finer_metric(nights, lead, having[onset], (value < bound) == (lead.better == "higher"), min_change),
+        finer=finer_metric(nights, lead, having[onset], lead.is_worse(bound, value), min_change),
     )

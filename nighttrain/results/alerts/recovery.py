@@ -54,9 +54,8 @@ def follow_regression(alert: Alert, nights: StageHistory, min_change: float) -> 
 
 
 def _at_present_level(member: Member, nights: StageHistory) -> list[StageRun]:
-    since = nights.position(member.since)
-    runs = [night for night in nights.having(member.series) if nights.position(night.run_id) >= since]
-    return runs[-NIGHTS_OF_A_LEVEL:]
+    since = next((place for place, night in enumerate(nights.all) if night.run_id == member.since), 0)
+    return [night for night in nights.all[since:] if member.series in night.values][-NIGHTS_OF_A_LEVEL:]
 
 
 def _nights_back(member: Member, alert: Alert, nights: StageHistory, min_change: float) -> list[StageRun]:

@@ -1,11 +1,10 @@
 """The detector over one stage's nights, starting each series anew where an earlier alert found a new level."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from nighttrain.common.verdict import Alert
-from nighttrain.results.alerts.causes import has_likely_cause
+from nighttrain.results.alerts.causes import likely_causes
 from nighttrain.results.alerts.detector import MIN_HISTORY, Detector
 from nighttrain.results.alerts.suspects import LEAST_EVIDENCE, Candidate
 from nighttrain.results.series import Series
@@ -43,10 +42,9 @@ class StageDetector(Detector):
 
     def moved(self, worse: bool, nights_ago: int = 0) -> dict[str, list[Candidate]]:
         """By group, the series that show any sign of a change."""
-        least = (LEAST_EVIDENCE, math.inf) if worse else (math.inf, LEAST_EVIDENCE)
         groups = defaultdict(list)
-        for shift in self.shifts(*least, nights_ago):
+        for shift in self.shifts(worse, LEAST_EVIDENCE, nights_ago):
             series = self._series[shift.row]
             nights = self._nights.having(series.key)
-            groups[series.group].append(Candidate(series, shift, nights, has_likely_cause(nights, shift.onset)))
+            groups[series.group].append(Candidate(series, shift, nights, bool(likely_causes(nights, shift.onset))))
         return groups

@@ -40,9 +40,8 @@ class Candidate:
     def first(self) -> StageRun:
         return self.nights[self.shift.onset]
 
-    @property
-    def is_sudden(self) -> bool:
-        return self.shift.deviations >= (SUDDEN_WITH_CAUSE if self.has_cause else SUDDEN)
+    def is_sudden(self, comparisons: float = 1) -> bool:
+        return self.shift.deviations >= (SUDDEN_WITH_CAUSE if self.has_cause else SUDDEN) * math.sqrt(comparisons)
 
     @property
     def may_be_core_placement(self) -> bool:
@@ -60,8 +59,7 @@ def convincing(moved: list[Candidate], watched: int, extra: float = 0, sudden_fo
     """Those that clear the bar, in a group of `watched` series; `sudden_for` is the nights that a step must last."""
 
     def clears(one: Candidate, rivals: float) -> bool:
-        sudden = (SUDDEN_WITH_CAUSE if one.has_cause else SUDDEN) * math.sqrt(rivals)
-        if one.shift.deviations >= sudden and one.shift.nights >= sudden_for and not one.may_be_core_placement:
+        if one.is_sudden(rivals) and one.shift.nights >= sudden_for and not one.may_be_core_placement:
             return True
         bar = LASTING + extra + PER_RIVAL * math.log(rivals) + YOUNG_BASELINE / one.shift.onset
         return one.shift.evidence >= bar and one.shift.deviations >= LEAST_DEVIATIONS

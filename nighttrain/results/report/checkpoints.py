@@ -2,15 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from nighttrain.results.report.drawing import INK, Chart, draw, tick
+from nighttrain.results.report.drawing import INK, Axes, Chart, draw, tick
 from nighttrain.results.report.timeline import short_time
 from nighttrain.results.report.trainings import Training
 from nighttrain.results.wording import figure
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_ROWS = 50
 MOST_CHARTS = 3
@@ -86,7 +83,7 @@ def score_charts(training: Training) -> list[Chart]:
     return list(filter(None, (chart(name.removeprefix("score ")) for name in _score_names(training)[:MOST_CHARTS])))
 
 
-def _plot(axes: "Axes", scores: dict[int, float], best: int | None) -> None:
+def _plot(axes: Axes, scores: dict[int, float], best: int | None) -> None:
     axes.plot(list(scores), list(scores.values()), color=INK["line-1"], marker="o" if len(scores) < MOST_DOTS else "")
     if best is not None and best in scores:
         axes.plot(best, scores[best], "o", color=INK["good"], markersize=8, clip_on=False)

@@ -11,15 +11,17 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from markupsafe import Markup
 
 from nighttrain.common.home import home
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    import matplotlib.axes
 
+Axes: TypeAlias = "matplotlib.axes.Axes"
+"""Only named here, since matplotlib is slow to import."""
 WIDTH, HEIGHT = 320, 160
 LEFT, RIGHT, TOP, BOTTOM = 46, 16, 16, 24
 LINES = ("line-1", "line-2", "line-3", "line-4", "line-5", "line-6")
@@ -64,7 +66,7 @@ class Chart:
     """Names, each with its colour."""
 
 
-def draw(description: str, plot: Callable[["Axes"], object]) -> Markup:
+def draw(description: str, plot: Callable[[Axes], object]) -> Markup:
     """`description` is for screen readers, and tells this chart from the page's others."""
     _import_quietly()
     import matplotlib

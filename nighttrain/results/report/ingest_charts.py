@@ -2,14 +2,10 @@
 
 import math
 import statistics
-from typing import TYPE_CHECKING
 
 from nighttrain.record import RunRecord
-from nighttrain.results.report.drawing import INK, Chart, draw, tick
+from nighttrain.results.report.drawing import INK, Axes, Chart, draw, tick
 from nighttrain.results.report.trainings import stage_named
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_COUNTS_LABELLED = 8
 
@@ -33,7 +29,7 @@ def ingest_charts(record: RunRecord) -> list[Chart]:
     return charts
 
 
-def _over_time(axes: "Axes", points: Points) -> None:
+def _over_time(axes: Axes, points: Points) -> None:
     """Each point describes the interval that it ends."""
     edges = [0, *(point["at_s"] for point in points)]
     rates, nodes = ([point[name] for point in points] for name in ("rows_per_s", "data_nodes"))
@@ -53,7 +49,7 @@ def _over_time(axes: "Axes", points: Points) -> None:
     axes.tick_params(left=False)  # twinx turns them on
 
 
-def _by_nodes(axes: "Axes", points: Points) -> None:
+def _by_nodes(axes: Axes, points: Points) -> None:
     counts = sorted({int(point["data_nodes"]) for point in points})
     rates = [statistics.fmean(p["rows_per_s"] for p in points if p["data_nodes"] == count) for count in counts]
     bars = axes.bar(range(len(counts)), rates, width=0.6, color=INK["line-1"])

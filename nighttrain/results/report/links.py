@@ -3,7 +3,7 @@
 import math
 import re
 import statistics
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from nighttrain.common.text import count, format_size
 from nighttrain.record import Metric, RunRecord
@@ -18,28 +18,39 @@ SLOW = 3.0
 _LINK = re.compile(r"(.+/\d+):(.+/\d+)")
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     text: str
     shade: str
     """Its class in the style sheet."""
 
 
-@dataclass(frozen=True)
-class Matrix:
+class Matrix(NamedTuple):
     title: str
     subtitle: str
     rows: dict[str, list[Cell | None]]
     """By rank; the columns are in the same order."""
 
 
-def measured(record: RunRecord, name: str, mode: str, amount: str) -> dict[str, list[Metric]]:
-    """A p2p metric, by its label `mode`."""
-    found: dict[str, list[Metric]] = {}
-    for metric in stage_named(record, name.partition(".")[0]).metrics:
-        if metric.name == name and {"transport", mode, amount} <= metric.labels.keys() and 0 < metric.value < HUGE:
-            found.setdefault(str(metric.labels[mode]), []).append(metric)
-    return dict(sorted(found.items()))
+class Sweep(NamedTuple):
+    title: str
+    metric: str
+    mode: str
+    """The label that tells its charts apart."""
+    along: str
+    """The label on their x axis."""
+
+    def by_mode(self, record: RunRecord) -> dict[str, list[Metric]]:
+        found: dict[str, list[Metric]] = {}
+        for metric in stage_named(record, self.metric.partition(".")[0]).metrics:
+            has_labels = {"transport", self.mode, self.along} <= metric.labels.keys()
+            if metric.name == self.metric and has_labels and 0 < metric.value < HUGE:
+                found.setdefault(str(metric.labels[self.mode]), []).append(metric)
+        return dict(sorted(found.items()))
+
+
+LATENCY = Sweep("Latency", "sendrecv.latency_us", "direction", "bytes")
+BANDWIDTH = Sweep("Bandwidth", "sendrecv.bandwidth_gb_s", "direction", "bytes")
+SIGNAL = Sweep("Signal latency", "signal.latency_us", "pattern", "channels")
 
 
 def crosses_nodes(metric: Metric) -> bool:
@@ -50,18 +61,14 @@ def link_matrices(record: RunRecord) -> list[Matrix]:
     """At both ends of the sweep, since a link can be slow to answer, or narrow."""
     factor = slow_factor(record)
     found = []
-    for title, name, mode, amount, end in (
-        ("Latency", "sendrecv.latency_us", "direction", "bytes", min),
-        ("Bandwidth", "sendrecv.bandwidth_gb_s", "direction", "bytes", max),
-        ("Signal latency", "signal.latency_us", "pattern", "channels", min),
-    ):
-        first_mode, metrics = next(iter(measured(record, name, mode, amount).items()), ("", []))
+    for sweep, end in ((LATENCY, min), (BANDWIDTH, max), (SIGNAL, min)):
+        first_mode, metrics = next(iter(sweep.by_mode(record).items()), ("", []))
         for transport in dict.fromkeys(metric.labels["transport"] for metric in metrics if _ends(metric)):
             own = [metric for metric in metrics if metric.labels["transport"] == transport and _ends(metric)]
-            at = end(int(metric.labels[amount]) for metric in own)
-            where = f"at {format_size(at)}" if amount == "bytes" else f"on {count(at, 'channel')}"
-            links = [metric for metric in own if metric.labels[amount] == at]
-            found.append(_matrix(f"{title}, {transport}", f"{own[0].unit} {where}, {first_mode}", links, factor))
+            at = end(int(metric.labels[sweep.along]) for metric in own)
+            where = f"at {format_size(at)}" if sweep.along == "bytes" else f"on {count(at, 'channel')}"
+            links = [metric for metric in own if metric.labels[sweep.along] == at]
+            found.append(_matrix(f"{sweep.title}, {transport}", f"{own[0].unit} {where}, {first_mode}", links, factor))
     return [matrix for matrix in found if len(matrix.rows) > 2] or found  # one link compares with nothing
 
 

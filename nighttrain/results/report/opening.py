@@ -52,13 +52,3 @@ def _news(alerts: list[Alert]) -> str:
 
 def _with_article(noun: str) -> str:
     return f"an {noun}" if noun[0] in "aeiou" else f"a {noun}"
-
-
-def caveats(record: RunRecord) -> dict[str, str]:
-    """What the figures must not be taken for: a tag, and its explanation."""
-    found = {}
-    if record.emulated:
-        found["emulated"] = "CPUs stood in for the GPUs. The figures describe the rehearsal, not the cluster."
-    if record.data.get("path") == "generated":
-        found["generated data"] = "The images were made up. Set data.path to measure your own."
-    return found

@@ -15,7 +15,7 @@ from nighttrain.results.report.about import about
 from nighttrain.results.report.checkpoints import checkpoint_table, score_charts
 from nighttrain.results.report.ingest_charts import ingest_charts
 from nighttrain.results.report.links import NOTICEABLE, link_matrices, slow_factor
-from nighttrain.results.report.opening import caveats, opening, tone_of
+from nighttrain.results.report.opening import opening, tone_of
 from nighttrain.results.report.series_tables import labels_text, series_tables
 from nighttrain.results.report.sweeps import sweep_charts
 from nighttrain.results.report.timeline import timelines
@@ -39,7 +39,7 @@ def render_report(record: RunRecord, storage: Location) -> str:
     html = page.render(
         record=record,
         opening=opening(record),
-        caveats=caveats(record),
+        caveats=summary.caveats(record),
         alerts=list(zip(alerts, charted, strict=True)),
         history_warnings=[warning for warning in history_warnings if warning not in said],
         has_history=any(len(trend.points) > 1 for trend in trends),

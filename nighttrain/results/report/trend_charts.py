@@ -4,18 +4,14 @@ import math
 import statistics
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
 from nighttrain.common.verdict import Alert
-from nighttrain.results.report.drawing import INK, draw
+from nighttrain.results.report.drawing import INK, Axes, draw
 from nighttrain.results.report.opening import tone_of
 from nighttrain.results.trends import Trend
 from nighttrain.results.wording import relative_change, signed
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_ALERT_CHARTS = 6
 MOST_HEADLINES = 12
@@ -51,7 +47,7 @@ def draw_trend(trend: Trend, alert: Alert | None) -> Markup:
     return draw(description, lambda axes: _plot(axes, trend, alert))
 
 
-def _plot(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
+def _plot(axes: Axes, trend: Trend, alert: Alert | None) -> None:
     values = [point.value for point in trend.points]
     last = len(values) - 1
     axes.plot(values, color=INK["line-1"], marker="o" if last < MOST_DOTS else "", markersize=3.5)
@@ -72,7 +68,7 @@ def _plot(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
     _date_ticks(axes, trend)
 
 
-def _mark_changes(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
+def _mark_changes(axes: Axes, trend: Trend, alert: Alert | None) -> None:
     """A line where each change began. The latest come first, since labels that would collide are left out."""
     last, labelled_at = len(trend.points) - 1, math.inf
     for change in reversed(trend.changes):
@@ -88,7 +84,7 @@ def _mark_changes(axes: "Axes", trend: Trend, alert: Alert | None) -> None:
         labelled_at = min(labelled_at, place)
 
 
-def _date_ticks(axes: "Axes", trend: Trend) -> None:
+def _date_ticks(axes: Axes, trend: Trend) -> None:
     """Runs are evenly spaced, however long the gaps between them."""
     points, last = trend.points, len(trend.points) - 1
     within_a_day = points[-1].at - points[0].at < timedelta(hours=20)

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nighttrain.results.alerts.detector import MIN_HISTORY, Detector, replay
+from nighttrain.results.alerts.backtest import replay
+from nighttrain.results.alerts.detector import MIN_HISTORY, Detector
 
 seeded = settings(max_examples=15, derandomize=True, deadline=None, database=None)
 seeds = st.integers(0, 2**32 - 1)
