@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.names import IMAGE_COLUMN, column_key, is_image, some, split_mentioned, split_named
 from nighttrain.ingest.sources.settings import Layout, SplitSettings
-from nighttrain.ingest.sources.sheets import Sheet, is_binary, is_text
+from nighttrain.ingest.sources.sheets import BINARY, TEXT, Sheet
 
 _LABEL = re.compile(
     r"(.*_)?(labels?|class(es)?|category|target|species|breed|synset|wnid|cls|y)(_?(name|id|idx|index))?"
@@ -30,9 +30,9 @@ class NoColumn(InputError):
 def image_column(sheet: Sheet, chosen: str | None, layout: Layout) -> str:
     """A column of images, or else one of their paths."""
     names = _named(sheet, chosen, "image_column") if chosen else list(sheet.types)
-    binary = [name for name in names if is_binary(sheet.types[name]) and layout != "table"]
+    binary = [name for name in names if sheet.types[name] in BINARY and layout != "table"]
     binary = [name for name in binary if chosen or not _DIGEST.fullmatch(_key(name))]
-    text = [name for name in names if is_text(sheet.types[name]) and layout != "parquet"]
+    text = [name for name in names if sheet.types[name] in TEXT and layout != "parquet"]
     if any(chosen or _is_image_name(name) or name.endswith(".bytes") for name in binary):
         return _only(sheet, [name for name in binary if _is_image_name(name)] or binary, "images", "image_column")
     paths = [name for name in text if _holds_paths(sheet, name)]
@@ -52,7 +52,7 @@ def label_columns(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | N
         return []
     structs = tuple(f"{name.rpartition('.')[0]}." for name in taken if name and "." in name)
     free = [name for name in sheet.types if name not in taken and not name.startswith(structs)]
-    free = [name for name in free if not is_binary(sheet.types[name])]
+    free = [name for name in free if sheet.types[name] not in BINARY]
     rest = [name for name in free if not (_NUMBERING.fullmatch(_key(name)) or _is_image_name(name))]
     if len(rest) > 1 and rest[0] == "1" and all(str(value).isdigit() for value in sheet.head("1")):
         del rest[0]  # the untitled row numbers that pandas and R write
@@ -89,9 +89,7 @@ def marks(sheet: Sheet, names: list[str]) -> npt.NDArray[np.int64]:
 def split_column(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | None]) -> str | None:
     if settings.split_column:
         return _only(sheet, _named(sheet, settings.split_column, "split_column"), "splits", "split_column")
-    free = [
-        name for name, kind in sheet.types.items() if name not in taken and not (kind.num_fields or is_binary(kind))
-    ]
+    free = [name for name, kind in sheet.types.items() if name not in taken and not (kind.num_fields or kind in BINARY)]
     exact = [name for name in free if _key(name) in ("split", "partition")]
     exact = [name for name in exact if sheet.head(name) or f"{name}=" in sheet.name]  # an empty column says nothing
     found = exact or [name for name in free if _holds_splits(sheet, name, settings)]
@@ -114,7 +112,7 @@ def split_of(value: str, column: str, settings: SplitSettings) -> str | None:
 
 def _holds_splits(sheet: Sheet, name: str, settings: SplitSettings) -> bool:
     is_usual = _SPLIT.fullmatch(_key(name)) or _SPLIT_FLAG.fullmatch(_key(name))
-    if not is_usual and (is_label_name(sheet, name) or not is_text(sheet.types[name])):
+    if not is_usual and (is_label_name(sheet, name) or sheet.types[name] not in TEXT):
         return False
     values = pc.unique(sheet.text(name)).drop_null()[:100].to_pylist()
     if is_usual:

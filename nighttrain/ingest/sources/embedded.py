@@ -5,7 +5,6 @@ import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from typing import IO, Any
 
 import pyarrow as pa
@@ -63,53 +62,38 @@ def _without_repeats(rows: Sequence[Row]) -> Iterator[list[Row]]:
     yield list(run)
 
 
-class _ShuffleBuffer:
-    """Holds the rows that were read before their turn: in memory while they fit, and the rest in a nameless file."""
+def _in_order(rows: list[Row], arriving: Iterator[tuple[Row, bytes | Unreadable]]) -> Iterator[bytes | Unreadable]:
+    """Holds the rows that arrive before their turn: in memory while they fit, and the rest in a nameless file."""
+    held: dict[Row, bytes | Unreadable | range] = {}
+    in_memory = 0
+    with tempfile.SpooledTemporaryFile(buffering=0) as file:  # it is not made until it is needed
+        for row in rows:
+            if not held:
+                file.seek(0)
+            while row not in held:
+                early, image = next(arriving)
+                size = len(image) if isinstance(image, bytes) else 0
+                if isinstance(image, bytes) and in_memory + size > _HELD_BYTES:
+                    held[early] = _spill(image, file)
+                else:
+                    held[early] = image
+                    in_memory += size
+            item = held.pop(row)
+            in_memory -= len(item) if isinstance(item, bytes) else 0
+            yield os.pread(file.fileno(), len(item), item.start) if isinstance(item, range) else item
 
-    def __init__(self) -> None:
-        self._in_memory: dict[Row, bytes | Unreadable] = {}
-        self._held_bytes = 0
-        self._on_disk: dict[Row, tuple[int, int]] = {}
-        self._file: IO[bytes] | None = None
 
-    def __contains__(self, row: Row) -> bool:
-        return row in self._in_memory or row in self._on_disk
-
-    def put(self, row: Row, item: bytes | Unreadable) -> None:
-        if isinstance(item, Unreadable):
-            self._in_memory[row] = item
-        elif self._held_bytes + len(item) <= _HELD_BYTES:
-            self._in_memory[row] = item
-            self._held_bytes += len(item)
-        else:
-            self._spill(row, item)
-
-    def pop(self, row: Row) -> bytes | Unreadable:
-        if self._file and row in self._on_disk:
-            start, size = self._on_disk.pop(row)
-            return os.pread(self._file.fileno(), size, start)
-        item = self._in_memory.pop(row)
-        if isinstance(item, bytes):
-            self._held_bytes -= len(item)
-        return item
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-
-    def _spill(self, row: Row, image: bytes) -> None:
-        try:
-            self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            if not self._on_disk:
-                self._file.seek(0)
-            self._on_disk[row] = (self._file.tell(), len(image))
-            while image:  # a disk that fills up takes a part, and refuses the rest
-                image = image[self._file.write(image) :]
-        except OSError as error:
-            raise InfrastructureError(
-                f"could not write Parquet rows to {tempfile.gettempdir()} to shuffle them: {error.strerror}. "
-                "Make room there, or set TMPDIR on the data nodes to a larger disk."
-            ) from error
+def _spill(image: bytes, file: IO[bytes]) -> range:
+    start = file.tell()
+    try:
+        while image:  # a disk that fills up takes a part, and refuses the rest
+            image = image[os.write(file.fileno(), image) :]
+    except OSError as error:
+        raise InfrastructureError(
+            f"could not write Parquet rows to {tempfile.gettempdir()} to shuffle them: {error.strerror}. "
+            "Make room there, or set TMPDIR on the data nodes to a larger disk."
+        ) from error
+    return range(start, file.tell())
 
 
 class _Reader:
@@ -128,14 +112,8 @@ class _Reader:
             return list(stream) if remote and len(wanted[group]) <= _FEW_ROWS else stream
 
         remote = any(path.startswith("s3://") for path, _ in wanted)
-        arriving = itertools.chain.from_iterable(
-            map_ahead(fetch, wanted, _S3_THREADS) if remote else map(fetch, wanted)
-        )
-        with closing(_ShuffleBuffer()) as buffer:
-            for row in rows:
-                while row not in buffer:
-                    buffer.put(*next(arriving))
-                yield buffer.pop(row)
+        groups = map_ahead(fetch, wanted, _S3_THREADS) if remote else map(fetch, wanted)
+        return _in_order(rows, itertools.chain.from_iterable(groups))
 
     def _stream(self, group: RowGroup, offsets: list[int]) -> Iterator[tuple[Row, bytes | Unreadable]]:
         """Every one of the ascending `offsets`, with its image or with what is wrong."""

@@ -14,7 +14,7 @@ from nighttrain.ingest.sources.index import Part, by_split, rows_of_files
 from nighttrain.ingest.sources.names import class_name, displayed, found_in, some, split_in_name, storable
 from nighttrain.ingest.sources.sense import is_many
 from nighttrain.ingest.sources.settings import SplitSettings
-from nighttrain.ingest.sources.sheets import Sheet, is_binary, is_text, open_sheet
+from nighttrain.ingest.sources.sheets import BINARY, TEXT, Sheet, open_sheet
 from nighttrain.ingest.sources.table_paths import ImageFinder
 from nighttrain.storage import Location
 
@@ -26,7 +26,7 @@ def read_entries(folder: Location, name: str, finder: ImageFinder, settings: Spl
     with open_sheet(folder / storable(name), name) as sheet:
         notes: list[str] = []
         image = columns.image_column(sheet, settings.image_column, settings.layout)
-        embedded = is_binary(sheet.types[image])
+        embedded = sheet.types[image] in BINARY
         split = columns.split_column(sheet, settings, [image, settings.label_column])
         try:
             chosen, doubt = columns.label_columns(sheet, settings, [image, split]), None
@@ -69,7 +69,7 @@ def _labels(sheet: Sheet, column: str, pattern: str | None) -> pa.Array:
     names = [_label_name(value, sheet, column) for value in distinct.to_pylist()]
     if pattern:
         names = [name and found_in(name, pattern) for name in names]
-    if is_text(kind) and all(name is None or _WHOLE_DECIMAL.fullmatch(name) for name in names):
+    if kind in TEXT and all(name is None or _WHOLE_DECIMAL.fullmatch(name) for name in names):
         names = [name and name.partition(".")[0] for name in names]  # as pandas writes whole numbers with gaps
     return pa.array(names, pa.string()).take(pc.index_in(values, distinct))
 

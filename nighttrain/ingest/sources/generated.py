@@ -5,8 +5,7 @@ is always right.
 """
 
 import math
-import shutil
-import uuid
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -30,18 +29,17 @@ def generate(rows: int, seed: int) -> Path:
     target = home() / "generated" / f"v{_VERSION}-rows{rows}-seed{seed}"
     if target.is_dir():
         return target
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        _write_set(partial, rows, seed)
-        partial.rename(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
+            _write_set(Path(scratch, "set"), rows, seed)
+            Path(scratch, "set").rename(target)
     except OSError as error:
         if not target.is_dir():
             raise InputError(
                 f"could not write the generated data to {target.parent} ({error}): "
                 "set NIGHTTRAIN_HOME to a writable folder with free space, or set data.path."
             ) from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
     return target
 
 

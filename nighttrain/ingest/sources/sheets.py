@@ -18,6 +18,8 @@ from nighttrain.ingest.sources.text_tables import parse_text_table
 from nighttrain.ingest.sources.unreadable import is_storage_error, unreadable_or_outage
 from nighttrain.storage import Location
 
+BINARY = {pa.binary(), pa.large_binary(), pa.binary_view()}
+TEXT = {pa.string(), pa.large_string(), pa.string_view()}
 _NULL_PARTITIONS = {"__HIVE_DEFAULT_PARTITION__", "NULL", "null", "nan", "<NA>"}
 
 
@@ -57,7 +59,7 @@ def open_sheet(file: Location, name: str) -> Iterator[Sheet]:
             else:
                 opened.seek(0)
                 columns = parse_text_table(opened.read(), shown)
-                yield Sheet(file, name, dict.fromkeys(columns, pa.string()), columns.__getitem__)
+                yield Sheet(file, name, {key: cells.type for key, cells in columns.items()}, columns.__getitem__)
     except (OSError, pa.ArrowInvalid) as error:
         if isinstance(error, OSError) and is_storage_error(error):
             raise InputError(f"{shown} cannot be read: {unreadable_or_outage(error, file.uri).reason}.") from error
@@ -71,7 +73,7 @@ def _parquet_sheet(file: Location, name: str, parquet: pq.ParquetFile) -> Sheet:
     stored = {column.name: column.type for column in parquet.schema_arrow.empty_table().flatten().schema}
     stored = {column: kind.value_type if pa.types.is_dictionary(kind) else kind for column, kind in stored.items()}
     # Hugging Face's struct has bytes even where the images were not embedded.
-    stored = {column: kind for column, kind in stored.items() if not (is_binary(kind) and _is_null(parquet, column))}
+    stored = {column: kind for column, kind in stored.items() if not (kind in BINARY and _is_null(parquet, column))}
     pairs = [unquote(folder).split("=", 1) for folder in name.split("/")[:-1] if "=" in folder]
     partitions = {key: None if value in _NULL_PARTITIONS else value for key, value in pairs if key not in stored}
 
@@ -84,14 +86,6 @@ def _parquet_sheet(file: Location, name: str, parquet: pq.ParquetFile) -> Sheet:
     sizes = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]
     types = stored | dict.fromkeys(partitions, pa.string())
     return Sheet(file, name, types, read, sizes, _class_names(parquet.schema_arrow))
-
-
-def is_binary(kind: pa.DataType) -> bool:
-    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _is_null(parquet: pq.ParquetFile, column: str) -> bool:

@@ -1,5 +1,6 @@
 """Reads the bytes of the rows that an index names."""
 
+import io
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -71,16 +72,7 @@ class Source:
 
 def _read_file(path: str) -> bytes | Unreadable:
     try:
-        file = os.open(openable(path), os.O_RDONLY)  # a third quicker than a file object
-        try:
-            size = os.fstat(file).st_size
-            if refusal := limits.too_large(size):
-                return refusal
-            data = os.read(file, size)
-            while len(data) < size and (more := os.read(file, size - len(data))):
-                data += more
-            return data or EMPTY
-        finally:
-            os.close(file)
+        with io.FileIO(openable(path)) as file:
+            return limits.too_large(os.fstat(file.fileno()).st_size) or file.readall() or EMPTY
     except OSError as error:
         return unreadable_or_outage(error, path)

@@ -2,16 +2,16 @@
 
 import csv
 import io
-import json
 import re
-from collections import Counter
+import statistics
 
 import pyarrow as pa
+import pyarrow.json
 
 from nighttrain.common.encoding import decode_text
 from nighttrain.common.text import count
 from nighttrain.errors import InputError
-from nighttrain.ingest.sources.names import IMAGE_COLUMN, IMAGE_SUFFIXES, column_key, is_image
+from nighttrain.ingest.sources.names import IMAGE_COLUMN, IMAGE_SUFFIXES, column_key, is_image, suffix
 
 _DELIMITERS = "\t;|,"  # a comma comes last, since the others seldom stand inside a title
 _SAMPLE_ROWS = 100
@@ -23,24 +23,23 @@ def parse_text_table(data: bytes, where: str) -> dict[str, pa.Array]:
     if (text := decode_text(data)) is None:
         raise InputError(f"{where} is not text in a known encoding: save it as CSV in UTF-8.")
     text = re.sub("[\0\x1a\ufeff]", "", text)  # padding, DOS's end-of-file mark, and joined files' marks
-    if text.lstrip().startswith("{"):
-        return _json_lines(text, where)
+    if text.lstrip().startswith("{") or suffix(where) == "jsonl":
+        return _json_lines(text.encode(), where)
     lines, rows = _rows(text, where)
     if not rows:
         return {}
-    header = _header_position(rows[:_SAMPLE_ROWS])
-    start = _first_data_row(rows[:_SAMPLE_ROWS]) or 0 if header is None else header + 1
-    titles = [""] * len(rows[start]) if header is None else rows[header]
+    top, is_header = _top(rows[:_SAMPLE_ROWS])
+    start, titles = (top + 1, rows[top]) if is_header else (top, [""] * len(rows[top]))
     for line, row in zip(lines[start:], rows[start:], strict=True):
         if len(row) > len(titles) and any(row[len(titles) :]):
             raise InputError(
                 f"{where}, line {line}: {len(row)} cells under {count(len(titles), 'column')}, in {row!r}. "
                 "Put double quotes around a cell that holds the separator."
             )
-    body = [row for row in rows[start:] if row != titles]
+    body = [row for row in rows[start:] if row != titles and not _is_total(row)]
     last = max((at for at, row in enumerate(body[-4:]) if any(map(is_image, row))), default=3)
     if not any("/" in cell for row in body[-4:][last + 1 :] for cell in row[:1]):
-        body = body[:-4] + body[-4:][: last + 1]  # without totals and remarks below the last image
+        body = body[:-4] + body[-4:][: last + 1]  # without remarks below the last image
     columns: dict[str, pa.Array] = {}
     for position, title in enumerate(titles):
         cells = pa.array([row[position] or None if position < len(row) else None for row in body], pa.string())
@@ -51,23 +50,12 @@ def parse_text_table(data: bytes, where: str) -> dict[str, pa.Array]:
     return columns
 
 
-def _json_lines(text: str, where: str) -> dict[str, pa.Array]:
-    records = []
-    for number, line in enumerate(text.split("\n"), start=1):
-        try:
-            record = json.loads(line.strip() or "{}", parse_int=str, parse_float=str)
-        except ValueError:
-            record = None
-        if not isinstance(record, dict):
-            raise InputError(f"{where}, line {number} is not a JSON object: write one whole object on each line.")
-        if record:
-            records.append(record)
-    columns = {key: [record.get(key) for record in records] for key in {key: 0 for row in records for key in row}}
-    return {
-        key: pa.array([None if value is None else str(value).strip() or None for value in values], pa.string())
-        for key, values in columns.items()
-        if not any(isinstance(value, list | dict) for value in values)
-    }
+def _json_lines(data: bytes, where: str) -> dict[str, pa.Array]:
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(data), pyarrow.json.ReadOptions(block_size=len(data) + 1))
+    except pa.ArrowInvalid as error:
+        raise InputError(f"{where} cannot be read: {error}. Write one JSON object on each line, all alike.") from error
+    return {name: table[name].combine_chunks() for name in table.column_names if not table[name].type.num_fields}
 
 
 def _rows(text: str, where: str) -> tuple[list[int], list[list[str]]]:
@@ -98,9 +86,8 @@ def _rows(text: str, where: str) -> tuple[list[int], list[list[str]]]:
 def _delimiter(text: str) -> str | None:
     """Sniffed in the header, or in the first rows if there is none: titles above them would mislead."""
     lines = [line for line in text[:1_000_000].splitlines()[:_SAMPLE_ROWS] if line.strip(f'{_DELIMITERS}" ')] or [""]
-    rough = [[cell.strip('" ') for cell in re.split(f"[{_DELIMITERS}]", line)] for line in lines]
-    header = _header_position(rough)
-    sample = lines[_first_data_row(rough) or 0 :][:20] if header is None else [lines[header]]
+    top, is_header = _top([[cell.strip('" ') for cell in re.split(f"[{_DELIMITERS}]", line)] for line in lines])
+    sample = lines[top : top + (1 if is_header else 20)]
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     try:
@@ -120,41 +107,30 @@ def _list_rows(text: str) -> tuple[list[int], list[list[str]]]:
     """Lines of a path and a label, with spaces between them, and perhaps within either."""
     lines = {number: line.strip() for number, line in enumerate(text.splitlines(), start=1)}
     lines = {number: line for number, line in lines.items() if line and not line.startswith("#")}
-    rows = []
-    for line in lines.values():
-        path, rest = match.groups("") if (match := _PATH_FIRST.fullmatch(line)) else (line.split()[0], "")
-        rows.append([path, *rest.split()] if match else line.split())
-    if all(len(row) == 1 for row in rows) and all(len(line.split()) == 2 for line in lines.values()):
-        rows = [line.split() for line in lines.values()]  # the label comes first
+    rows = [line.split() for line in lines.values()]
+    is_even = len(set(map(len, rows))) == 1
+    # Where a number or a label comes before the path, the spaces can only be between cells.
+    if not (is_even and all(is_image(row[-1]) and (len(row) == 2 or row[0].isdigit()) for row in rows[1:])):
+        matches = zip(map(_PATH_FIRST.fullmatch, lines.values()), rows, strict=True)
+        rows = [[match[1], *(match[2] or "").split()] if match else row for match, row in matches]
     if len({len(row) for row in [row for row in rows if is_image(row[0])] or rows}) > 1:
         rows = [[row[0], " ".join(row[1:])] for row in rows]
     return list(lines), [[cell.strip('"') for cell in row] for row in rows]
 
 
-def _filled(row: list[str]) -> int:
-    return sum(map(bool, row))
+def _is_total(row: list[str]) -> bool:
+    return row[0].lower().rstrip(":") in ("total", "totals", "grand total", "sum") and not any(map(is_image, row))
 
 
-def _usual_filling(rows: list[list[str]]) -> int:
-    counts = Counter(map(_filled, rows))
-    return max(counts, key=lambda filled: (counts[filled], filled))
-
-
-def _first_data_row(rows: list[list[str]]) -> int | None:
-    least = min(2, _usual_filling(rows))
-    return next((at for at, row in enumerate(rows) if _filled(row) >= least and any(map(is_image, row))), None)
-
-
-def _header_position(rows: list[list[str]]) -> int | None:
-    """Passes over titles and comments. None if the data starts without a header."""
-    first = _first_data_row(rows)
-    usual = _usual_filling(rows)
-    above = [at for at, row in enumerate(rows[:first]) if _filled(row) >= min(2, usual) and not any(map(is_image, row))]
-    if named := [
-        at for at in above if any(IMAGE_COLUMN.fullmatch(column_key(cell)) or cell.lower() == "id" for cell in rows[at])
-    ]:
-        return named[0 if first is None else -1]
-    if first is None:  # the rows hold bare ids, which have digits where a header has none
-        top = next((at for at in above if _filled(rows[at]) >= usual), 0)
-        return None if re.search(r"\d", rows[top][0]) else top
-    return above[-1] if above else None
+def _top(rows: list[list[str]]) -> tuple[int, bool]:
+    """Where the table starts, below any titles and comments; and whether it starts with a header."""
+    filled = [len(row) - row.count("") for row in rows]
+    usual = max(statistics.multimode(filled))
+    wide = [at for at, cells in enumerate(filled) if cells >= min(2, usual)]
+    first = next((at for at in wide if any(map(is_image, rows[at]))), None)
+    above = [at for at in wide if first is None or at < first]
+    named = [at for at in above if any(IMAGE_COLUMN.fullmatch(key) or key == "id" for key in map(column_key, rows[at]))]
+    if first is not None:
+        return (named or above or [first])[-1], bool(above)
+    top = (named or [at for at in above if filled[at] >= usual])[0]
+    return top, bool(named) or not re.search(r"\d", rows[top][0])  # bare ids have digits where a header has none
