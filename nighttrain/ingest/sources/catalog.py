@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nighttrain.errors import InputError
-from nighttrain.ingest.sources.holdout import held_out, row_names, shared_with
+from nighttrain.ingest.sources.holdout import held_out, shared_with
 from nighttrain.ingest.sources.sense import STATE_SPLITS, is_many
 from nighttrain.ingest.sources.source import Source
 from nighttrain.storage import Location
@@ -46,7 +46,7 @@ class Catalog:
         if "val" not in splits:
             if len(train := splits.get("train", [])) < 2:
                 raise InputError(f"{self.path} has too few training rows to hold any out. {STATE_SPLITS}")
-            held = held_out(row_names(self._names(train), train), train["label"].to_numpy(), share, seed)
+            held = held_out(self.source, train, share, seed)
             splits |= {"train": train.filter(~held), "val": train.filter(held)}
             notes.append(f"With no validation split, {held.sum():,} of {len(train):,} training rows are held out.")
         return dataclasses.replace(self, splits=splits, notes=notes, held_out=self.held_out or "val" not in self.splits)
@@ -54,7 +54,7 @@ class Catalog:
     def overlaps(self) -> dict[str, npt.NDArray[np.bool_]]:
         """For each split that shares images with train, which of its rows they are."""
         others = [split for split in self.splits if split != "train" and "train" in self.splits]
-        shared = {split: shared_with(self.splits["train"], self.splits[split]) for split in others}
+        shared = {split: shared_with(self.source, self.splits["train"], self.splits[split]) for split in others}
         return {split: marks for split, marks in shared.items() if marks.any()}
 
     def describe(self) -> dict[str, Any]:
@@ -97,11 +97,7 @@ class Catalog:
         digest = hashlib.sha256(json.dumps(self.classes).encode())
         for split, table in self.splits.items():
             digest.update(f"{split} {table.num_rows}".encode())
-            digest.update("".join(f"{name}\n" for name in self._names(table)).encode())
+            digest.update("".join(f"{name}\n" for name in self.source.relative_paths(table)).encode())
             for column in ("label", "row_group", "offset"):
                 digest.update(table[column].to_numpy().astype("<i4").tobytes())
         return digest.hexdigest()[:16]
-
-    def _names(self, rows: pa.Table) -> list[str]:
-        root = self.source.root.rstrip("/") + "/"
-        return [path.removeprefix(root) for path in rows["path"].to_pylist()]

@@ -13,13 +13,15 @@ from nighttrain.ingest.sources.names import IMAGE_COLUMN, column_key, is_image, 
 from nighttrain.ingest.sources.settings import Layout, SplitSettings
 from nighttrain.ingest.sources.sheets import BINARY, TEXT, Sheet
 
+NUMBER = re.compile(r"-?\d+(\.\d+|,0)?([eE][-+]\d+)?")
 _LABEL = re.compile(
     r"(.*_)?(labels?|class(es)?|category|target|species|breed|synset|wnid|cls|y)(_?(name|id|idx|index))?"
 )
 _NUMBERING = re.compile(r"(.*_)?(id|idx|index|row|no)|unnamed_0|index_level_0")
 _DIGEST = re.compile(r".*(sha\d*|md5|hash|digest|checksum|uuid|embedding)|(.*_)?id")
-_SPLIT = re.compile(r"(.*_)?(splits?|set|subset|partition|usage|phase|stage|fold)|dataset")
-_SPLIT_FLAG = re.compile(r"(is|in)_(train|val|test).*")
+_SPLIT = re.compile(r"(.*_)?(splits?|set|subset|partition|usage|phase|stage|fold)|dataset|i[sn]_(train|val|test).*")
+_BARE_FLAGS = {"train", "training", "val", "validation", "test"}
+_REMARK = re.compile(r"(remark|comment)s?|notes")
 _MARKS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
 
 
@@ -37,7 +39,8 @@ def image_column(sheet: Sheet, chosen: str | None, layout: Layout) -> str:
         return _only(sheet, [name for name in binary if _is_image_name(name)] or binary, "images", "image_column")
     paths = [name for name in text if _holds_paths(sheet, name)]
     known = [name for name in text if chosen or _is_image_name(name) or column_key(name) == "id"]
-    others = names if chosen and layout != "parquet" else binary or [name for name in text if name == "1"]
+    ids = [name for name in text[:1] if not is_label_name(sheet, name)]  # the search for their images will tell
+    others = names if chosen and layout != "parquet" else binary or ids
     candidates = [name for name in paths if name in known] or paths or known or others
     if not candidates or (len(candidates) > 1 and not any(is_label_name(sheet, name) for name in sheet.types)):
         raise NoColumn(f"{sheet} has no clear column of images or their paths. {_listed(sheet)} Set data.image_column.")
@@ -52,7 +55,7 @@ def label_columns(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | N
         return []
     structs = tuple(f"{name.rpartition('.')[0]}." for name in taken if name and "." in name)
     free = [name for name in sheet.types if name not in taken and not name.startswith(structs)]
-    free = [name for name in free if sheet.types[name] not in BINARY]
+    free = [name for name in free if sheet.types[name] not in BINARY and not _REMARK.fullmatch(_key(name))]
     rest = [name for name in free if not (_NUMBERING.fullmatch(_key(name)) or _is_image_name(name))]
     if len(rest) > 1 and rest[0] == "1" and all(str(value).isdigit() for value in sheet.head("1")):
         del rest[0]  # the untitled row numbers that pandas and R write
@@ -104,14 +107,16 @@ def split_of(value: str, column: str, settings: SplitSettings) -> str | None:
             if _plain(value) in map(_plain, values if isinstance(values, list) else [values]):
                 return split
         return None
-    if (flag := _SPLIT_FLAG.fullmatch(_key(column))) and _plain(value) in _MARKS:
-        otherwise = "val" if flag[2] == "train" else "train"
-        return flag[2] if _MARKS[_plain(value)] else otherwise
+    if (flag := re.match("(?:i[sn]_)?(train|val|test)", _key(column))) and _plain(value) in _MARKS:
+        otherwise = "val" if flag[1] == "train" else "train"
+        return flag[1] if _MARKS[_plain(value)] else otherwise
     return split_mentioned(value)
 
 
 def _holds_splits(sheet: Sheet, name: str, settings: SplitSettings) -> bool:
-    is_usual = _SPLIT.fullmatch(_key(name)) or _SPLIT_FLAG.fullmatch(_key(name))
+    # Without a label column, `train` may be one of the one-hot classes.
+    is_flag = _key(name) in _BARE_FLAGS and any(is_label_name(sheet, other) for other in sheet.types)
+    is_usual = is_flag or _SPLIT.fullmatch(_key(name))
     if not is_usual and (is_label_name(sheet, name) or sheet.types[name] not in TEXT):
         return False
     values = pc.unique(sheet.text(name)).drop_null()[:100].to_pylist()
@@ -120,9 +125,14 @@ def _holds_splits(sheet: Sheet, name: str, settings: SplitSettings) -> bool:
     return bool(values) and all(map(split_named, values))
 
 
+def whole_number(text: str) -> str:
+    """One spelling for 1, 1.0 and 1E+00, as pandas and spreadsheets write it. Other text stays as it is, 007 too."""
+    is_number = NUMBER.fullmatch(text) and not re.fullmatch("[0-9]+", text)
+    return str(int(number)) if is_number and (number := float(text.replace(",", "."))).is_integer() else text
+
+
 def _plain(value: object) -> str:
-    """One spelling for 1 and 1.0, and for True and true."""
-    return re.sub(r"[.,]0+$", "", str(value).strip().casefold())
+    return whole_number(str(value).strip().casefold())
 
 
 def _named(sheet: Sheet, chosen: str, setting: str) -> list[str]:

@@ -1,8 +1,5 @@
 """Reads from one table where each image is, its label and its split."""
 
-import math
-import re
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,11 +11,12 @@ from nighttrain.ingest.sources.index import Part, by_split, rows_of_files
 from nighttrain.ingest.sources.names import class_name, displayed, found_in, some, split_in_name, storable
 from nighttrain.ingest.sources.sense import is_many
 from nighttrain.ingest.sources.settings import SplitSettings
-from nighttrain.ingest.sources.sheets import BINARY, TEXT, Sheet, open_sheet
+from nighttrain.ingest.sources.sheets import BINARY, Sheet, open_sheet
 from nighttrain.ingest.sources.table_paths import ImageFinder
 from nighttrain.storage import Location
 
-_WHOLE_DECIMAL = re.compile(r"-?[0-9]+(\.0+)?")
+_NO_VALUE = {"", "nan", "NaN", "NULL", "<NA>", "#N/A", "\\N"}
+_NO_NUMBER = _NO_VALUE | {"NA", "N/A", "n/a", "None", "null", "inf", "?", "-"}  # among names, these could be classes
 _SET_LABEL = "set data.label_column to a column of names or whole numbers."
 
 
@@ -32,14 +30,14 @@ def read_entries(folder: Location, name: str, finder: ImageFinder, settings: Spl
             chosen, doubt = columns.label_columns(sheet, settings, [image, split]), None
         except columns.NoColumn as error:
             chosen, doubt = [], str(error)
-        label = "+".join(chosen) or None
+        label = "+".join(sorted(chosen)) or None
         one_hot = len(chosen) > 1 or settings.label_columns
         guessed = bool(label and not one_hot and not settings.label_column and not columns.is_label_name(sheet, label))
 
         paths = pa.repeat(sheet.file.uri, sum(sheet.row_groups)) if embedded else sheet.text(image)
         labels = pa.nulls(len(paths), pa.string())
         if label:
-            labels = _one_hot(sheet, chosen) if one_hot else _labels(sheet, label, settings.label_pattern)
+            labels = _one_hot(sheet, chosen) if one_hot else _labels(sheet, label, settings)
         named_split = split_in_name(name) or stated
         splits = _splits(sheet, split, settings, notes) if split else pa.repeat(named_split or "train", len(paths))
         rows = rows_of_files(paths, labels, splits)
@@ -54,38 +52,35 @@ def read_entries(folder: Location, name: str, finder: ImageFinder, settings: Spl
         rows = rows.filter(pc.and_(paths.is_valid(), splits.is_valid()))
         if not embedded and len(rows):
             rows = pa.concat_tables(finder.resolve(part, sheet, notes) for part in by_split(rows).values())
-            if not split and not named_split and (by_folder := finder.splits_in_paths(rows["path"].to_pylist())):
-                rows = rows.set_column(4, "split", [by_folder])
+            if not split and not named_split and all(map(finder.split_of, found := rows["path"].to_pylist())):
+                rows = rows.set_column(4, "split", [list(map(finder.split_of, found))])
         declared = [class_name(name) for name in sheet.class_names.get(label or "", [])]
     return Part(name, rows, label, guessed, doubt, image if embedded else None, declared, notes)
 
 
-def _labels(sheet: Sheet, column: str, pattern: str | None) -> pa.Array:
-    kind = sheet.types[column]
-    if pa.types.is_nested(kind):
+def _labels(sheet: Sheet, column: str, settings: SplitSettings) -> pa.Array:
+    if pa.types.is_nested(kind := sheet.types[column]):
         raise InputError(f"The column {column} of {sheet} holds {kind}, and an image has only one label: {_SET_LABEL}")
     values = sheet.read(column)
     distinct = pc.unique(values).drop_null()
     names = [_label_name(value, sheet, column) for value in distinct.to_pylist()]
-    if pattern:
-        names = [name and found_in(name, pattern) for name in names]
-    if kind in TEXT and all(name is None or _WHOLE_DECIMAL.fullmatch(name) for name in names):
-        names = [name and name.partition(".")[0] for name in names]  # as pandas writes whole numbers with gaps
-    return pa.array(names, pa.string()).take(pc.index_in(values, distinct))
+    if settings.label_pattern:
+        names = [found_in(name, settings.label_pattern) or "" for name in names]
+    numbers = ["" if name in _NO_NUMBER else columns.whole_number(name) for name in names]
+    if any(numbers) and all(columns.NUMBER.fullmatch(number) for number in numbers if number):
+        names = numbers
+        if not settings.label_column and (fractions := [name for name in names if "." in name]):
+            raise InputError(f"The column {column} of {sheet} holds {fractions[0]}, which is not a class: {_SET_LABEL}")
+    labels = pa.array([None if name in _NO_VALUE else name for name in names], pa.string())
+    return labels.take(pc.index_in(values, distinct))
 
 
-def _label_name(value: object, sheet: Sheet, column: str) -> str | None:
-    if isinstance(value, float):
-        if math.isnan(value):
-            return None
-        if not value.is_integer():
-            raise InputError(f"The column {column} of {sheet} holds {value}, which is not a class: {_SET_LABEL}")
-        value = int(value)
-    if isinstance(value, int) and (declared := sheet.class_names.get(column)):
+def _label_name(value: object, sheet: Sheet, column: str) -> str:
+    if isinstance(value, int | float) and (declared := sheet.class_names.get(column)):
         if value >= len(declared):
             raise InputError(f"{sheet} has the label {value}, but names {len(declared)} classes: export it again.")
-        return class_name(declared[value]) if value >= 0 else None
-    return class_name(value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)) or None
+        value = declared[int(value)] if value >= 0 else ""
+    return class_name(value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value))
 
 
 def _one_hot(sheet: Sheet, names: list[str]) -> pa.Array:

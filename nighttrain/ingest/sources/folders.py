@@ -17,7 +17,8 @@ from nighttrain.storage import Location
 
 _BATCH = re.compile(r"(.*[\W_])?(shard|part|batch|chunk|fold|split|images|imgs|archive)[\W_]*\d+", re.IGNORECASE)
 _CONTAINERS = frozenset({"data", "image", "images", "img", "imgs", "photos", "unknown", "unlabeled", "unlabelled"})
-_NO_CLASS = re.compile(r"(jpeg)?images|imgs|data|annotations|unlabell?ed|val(idation)?|test(ing)?", re.IGNORECASE)
+_NO_CLASS = re.compile(r"(?i)(jpeg)?images?|imgs?|data(set)?|docs|annotations|unlabell?ed|val(idation)?|test(ing)?")
+_BY_OWN_FOLDER = "If each image's own folder is its class, set data.label_pattern='([^/]+)/[^/]+$'."
 
 Split = dict[Folder, Folder]
 """For each folder of a split, the names in its path that do not name the split."""
@@ -37,14 +38,16 @@ def read_folders(listing: Listing, settings: SplitSettings) -> Part:
     known: set[str] = set()
     for split, folders in _by_split(listing, notes).items():
         level = _class_level(folders.values(), known)
+        sizes = _sizes(listing, folders, level)
         # Images with no class folders are one class, unless they stand beside a split that has classes.
         classes = dict.fromkeys(folders, None if known else class_name(listing.root.name))
-        if level is not None and not by_file and _mostly_deeper(listing, folders, level):
+        # One small folder among loose images, of thumbnails say, is no class.
+        if not by_file and (len(sizes) > 1 or 2 * sizes.total() > sum(len(listing.images[at]) for at in folders)):
             end = level + (settings.class_depth or 1)
             classes = {folder: class_name("/".join(names[level:end])) or None for folder, names in folders.items()}
             if not known and not settings.class_depth:
-                doubt = _doubt(listing, folders, level, notes)
-            known |= {class_name(names[level]) for names in folders.values() if len(names) > level}
+                doubt = _doubt(folders, level, sizes, notes)
+            known |= set(map(class_name, sizes))
         for folder, label in classes.items():
             paths = listing.paths(folder)
             rows.append(rows_of_files(paths, [label] * len(paths), [split] * len(paths)))
@@ -74,18 +77,19 @@ def look_like_batches(names: Collection[str], beside_labels: bool = False) -> bo
     return len(names) > 1 and (all(map(_BATCH.fullmatch, names)) or (beside_labels and is_numbered))
 
 
-def _doubt(listing: Listing, folders: Split, level: int, notes: list[str]) -> str | None:
+def _doubt(folders: Split, level: int, sizes: Counter[str], notes: list[str]) -> str | None:
     """Why the folders at this level may only wrap the classes, or stand beside them."""
-    sizes: Counter[str] = Counter()
-    for folder, names in folders.items():
-        sizes.update(dict.fromkeys(names[level : level + 1], len(listing.images[folder])))
-    inner = {names[level : level + 2] for names in folders.values() if len(names) > level + 1}
+    below = {names: [name for name in names[level + 1 :] if not _is_container(name)] for names in folders.values()}
+    inner = {(names[level], deeper[0]) for names, deeper in below.items() if deeper}
     recurring = [name for name, count in Counter([*sizes, *(name for _, name in inner)]).items() if count > 1]
-    if len(recurring) > 1 and not look_like_batches(recurring, beside_labels=True):
-        return f"{some(sorted(recurring))} recur inside them"
+    are_takes = look_like_batches(recurring, beside_labels=True) and not look_like_batches(sizes, beside_labels=True)
+    if (len(recurring) > 1 and not are_takes) or "masks" in recurring:
+        return f"{some(sorted(recurring))} recur inside them. {_BY_OWN_FOLDER}"
+    if inner and all(len(top) == 1 and name.startswith(top) for top, name in inner):
+        return f"they are the initials of the folders inside them. {_BY_OWN_FOLDER}"
     for name, size in sizes.items() if len(sizes) > 1 else []:
         if _NO_CLASS.fullmatch(name) or (size > 0.9 * sizes.total() and sum(name == at for at, _ in inner) > 1):
-            return f"{some([name])} seems to hold something else"
+            return f"{some([name])} seems to hold something else. Give the folder that holds the classes."
     if len(inner) > len({name for name, _ in inner}):
         notes.append("Class folders hold further folders. data.class_depth=2 makes a class of each of those.")
     return None
@@ -115,15 +119,15 @@ def _by_split(listing: Listing, notes: list[str]) -> dict[str, Split]:
 def _split_folders(listing: Listing, level: int) -> dict[str, str]:
     """The split of each folder name at this level; nothing if `train` is a class here, beside `bus` and `car`."""
     inside: dict[str, set[Folder]] = defaultdict(set)
-    sizes: dict[str, int] = defaultdict(int)
-    for folder, images in listing.images.items():
+    for folder in listing.images:
         if len(folder) > level:
             inside[folder[level]].add(folder[level + 1 :])
-            sizes[folder[level]] += len(images)
+    sizes = _sizes(listing, {folder: folder for folder in listing.images}, level)
     exact = {name: split for name in inside if (split := split_named(name))}
     loose = {name: split for name in inside if (split := split_mentioned(name)) and split not in exact.values()}
     split_of = exact | loose
-    if level and 2 * sum(sizes[name] for name in split_of) < listing.image_count:
+    holds_most = 2 * sum(sizes[name] for name in split_of) >= listing.image_count
+    if level and not holds_most:
         return {}
     several = len(set(split_of.values())) > 1
     others = inside.keys() - split_of.keys()
@@ -132,26 +136,26 @@ def _split_folders(listing: Listing, level: int) -> dict[str, str]:
     classes = {name for split in split_of if len(inside[split]) > 1 for name in inside[split]}
     # Beside a lone `train`, folders with subfolders of their own kind make it one group of classes among several.
     alike = all(len(inside[name]) == 1 or inside[name] & classes for name in others)
-    holds_most = 2 * sum(sizes[name] for name in split_of) >= listing.image_count
     return split_of if classes and (several or (alike and holds_most and "train" in split_of.values())) else {}
 
 
-def _class_level(paths: Collection[Folder], known: set[str]) -> int | None:
-    """The first level at which folders differ, or bear the name of a class from an earlier split."""
+def _class_level(paths: Collection[Folder], known: set[str]) -> int:
+    """The first level at which folders differ, or bear the name of a known class. With none, one below them all."""
     levels = [{class_name(path[at]) for path in paths if len(path) > at} for at in range(max(map(len, paths)))]
     for level, names in enumerate(levels):
         if len(names) > 1 or names & known:
             return level
     telling = [level for level, names in enumerate(levels) if not any(map(_is_container, names))]
-    return telling[-1] if telling else None
+    return telling[-1] if telling else len(levels)
 
 
 def _is_container(name: str) -> bool:
     return name.lower() in _CONTAINERS or split_mentioned(name) is not None
 
 
-def _mostly_deeper(listing: Listing, folders: Split, level: int) -> bool:
-    """False for loose images that merely have one small folder, of thumbnails say, among them."""
-    deeper = [folder for folder, names in folders.items() if len(names) > level]
-    is_most = 2 * sum(len(listing.images[at]) for at in deeper) > sum(len(listing.images[at]) for at in folders)
-    return is_most or len({folders[folder][level] for folder in deeper}) > 1
+def _sizes(listing: Listing, folders: Split, level: int) -> Counter[str]:
+    """How many images lie under each name at this level."""
+    sizes: Counter[str] = Counter()
+    for folder, names in folders.items():
+        sizes.update(dict.fromkeys(names[level : level + 1], len(listing.images[folder])))
+    return sizes

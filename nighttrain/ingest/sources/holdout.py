@@ -2,7 +2,6 @@
 
 import filecmp
 import hashlib
-from collections.abc import Iterable
 
 import numpy as np
 import numpy.typing as npt
@@ -10,10 +9,18 @@ import pyarrow as pa
 
 from nighttrain.ingest.sources.listing import real_files
 from nighttrain.ingest.sources.names import composed, openable
+from nighttrain.ingest.sources.source import Source
+
+_COMPARED_BYTES = 1 << 30
+_BYTES_TO_OPEN = 32 << 10  # what a file costs beyond its size
 
 
-def held_out(names: Iterable[str], labels: npt.NDArray[np.int32], share: float, seed: int) -> npt.NDArray[np.bool_]:
+def held_out(source: Source, rows: pa.Table, share: float, seed: int) -> npt.NDArray[np.bool_]:
     """Goes by a hash of each row's name, so that no row moves when others come or go. A class keeps a training row."""
+    names, labels = _row_names(source.relative_paths(rows), rows), rows["label"].to_numpy()
+    originals: dict[object, str] = {}
+    for position, digest in enumerate(contents(source, rows)):  # copies go where their original goes
+        names[position] = originals.setdefault(digest, names[position])
     digests = b"".join(hashlib.blake2b(f"{seed} {composed(name)}".encode(), digest_size=8).digest() for name in names)
     draws = np.frombuffer(digests, "<u8") / 2.0**64
     highest = np.zeros(labels.max() + 1)
@@ -21,17 +28,30 @@ def held_out(names: Iterable[str], labels: npt.NDArray[np.int32], share: float, 
     spare = draws < highest[labels]
     held: npt.NDArray[np.bool_] = spare & (draws < share)
     if not held.any():  # in a very small set
-        held[np.where(spare, draws, 1).argmin()] = True
+        held = draws == (draws[spare] if spare.any() else draws).min()
     return held
 
 
-def shared_with(train: pa.Table, rows: pa.Table) -> npt.NDArray[np.bool_]:
-    """Marks the rows that are a training row, a link to one, or a local copy of one with the same name and class."""
-    train_files, files = (row_names(real_files(table["path"].to_pylist()), table) for table in (train, rows))
+def contents(source: Source, rows: pa.Table) -> list[object]:
+    """A digest of each of the first images: reading them all would take as long as an epoch."""
+    digests, budget = [], _COMPARED_BYTES // 8 if source.root.startswith("s3://") else _COMPARED_BYTES
+    for image in source.read(rows):
+        digests.append(hashlib.sha256(image).digest() if isinstance(image, bytes) else object())
+        budget -= (len(image) if isinstance(image, bytes) else 0) + (0 if source.embedded else _BYTES_TO_OPEN)
+        if budget < 0:
+            break
+    # Speed is often measured on one picture for each class, repeated. Those are stand-ins, and not copies.
+    return [] if len(set(digests)) <= len(rows["label"][: len(digests)].unique()) < len(digests) else digests
+
+
+def shared_with(source: Source, train: pa.Table, rows: pa.Table) -> npt.NDArray[np.bool_]:
+    """Marks the rows that are a training row, a link to one, or a copy of one."""
+    train_files, files = (_row_names(real_files(table["path"].to_pylist()), table) for table in (train, rows))
     trained = dict(zip(train_files, train["label"].to_pylist(), strict=True))
     namesakes = {(file.rpartition("/")[2], label): file for file, label in trained.items()}
 
     def is_copy(file: str, label: int) -> bool:
+        """Of a local file with the same name and class, which is found however large the set is."""
         namesake = namesakes.get((file.rpartition("/")[2], label))
         try:
             return namesake is not None and filecmp.cmp(openable(file), openable(namesake), shallow=False)
@@ -39,9 +59,12 @@ def shared_with(train: pa.Table, rows: pa.Table) -> npt.NDArray[np.bool_]:
             return False
 
     labelled = zip(files, rows["label"].to_pylist(), strict=True)
-    return np.array([file in trained or is_copy(file, label) for file, label in labelled], np.bool_)
+    shared = np.array([file in trained or is_copy(file, label) for file, label in labelled], np.bool_)
+    seen = set(contents(source, train))
+    shared[[position for position, digest in enumerate(contents(source, rows)) if digest in seen]] = True
+    return shared
 
 
-def row_names(files: list[str], rows: pa.Table) -> list[str]:
+def _row_names(files: list[str], rows: pa.Table) -> list[str]:
     places = zip(files, rows["row_group"].to_pylist(), rows["offset"].to_pylist(), strict=True)
     return [file if group < 0 else f"{file} {group} {offset}" for file, group, offset in places]

@@ -9,7 +9,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nighttrain.ingest.sources.names import SPLITS
+from nighttrain.ingest.sources.names import SPLITS, split_in_name
 
 SCHEMA = pa.schema([("path", pa.string()), ("label", pa.int32()), ("row_group", pa.int32()), ("offset", pa.int32())])
 UNLABELLED = -1
@@ -45,11 +45,27 @@ class Part:
         return distinct(self.rows["split"])
 
     @property
+    def labels(self) -> set[str]:
+        return distinct(self.rows["label"])
+
+    @property
     def paths(self) -> list[str]:
         return list(self.rows["path"].to_pylist())
 
-    def relabelled(self, labels: Sequence[str | None]) -> Self:
+    @property
+    def is_split(self) -> bool:
+        """Whether its name or its rows say anything of splits."""
+        return self.splits != {"train"} or split_in_name(self.name) is not None
+
+    def labelled_by(self, other: "Part") -> Self:
+        """With the labels that `other` gives these images."""
+        labels = other.rows["label"].take(pc.index_in(self.rows["path"], other.rows["path"]))
         return replace(self.with_column("label", labels), label_column=None, guessed=False, notes=[])
+
+    def beyond(self, others: Sequence["Part"], column: str) -> Self:
+        """Only the rows whose path, or whose split, none of the others has."""
+        taken = pa.concat_tables(other.rows for other in others)[column]
+        return replace(self, rows=self.rows.filter(pc.invert(pc.is_in(self.rows[column], taken))))
 
     def with_column(self, name: str, values: Sequence[str | None]) -> Self:
         position = self.rows.column_names.index(name)

@@ -16,8 +16,8 @@ IMAGE_SUFFIXES = frozenset(
 PARQUET_SUFFIXES = frozenset({"parquet", "parq", "pq"})
 
 IMAGE_COLUMN = re.compile(
-    r"((image|img|file|photo|picture|s3|relative|image_file)_?)?(paths?|url|uri|bytes|data)"
-    r"|(image|img|file|image_file|photo|picture)(s|_?name|_?id)?|fname|jpe?g|png"
+    r"((image|img|file|photo|picture|s3|relative|image_file)_?)?(paths?|url|uri|bytes|data|content)"
+    r"|(image|img|file|photo|picture)(_?file)?(s|_?name|_?id)?|fname|jpe?g|png"
 )
 """The `column_key` of a column of images, or of their paths."""
 

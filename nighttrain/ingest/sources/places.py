@@ -10,7 +10,7 @@ from nighttrain.ingest.sources.columns import NoColumn
 from nighttrain.ingest.sources.folders import labels_of_files, look_like_batches, read_folders
 from nighttrain.ingest.sources.index import FOLDERS, Part, distinct
 from nighttrain.ingest.sources.listing import Listing, list_files
-from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, displayed, some, split_in_name, suffix
+from nighttrain.ingest.sources.names import displayed, some, split_in_name, suffix
 from nighttrain.ingest.sources.sense import STATE_LABELS
 from nighttrain.ingest.sources.settings import SplitSettings
 from nighttrain.ingest.sources.table_paths import ImageFinder
@@ -24,15 +24,15 @@ def read_place(place: Location, root: Location, settings: SplitSettings, split: 
     """`root` is where the images that a table names are looked for, and `split` what the place is said to be."""
     listing = list_files(place, may_be_pattern=split is not None)
     tables, failures = read_tables(listing, ImageFinder(root, settings.image_folder), settings, split)
-    has_tables = tables or failures
     columns = (settings.image_column, settings.label_column, settings.label_columns, settings.split_column)
     may_be_folders = settings.layout == "folders" or (settings.layout == "auto" and not any(columns))
     lacks_train = tables and not split and not any("train" in table.splits for table in tables)
     folders = read_folders(listing, settings) if listing.images and (may_be_folders or lacks_train) else None
+    chosen = choose_tables(tables, root)
     if folders:
-        parts = _beside_folders(folders, choose_tables(tables), root, settings)
-    elif has_tables:
-        parts = _labelled(choose_tables(tables), root, settings)
+        parts = _beside_folders(folders, chosen, root, settings) if chosen else [folders]
+    elif tables or failures:
+        parts = _labelled(chosen, root, settings)
     elif listing.images:
         raise InputError(f"data.path: {place} holds no table for data.layout or the columns. {_STATE_FOLDERS}")
     else:
@@ -46,7 +46,7 @@ def read_place(place: Location, root: Location, settings: SplitSettings, split: 
         _check_folders(listing, folders, unused)
     notes = [f"Not used: {some(unused)}."] if unused else []
     notes += [f"Not used: {failure}" for failure in list(failures.values())[:3]]
-    if has_tables and listing.images:
+    if (tables or failures) and listing.images:
         notes.append(f"Rows come from {some(parts)}.")
     elif listing.images and listing.others.keys() - {"cls", settings.label_suffix}:
         notes.append(f"Left out what is not a known kind of image: {listing.describe_others()}")
@@ -64,77 +64,71 @@ def _labelled(tables: list[Part], root: Location, settings: SplitSettings) -> li
 
 def _beside_folders(folders: Part, tables: list[Part], root: Location, settings: SplitSettings) -> list[Part]:
     """Both could label the images. Takes the reading that cannot be wrong, or else says that there is none."""
-    if not tables:
-        return [folders]
-    classes = distinct(folders.rows["label"])
     either = f"data.path: {root} could be read from its folders or from {some(tables)}, and"
+    has_classes = len(folders.labels) > 1
     if tables[0].image_column:
-        if len(classes) > 1 and 100 * len(folders.rows) > sum(len(table.rows) for table in tables):
+        if has_classes and 100 * len(folders.rows) > sum(len(table.rows) for table in tables):
             raise InputError(f"{either} they hold different rows. Set data.layout to folders or parquet.")
         return _labelled(tables, root, settings)
-    if len(classes) > 1:
-        tables = [_agreed(table, folders, either) for table in tables]
-    else:
+    if not has_classes:
         tables, folders = _labelled(tables, root, settings), folders.with_column("label", [None] * len(folders.rows))
+    else:
+        tables = _agreed(tables, folders, either)
 
-    named = {path for table in tables for path in table.paths}
-    splits = {split for table in tables for split in table.splits}
-    unnamed = folders.rows.filter(pa.array([path not in named for path in folders.paths]))
-    rest = unnamed.filter(pa.array([split not in splits for split in unnamed["split"].to_pylist()], pa.bool_()))
-    left = len(unnamed) - len(rest)
+    named = pa.concat_tables(table.rows for table in tables)
+    unnamed = folders.beyond(tables, "path")
+    rest = unnamed.beyond(tables, "split")
+    left = len(unnamed.rows) - len(rest.rows)
     is_minor = left > len(named) or not any(table.label_column or split_in_name(table.name) for table in tables)
-    agree = len(classes) > 1 and all(distinct(table.rows["label"]) <= classes for table in tables)
-    if splits == {"train"} and is_minor and agree:
+    if is_minor and not named.join(folders.rows, ["path", "label", "split"], join_type="left anti"):
         return [folders]  # the tables add nothing
-    if splits == {"train"} and left > len(named):
+    if left > len(named) and distinct(named["split"]) == {"train"}:
         raise InputError(f"{either} {left:,} images are in no table. Set data.layout to folders or table.")
     if left:
         tables[0].notes.append(f"Left out {count(left, 'image')} that no table names.")
-    return [*tables, replace(folders, rows=rest, notes=[])] if len(rest) else tables
+    return [*tables, replace(rest, notes=[])] if rest.rows else tables
 
 
-def _agreed(table: Part, folders: Part, either: str) -> Part:
-    """The table with its own labels, or with those of the class folders if it has none."""
-    by_path = dict(zip(folders.paths, folders.rows["label"].to_pylist(), strict=True))
-    theirs = [by_path.get(path) for path in table.paths]
-    rows = zip(theirs, table.rows["label"].to_pylist(), table.paths, strict=True)
-    pairs = {(folder, label): path for folder, label, path in rows if folder and label}
+def _agreed(tables: list[Part], folders: Part, either: str) -> list[Part]:
+    """The tables with their own labels, or with those of the class folders if they have none."""
+    own = pa.concat_tables(table.rows for table in tables)
+    theirs = pa.concat_tables(table.labelled_by(folders).rows for table in tables)
+    rows = zip(theirs["label"].to_pylist(), own["label"].to_pylist(), own["path"].to_pylist(), strict=True)
+    pairs = {(folder, label): path for folder, label, path in rows if label}
     classes, labels = {folder for folder, _ in pairs}, {label for _, label in pairs}
     # A column of no usual name yields to class folders, if it only numbers them or seldom repeats, as a caption.
-    is_spare = table.guessed and len(classes) > 1 and not look_like_batches(classes)
-    is_numbering = len(pairs) == len(classes) == len(labels)
-    if not table.label_column or (is_spare and (is_numbering or 2 * len(labels) > len(theirs))):
-        return table.relabelled(theirs)
+    is_spare = any(table.guessed for table in tables) and None not in classes and not look_like_batches(classes)
+    yields = is_spare and (len(pairs) == len(classes) == len(labels) or 2 * len(labels) > len(own))
     # Folders that share no name with a label are batches, or the names that the table gives numbers.
-    for (folder, label), path in pairs.items():
-        if folder != label and (is_spare or not classes.isdisjoint(labels)):
-            raise InputError(
-                f"{either} the table says that {displayed(path)} is of class {label}, not {folder}. "
-                "Set data.layout to folders or table."
-            )
-    return table
+    if not yields and (is_spare or classes & labels):
+        for (folder, label), path in pairs.items():
+            if folder and folder != label:
+                raise InputError(
+                    f"{either} the table says that {displayed(path)} is of class {label}, not {folder}. "
+                    "Set data.layout to folders or table."
+                )
+    return [table if table.label_column and not yields else table.labelled_by(folders) for table in tables]
 
 
 def _refuse_failures(listing: Listing, parts: list[Part], failures: dict[str, InputError]) -> None:
-    """A shard or a split that fails stops the scan, as does the table that loose images need. A legend does not."""
-    classes = {label for part in parts for label in distinct(part.rows["label"])}
-    labelled = {split for part in parts if distinct(part.rows["label"]) for split in part.splits}
+    """A damaged table or a split that fails stops the scan, as does one that loose images need. A legend does not."""
+    classes = {label for part in parts for label in part.labels}
+    labelled = {split for part in parts if part.labels for split in part.splits}
     used = {suffix(part.name) for part in parts if part.name != FOLDERS} - {"txt"}
     for name, failure in sorted(failures.items(), key=lambda item: isinstance(item[1], NoColumn)):
         split, is_damaged = split_in_name(name), not isinstance(failure, NoColumn)
         is_split = split in ("train", "val") and (is_damaged or suffix(name) in used or split not in labelled)
-        if is_split or len(classes) < 2 or (is_damaged and suffix(name) in {"", *PARQUET_SUFFIXES}):
+        if is_split or len(classes) < 2 or (is_damaged and suffix(name) != "txt"):
             raise InputError(f"{failure} {_STATE_FOLDERS}") if listing.images else failure
 
 
 def _check_folders(listing: Listing, folders: Part, unused: list[str]) -> None:
-    classes, doubt = sorted(distinct(folders.rows["label"])), folders.doubt
+    classes, doubt = sorted(folders.labels), folders.doubt
     unread = listing.with_suffix({"json", "mat", "xlsx", "xls", "ods"})
     has_sidecars = len(unread + listing.with_suffix({"txt"})) >= listing.image_count
     if (len(classes) < 2 and unread) or look_like_batches(classes, bool(unused) or has_sidecars):
-        doubt = f"{some(unused + unread)} may hold the labels" if unused or unread else "they are numbered parts"
+        beside = f"{some(unused + unread)} may hold the labels" if unused or unread else "they are numbered parts"
+        doubt = f"{beside}. {STATE_LABELS}"
     if doubt:
-        raise InputError(
-            f"data.path: the folders of {listing.root} ({some(classes)}) do not look like classes: {doubt}. "
-            f"Give the folder that holds the classes, or a CSV, list or Parquet file. {STATE_LABELS} {_STATE_FOLDERS}"
-        )
+        where = f"data.path: the folders of {listing.root} ({some(classes)})"
+        raise InputError(f"{where} do not look like classes: {doubt} {_STATE_FOLDERS}")

@@ -90,5 +90,12 @@ def _check_classes(splits: dict[str, pa.Table], guessed: bool, settings: DataSet
                 f"{unseen:,} of the {len(val):,} validation rows are of classes that are not trained on: "
                 f"train has {some(sorted(trained))}, and val has {some(untrained)}. {STATE_SPLITS}"
             )
+        if untrained and all(map(str.isdecimal, classes)) and _is_shifted(trained, distinct(val)):
+            raise InputError("One of train and val counts its classes from 0, and the other from 1: number them alike.")
         if untrained:
             notes.append(f"These classes have no rows in the train split: {some(untrained)}.")
+
+
+def _is_shifted(*splits: set[str]) -> bool:
+    lower, upper = sorted(sorted(map(int, names)) for names in splits)
+    return lower[0] == 0 and [number + 1 for number in lower] == upper

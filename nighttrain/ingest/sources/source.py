@@ -43,6 +43,10 @@ class Source:
             return (item or self._read_object(url, ahead=False) or EMPTY for url, item in fetched)
         return map(_read_file, paths)
 
+    def relative_paths(self, rows: pa.Table) -> list[str]:
+        root = self.root.rstrip("/") + "/"
+        return [path.removeprefix(root) for path in rows["path"].to_pylist()]
+
     def name(self, row: dict[str, Any]) -> str:
         """What to call a row in a message. Rows of a Parquet file count from 0."""
         name = displayed(row["path"].removeprefix(self.root.rstrip("/") + "/"))

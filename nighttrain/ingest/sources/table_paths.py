@@ -18,8 +18,7 @@ from nighttrain.ingest.sources.unreadable import Unreadable
 from nighttrain.storage import Location
 
 _SAMPLES = 64
-_S3_URL = re.compile(r"s3[an]?://", re.IGNORECASE)
-_ELSEWHERE = re.compile(r"[a-zA-Z][a-zA-Z0-9+]*://|[a-zA-Z]:[\\/]")
+_S3_URL = re.compile(r"^s3[an]?://", re.IGNORECASE)
 
 
 class ImageFinder:
@@ -33,7 +32,7 @@ class ImageFinder:
 
     def resolve(self, rows: pa.Table, sheet: Sheet, notes: list[str]) -> pa.Table:
         """The rows, which are of one split, with whole paths."""
-        cells, split = [_tidied(cell, sheet) for cell in rows["path"].to_pylist()], rows["split"][0].as_py()
+        cells, split = list(map(_tidied, rows["path"].to_pylist())), rows["split"][0].as_py()
         step = -(-len(cells) // _SAMPLES)
         sample, folder = cells[::step], parent(sheet.file)
         bases = [self._root.uri] if self._is_stated else [folder.uri, self._root.uri, parent(folder).uri]
@@ -43,28 +42,29 @@ class ImageFinder:
         if 2 * lost[base] >= len(sample):
             paths = [self._search(cell, split, sheet) or path for cell, path in zip(cells, paths, strict=True)]
             if 2 * len(missing := self._missing(paths[::step])) > len(sample):
-                raise (InputError if any(map(is_image, sample)) else NoColumn)(
-                    f"{sheet} mostly names images that are not there, such as {some(missing[:1])}. A path must be "
-                    "absolute, an s3:// URL, or relative to the table or to data.image_folder."
+                raise NoColumn(
+                    f"{sheet} mostly names images that are not there, such as {some(missing[:1])}. Give paths from "
+                    "the table's folder or s3:// URLs; or set data.image_folder, to look for the names in it."
                 )
             notes.append(f"In {displayed(sheet.name)}, {cells[0]} is taken to mean {displayed(paths[0])}, and so on.")
         else:  # a file copied from a Mac often spells its accents in another way than the table that names it
             paths = [path if path.isascii() else (self._named(path) or [path])[0] for path in paths]
         return rows.set_column(0, "path", [pa.array(paths, pa.string())])
 
-    def splits_in_paths(self, paths: list[str]) -> list[str | None] | None:
-        """Only if every image lies in a split's folder."""
-        splits = list(map(self._split, paths))
-        return None if None in splits else splits
-
-    def _split(self, path: str) -> str | None:
-        folders = path.removeprefix(self._root.uri).split("/")[:-1] if path.startswith(self._root.uri) else []
-        return next(filter(None, map(split_mentioned, folders)), None)
+    def split_of(self, path: str) -> str | None:
+        """The split that an image's folders or name mention."""
+        names = path.removeprefix(self._root.uri).split("/") if path.startswith(self._root.uri) else []
+        return next(filter(None, map(split_mentioned, names)), None)
 
     def _search(self, cell: str, split: str, sheet: Sheet) -> str | None:
-        found = self._named(posixpath.normpath(cell.replace("\\", "/")).lstrip("/"))
+        names = posixpath.normpath(cell.replace("\\", "/")).lstrip("/").split("/")
+        endings = ["/".join(names)]
+        if self._is_stated:  # the table may be from another machine, or older than a change of format
+            endings = ["/".join(names[start:]) for start in range(len(names))]
+            endings += [posixpath.splitext(ending)[0] for ending in endings]
+        found: list[str] = next(filter(None, map(self._named, endings)), [])
         if len(found) > 1:
-            found = [path for path in found if self._split(path) == split] or found
+            found = [path for path in found if self.split_of(path) == split] or found
         if len(found) > 1:
             raise (InputError if is_image(cell) else NoColumn)(
                 f"{sheet} names {cell}, which could be any of {some(found, 3)}. Set data.image_folder."
@@ -75,13 +75,14 @@ class ImageFinder:
         return self._by_ending(ending.count("/") + 1).get(composed(ending), [])
 
     def _index(self, depth: int) -> dict[str, list[str]]:
-        """The images by the last `depth` names of their paths, with and without the extension."""
+        """The images by the last `depth` names of their paths, with and without the extension and leading zeros."""
         index = defaultdict(list)
         for folder in self._listing().images:
             for path in self._listing().paths(folder):
                 ending = composed("/".join(path.split("/")[-depth:]))
-                index[ending].append(path)
-                index[ending.rpartition(".")[0]].append(path)
+                stem = ending.rpartition(".")[0]
+                for key in {ending, stem, stem.lstrip("0")}:
+                    index[key].append(path)
         return index
 
     def _missing(self, paths: list[str]) -> list[str]:
@@ -89,18 +90,8 @@ class ImageFinder:
         return [path for path, item in zip(paths, items, strict=True) if isinstance(item, Unreadable) and item != EMPTY]
 
 
-def _tidied(cell: str, sheet: Sheet) -> str:
-    if ":" in cell:
-        if url := _S3_URL.match(cell):
-            return f"s3://{cell[url.end() :]}"
-        if cell.startswith("file://"):
-            return unquote(cell.removeprefix("file://"))
-        if _ELSEWHERE.match(cell):
-            raise InputError(
-                f"{sheet} names {cell}, which is neither a path on this machine nor an s3:// URL. "
-                "Put the images beside the table, and write their paths relative to it."
-            )
-    return cell
+def _tidied(cell: str) -> str:
+    return unquote(cell.removeprefix("file://")) if cell.startswith("file://") else _S3_URL.sub("s3://", cell)
 
 
 def _joined(base: str, cell: str) -> str:

@@ -1,19 +1,24 @@
 """Reads the tables of a data set, and chooses among them."""
 
+import itertools
 from dataclasses import replace
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.entries import read_entries
-from nighttrain.ingest.sources.index import Part, distinct
+from nighttrain.ingest.sources.holdout import contents
+from nighttrain.ingest.sources.index import Part, by_split
 from nighttrain.ingest.sources.listing import Listing
-from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, column_key, displayed, some, split_in_name
-from nighttrain.ingest.sources.sense import STATE_SPLITS
+from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, SPLITS, column_key, displayed, some, split_in_name
+from nighttrain.ingest.sources.sense import STATE_SPLITS, is_many
 from nighttrain.ingest.sources.settings import SplitSettings
 from nighttrain.ingest.sources.shards import current_files
+from nighttrain.ingest.sources.source import Source
 from nighttrain.ingest.sources.table_paths import ImageFinder
 from nighttrain.ingest.sources.threads import map_ahead
+from nighttrain.storage import Location
 
 _THREADS = 8
 _MAX_TEXT_TABLES = 200  # among images, more than this are annotations of single images
@@ -34,7 +39,7 @@ def read_tables(
     results = dict(zip(names, map_ahead(attempt, names, _THREADS), strict=True))
     tables = [result for result in results.values() if isinstance(result, Part)]
     # -1 means that there is no label, except where the two classes are -1 and 1.
-    if {label for table in tables for label in distinct(table.rows["label"])} != {"-1", "1"}:
+    if {label for table in tables for label in table.labels} != {"-1", "1"}:
         unknown = [pc.if_else(pc.equal(table.rows["label"], "-1"), None, table.rows["label"]) for table in tables]
         tables = [table.with_column("label", labels) for table, labels in zip(tables, unknown, strict=True)]
     return tables, {name: result for name, result in results.items() if isinstance(result, InputError)}
@@ -53,32 +58,30 @@ def _candidates(listing: Listing, settings: SplitSettings) -> list[str]:
     return sorted(names)
 
 
-def choose_tables(tables: list[Part]) -> list[Part]:
+def choose_tables(tables: list[Part], root: Location) -> list[Part]:
     """Files with images in them come before lists of paths, and train.csv before labels.csv."""
     tables = [table for table in tables if table.image_column] or tables
     labelled = [table for table in tables if table.label_column]
-    if len(labelled) == 1 and (divided := _divided(labelled[0], tables)):
+    if len(labelled) == 1 and not labelled[0].image_column and (divided := _divided(labelled[0], tables)):
         return divided
     trains = [table for table in labelled or tables if split_in_name(table.name) == "train"]
     if trains and not any(table.splits > {"train"} for table in labelled if not split_in_name(table.name)):
         tables = [table for table in tables if split_in_name(table.name)]
     elif labelled:
         tables = [table for table in tables if table.label_column or table.image_column or "train" not in table.splits]
-    _refuse_rivals(tables)
+    for split in SPLITS:
+        _refuse_rivals([table for table in tables if split in table.splits], split, root)
     first = next((table for table in tables if table.label_column and "train" in table.splits), None)
     return [_labelled_alike(table, first) for table in tables] if first else tables
 
 
 def _divided(whole: Part, tables: list[Part]) -> list[Part]:
-    """The one table with labels, if lists such as train.txt and val.txt divide its images into splits."""
-    lists = [table for table in tables if split_in_name(table.name) and not table.image_column]
-    listed = {path: split_in_name(table.name) for table in lists for path in table.paths}
-    if split_in_name(whole.name) or whole.splits != {"train"} or not listed or not listed.keys() <= set(whole.paths):
+    """The one table with labels, if lists such as val.txt, or a table of splits, divide its images."""
+    lists = [table.labelled_by(whole) for table in tables if table.is_split]
+    if whole.is_split or not any(table.labels for table in lists):
         return []
-    others = None if "train" in listed.values() else "train"
-    rows = whole.with_column("split", [listed.get(path, others) for path in whole.paths]).rows
-    used = [replace(table, rows=rows[:0], doubt=None) for table in lists]
-    return [replace(whole, rows=rows.filter(rows["split"].is_valid())), *used]
+    rows = pa.concat_tables(part.rows for part in [*lists, whole.beyond(lists, "path").beyond(lists, "split")])
+    return [replace(whole, rows=rows), *(replace(table, rows=rows[:0], doubt=None) for table in lists)]
 
 
 def _labelled_alike(table: Part, train: Part) -> Part:
@@ -86,15 +89,22 @@ def _labelled_alike(table: Part, train: Part) -> Part:
         return table
     if table.splits != {"test"}:
         raise InputError(f"{train} and {table} would take their labels from different columns. {STATE_SPLITS}")
-    return table.relabelled([None] * len(table.rows))
+    return replace(table.with_column("label", [None] * len(table.rows)), label_column=None, guessed=False)
 
 
-def _refuse_rivals(tables: list[Part]) -> None:
-    """Tables of one split are its shards, unless they name the same images: then they are rival versions."""
-    owners: dict[tuple[str, str], str] = {}
-    for table in tables if len(tables) > 1 and not tables[0].image_column else []:
-        for split, image in zip(table.rows["split"].to_pylist(), table.paths, strict=True):
-            if (owner := owners.setdefault((split, image), table.name)) != table.name:
-                raise InputError(
-                    f"{some([owner])} and {some([table.name])} both name {displayed(image)}. {STATE_SPLITS}"
-                )
+def _refuse_rivals(tables: list[Part], split: str, root: Location) -> None:
+    """Tables of one split are its shards, unless they hold many of the same images: then they are rival versions."""
+    if len(tables) < 2:
+        return
+    rows = [by_split(table.rows)[split] for table in tables]
+    source, together = Source(root.uri, root.endpoint, tables[0].image_column), pa.concat_tables(rows)
+    images = iter(contents(source, together) if source.embedded else together["path"].to_pylist())
+    owners: dict[object, str] = {}
+    for table, own in zip(tables, rows, strict=True):
+        firsts = [owners.setdefault(image, table.name) for image in itertools.islice(images, len(own))]
+        rivals = [first for first in firsts if first != table.name]
+        if is_many(len(rivals), len(firsts)):
+            raise InputError(
+                f"data.path: in {root}, {some([rivals[0], table.name])} hold the same images. "
+                f"Keep one version, or choose it by name or pattern, as in data.{split}={displayed(table.name)}."
+            )
