@@ -41,7 +41,7 @@ def test_a_delta_table_for_each_split_with_a_checkpoint(place):
     [
         (0, {"path": "a.parquet", "deletionVector": {"cardinality": 1}}, "deletion vectors"),
         (0, {"path": "gone.parquet"}, "lacks gone.parquet"),
-        (3, {"path": "a.parquet"}, "first commit is missing"),
+        (3, {"path": "a.parquet"}, "commit 0 is missing"),
     ],
 )
 def test_a_delta_log_that_cannot_be_followed_is_refused(tmp_path, version, added, message):
