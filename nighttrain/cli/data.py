@@ -56,6 +56,7 @@ def show(
     from rich.progress import MofNCompleteColumn, Progress
 
     from nighttrain.ingest.sources import scan
+    from nighttrain.ingest.sources.holdout import overlaps
 
     stderr = Console(stderr=True)
     with stderr.status("Listing"):
@@ -66,7 +67,7 @@ def show(
     summary = {key: about[key] for key in ("path", "layout", "classes", "notes", "fingerprint")} | {"splits": splits}
     summary["notes"] = catalog.notes + [
         f"The train and {split} splits share {shared.sum():,} images, of the {len(shared):,} in {split}."
-        for split, shared in catalog.overlaps().items()
+        for split, shared in overlaps(catalog.source, catalog.splits).items()
     ]
     if as_json:
         echo(json.dumps(summary, indent=2))
@@ -93,7 +94,7 @@ def _settings(assignments: list[str], **options: Any) -> "DataSettings":
 
 
 def _read_split(catalog: "Catalog", split: str, max_pixels: int, progress: "Progress") -> dict[str, Any]:
-    from nighttrain.ingest.sources.survey import problems
+    from nighttrain.ingest.survey import problems
 
     rows = catalog.splits[split]
     labels = rows["label"].to_pylist()

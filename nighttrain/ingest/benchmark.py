@@ -14,8 +14,8 @@ from nighttrain.ingest.loaders.passes import Loader, dataloader_workers, open_lo
 from nighttrain.ingest.loaders.ray_data import parquet_reads
 from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import Catalog, DataSettings
-from nighttrain.ingest.sources.throttled import ThrottledSource
 from nighttrain.ingest.steps import Step, sleeping, timed_pass
+from nighttrain.ingest.throttled import ThrottledSource
 from nighttrain.ingest.trace import Trace, total_ledger
 from nighttrain.ingest.work import BLOCK_ROWS, ReadPlan, cycle
 from nighttrain.progress import Ticker

@@ -6,13 +6,11 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nighttrain.errors import InputError
-from nighttrain.ingest.sources.holdout import held_out, shared_with
+from nighttrain.ingest.sources.holdout import held_out, overlaps
 from nighttrain.ingest.sources.sense import STATE_SPLITS, is_many
 from nighttrain.ingest.sources.source import Source
 from nighttrain.storage import Location
@@ -37,7 +35,7 @@ class Catalog:
     def with_validation(self, share: float, seed: int) -> Self:
         """This catalog with a val split that shares no row with train: its own, or else a hold-out."""
         splits, notes = dict(self.splits), list(self.notes)
-        for split, shared in self.overlaps().items():
+        for split, shared in overlaps(self.source, self.splits).items():
             overlap = f"{shared.sum():,} of the {len(shared):,} images of the {split} split are in the train split too"
             if is_many(shared.sum(), len(shared)):
                 raise InputError(f"data.path: in {self.path}, {overlap}. Remove them. {STATE_SPLITS}")
@@ -50,12 +48,6 @@ class Catalog:
             splits |= {"train": train.filter(~held), "val": train.filter(held)}
             notes.append(f"With no validation split, {held.sum():,} of {len(train):,} training rows are held out.")
         return dataclasses.replace(self, splits=splits, notes=notes, held_out=self.held_out or "val" not in self.splits)
-
-    def overlaps(self) -> dict[str, npt.NDArray[np.bool_]]:
-        """For each split that shares images with train, which of its rows they are."""
-        others = [split for split in self.splits if split != "train" and "train" in self.splits]
-        shared = {split: shared_with(self.source, self.splits["train"], self.splits[split]) for split in others}
-        return {split: marks for split, marks in shared.items() if marks.any()}
 
     def describe(self) -> dict[str, Any]:
         return {

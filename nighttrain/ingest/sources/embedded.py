@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nighttrain.errors import InfrastructureError
-from nighttrain.ingest.limits import too_large
+from nighttrain.ingest import limits
 from nighttrain.ingest.sources.names import openable
 from nighttrain.ingest.sources.threads import map_ahead
 from nighttrain.ingest.sources.unreadable import Unreadable, is_storage_error, unreadable_or_outage
@@ -22,6 +22,7 @@ _BATCH_ROWS = 32
 _FEW_ROWS = 256
 _HELD_BYTES = 256 << 20
 _S3_THREADS = 4
+_EMPTY = Unreadable("the cell is empty")
 
 RowGroup = tuple[str, int]
 """A file, and the number of a row group in it."""
@@ -123,7 +124,7 @@ class _Reader:
             for images in self._batches(group):
                 while offsets[done] < start + len(images):
                     image = images[offsets[done] - start].as_py() or b""
-                    yield (group, offsets[done]), too_large(len(image)) or image or Unreadable("the cell is empty")
+                    yield (group, offsets[done]), limits.too_large(len(image)) or image or _EMPTY
                     done += 1
                     if done == len(offsets):
                         return

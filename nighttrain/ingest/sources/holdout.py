@@ -2,6 +2,7 @@
 
 import filecmp
 import hashlib
+import itertools
 
 import numpy as np
 import numpy.typing as npt
@@ -44,25 +45,31 @@ def contents(source: Source, rows: pa.Table) -> list[object]:
     return [] if len(set(digests)) <= len(rows["label"][: len(digests)].unique()) < len(digests) else digests
 
 
-def shared_with(source: Source, train: pa.Table, rows: pa.Table) -> npt.NDArray[np.bool_]:
-    """Marks the rows that are a training row, a link to one, or a copy of one."""
-    train_files, files = (_row_names(real_files(table["path"].to_pylist()), table) for table in (train, rows))
-    trained = dict(zip(train_files, train["label"].to_pylist(), strict=True))
-    namesakes = {(file.rpartition("/")[2], label): file for file, label in trained.items()}
+def overlaps(source: Source, splits: dict[str, pa.Table]) -> dict[str, npt.NDArray[np.bool_]]:
+    """For each split that has any, which of its rows are a training row, a link to one, or a copy of one."""
+    if "train" not in splits or len(splits) == 1:
+        return {}
+    trained = _files_and_labels(splits["train"])
+    seen = {file for file, _ in trained} | set(contents(source, splits["train"]))
+    namesakes = {(file.rpartition("/")[2], label): file for file, label in trained}
 
     def is_copy(file: str, label: int) -> bool:
         """Of a local file with the same name and class, which is found however large the set is."""
         namesake = namesakes.get((file.rpartition("/")[2], label))
         try:
             return namesake is not None and filecmp.cmp(openable(file), openable(namesake), shallow=False)
-        except OSError:
+        except OSError:  # on S3, inside Parquet, or missing
             return False
 
-    labelled = zip(files, rows["label"].to_pylist(), strict=True)
-    shared = np.array([file in trained or is_copy(file, label) for file, label in labelled], np.bool_)
-    seen = set(contents(source, train))
-    shared[[position for position, digest in enumerate(contents(source, rows)) if digest in seen]] = True
-    return shared
+    def shared(rows: pa.Table) -> npt.NDArray[np.bool_]:
+        both = itertools.zip_longest(_files_and_labels(rows), contents(source, rows))
+        return np.array([digest in seen or file in seen or is_copy(file, label) for (file, label), digest in both])
+
+    return {split: marks for split, rows in splits.items() if split != "train" and (marks := shared(rows)).any()}
+
+
+def _files_and_labels(rows: pa.Table) -> list[tuple[str, int]]:
+    return list(zip(_row_names(real_files(rows["path"].to_pylist()), rows), rows["label"].to_pylist(), strict=True))
 
 
 def _row_names(files: list[str], rows: pa.Table) -> list[str]:

@@ -181,3 +181,19 @@ def test_unusable_paths_name_the_cause(tmp_path, files, path, message):
     write(tmp_path, *files)
     with pytest.raises(InputError, match=message):
         scanned(tmp_path / path)
+
+
+@pytest.mark.parametrize(
+    ("folders", "why"),
+    [
+        (["2023/cat", "2023/dog", "phone/cat", "phone/dog"], "cat, dog recur inside them"),
+        (["a/abbey", "a/alley", "b/barn"], "the initials of the folders inside them"),
+        (["images/cat", "images/dog", "docs"], "seems to hold something else"),
+    ],
+)
+def test_folders_that_only_wrap_the_classes_are_not_taken_for_them(tmp_path, folders, why):
+    images = {f"{folder}/{row}.jpg": folder.rpartition("/")[2] for folder in folders for row in range(3)}
+    write(tmp_path, *images)
+    with pytest.raises(InputError, match=why):
+        scanned(tmp_path)
+    assert labels(scanned(tmp_path, label_pattern="([^/]+)/[^/]+$")) == {"train": images}

@@ -99,3 +99,32 @@ def test_a_small_overlap_is_not_scored(data):
     assert labels(catalog) == {"train": dict(ROWS[:302]), "val": dict(ROWS[302:])}
     assert noted(catalog, "2 of the 100 images of the val split")
     assert not catalog.describe()["held_out"]
+
+
+@pytest.mark.parametrize("layout", ["folders", "parquet"])
+def test_copies_under_other_names_stay_on_one_side(tmp_path, layout):
+    images, classes = [b"%d" % (row % 100) for row in range(400)], ["ab"[row % 2] for row in range(400)]
+    if layout == "parquet":
+        write_parquet(tmp_path, "a.parquet", {"image": images, "label": classes})
+    else:
+        for row, (image, label) in enumerate(zip(images, classes, strict=True)):
+            (tmp_path / label).mkdir(exist_ok=True)
+            (tmp_path / label / f"{row}.jpg").write_bytes(image)
+    found = held(tmp_path, 0.2)
+    assert len(found["val"]) > 10
+    assert len(found["train"]) + len(found["val"]) == len(found["train"] | found["val"]) == 100
+
+
+def test_an_overlap_inside_parquet_is_refused(tmp_path):
+    for split, rows in {"train": range(400), "val": range(100, 500)}.items():
+        write_parquet(tmp_path, f"{split}.parquet", {"image": [b"%d" % row for row in rows], "label": [0, 1] * 200})
+    with pytest.raises(InputError, match="300 of the 400 images of the val split"):
+        held(tmp_path)
+
+
+def test_two_versions_of_a_parquet_file_need_a_choice(tmp_path):
+    for name in "train.parquet", "train_old.parquet":
+        write_parquet(tmp_path, name, {"image": [b"%d" % row for row in range(20)], "label": [0, 1] * 10})
+    with pytest.raises(InputError, match="hold the same images"):
+        scanned(tmp_path)
+    assert len(scanned(tmp_path, train="train.parquet").splits["train"]) == 20

@@ -131,7 +131,7 @@ def test_rival_tables_need_a_choice(tmp_path):
     write(tmp_path, "1.jpg")
     for name in "labels.csv", "labels_old.csv":
         (tmp_path / name).write_text("path,label\n1.jpg,a\n")
-    with pytest.raises(InputError, match=r"labels\.csv and labels_old\.csv both name"):
+    with pytest.raises(InputError, match=r"labels\.csv, labels_old\.csv hold the same images"):
         scanned(tmp_path)
 
 
@@ -144,7 +144,7 @@ def test_rival_tables_need_a_choice(tmp_path):
         ("path,label\n1.jpg,a\n", {"label_column": "lable"}, "no column 'lable'. Its columns are: path, label"),
         ("path,label,fold\n1.jpg,a,0\n", {"split_column": "fold"}, "whose fold is '0'. Set data.split_values"),
         ("path,label\nnowhere/1.jpg,a\n", {}, "images that are not there, such as .*nowhere/1.jpg"),
-        ("path,label\nhttps://example.invalid/1.jpg,a\n", {}, "neither a path on this machine nor"),
+        ("path,label\nhttps://example.invalid/1.jpg,a\n", {}, "not there, such as .*example.invalid.* or s3:// URLs"),
         ("path,label\n1.jpg,a\n1.jpg,red, dark\n", {}, "line 3: 3 cells under 2 columns"),
         ('path,label\n1.jpg,"a\n1.jpg,b\n', {}, "after line 1"),
         ('path,label,note\n1.jpg,a,"big\n1.jpg,a,\n1.jpg,a,5"\n', {}, "after line 1: a quoted cell runs over"),
@@ -181,3 +181,32 @@ def test_labels_that_print_alike_are_one_class(tmp_path):
         "path,label\n1.jpg,tabby cat\n2.jpg,tabby\u00a0cat\n3.jpg,tabby  cat\u200b\n", "utf-8"
     )
     assert scanned(tmp_path).classes == ["tabby cat"]
+
+
+@pytest.mark.parametrize("missing", ["NA", "nan", "#N/A", "NULL"])
+def test_a_missing_number_is_no_class(tmp_path, missing):
+    write(tmp_path, "1.jpg", "2.jpg", "3.jpg", "4.jpg")
+    (tmp_path / "a.csv").write_text(f"path,label\n1.jpg,0.0\n2.jpg,1\n3.jpg,1.0E+00\n4.jpg,{missing}\n")
+    assert labels(scanned(tmp_path)) == {"train": {"1.jpg": "0", "2.jpg": "1", "3.jpg": "1"}}
+
+
+def test_lists_divide_a_table_of_labels(tmp_path):
+    write(tmp_path, "1.jpg", "2.jpg", "3.jpg")
+    (tmp_path / "labels.csv").write_text("path,label\n1.jpg,a\n2.jpg,b\n3.jpg,a\n")
+    (tmp_path / "val.txt").write_text("3.jpg\n")
+    assert labels(scanned(tmp_path)) == {"train": {"1.jpg": "a", "2.jpg": "b"}, "val": {"3.jpg": "a"}}
+
+
+def test_splits_that_count_their_classes_from_0_and_from_1_are_refused(tmp_path):
+    for split, first in {"train": 0, "val": 1}.items():
+        rows = {f"{split}{row}.jpg": row % 20 + first for row in range(60)}
+        write(tmp_path, *rows)
+        (tmp_path / f"{split}.txt").write_text("".join(f"{path} {label}\n" for path, label in rows.items()))
+    with pytest.raises(InputError, match="from 0, and the other from 1"):
+        scanned(tmp_path)
+
+
+def test_the_image_folder_finds_paths_from_another_machine(tmp_path):
+    write(tmp_path, "img/1.jpg", "img/2.jpg")
+    (tmp_path / "a.csv").write_text("path,label\nC:\\pets\\1.png,a\n/home/pets/2.jpg,b\n")
+    assert labels(scanned(tmp_path, image_folder="img")) == {"train": {"img/1.jpg": "a", "img/2.jpg": "b"}}
