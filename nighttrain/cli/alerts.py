@@ -11,9 +11,9 @@ from nighttrain.cli.history import history_in, name_the_damaged, settings_of
 from nighttrain.cli.options import AsJson, Assignments, Config, request_of
 from nighttrain.cli.output import echo
 from nighttrain.common.text import one_line
-from nighttrain.common.verdict import Alert
 
 if TYPE_CHECKING:
+    from nighttrain.common.verdict import Alert
     from nighttrain.configs.model import RunSettings
     from nighttrain.results.history import History
 

@@ -15,7 +15,6 @@ from nighttrain.ingest.sources.sense import STATE_SPLITS, is_many
 from nighttrain.ingest.sources.source import Source
 from nighttrain.storage import Location
 
-FORMAT_VERSION = 1
 _MANIFEST = "catalog.json"
 
 
@@ -65,19 +64,14 @@ class Catalog:
             buffer = pa.BufferOutputStream()
             pq.write_table(table, buffer, compression="zstd")
             (location / f"{split}.parquet").write_bytes(buffer.getvalue().to_pybytes())
-        manifest = {"format_version": FORMAT_VERSION} | vars(self) | {"splits": list(self.splits)}
+        manifest = vars(self) | {"splits": list(self.splits)}
         # Written last, so that a catalog with a manifest is whole.
         (location / _MANIFEST).write_bytes(json.dumps(manifest, indent=1, default=dataclasses.asdict).encode())
 
     @classmethod
     def load(cls, location: Location) -> Self:
-        """Raises FileNotFoundError unless a whole catalog was saved there."""
+        """Only the jobs of the attempt that saved it do, so its format may change freely."""
         manifest = json.loads((location / _MANIFEST).read_bytes())
-        if (version := manifest.pop("format_version", None)) != FORMAT_VERSION:
-            raise InputError(
-                f"{location} holds a catalog of format {version}, and this nighttrain reads format {FORMAT_VERSION}: "
-                "use the version of nighttrain that wrote it."
-            )
         splits = {
             split: pq.ParquetFile(pa.BufferReader((location / f"{split}.parquet").read_bytes())).read()
             for split in manifest["splits"]

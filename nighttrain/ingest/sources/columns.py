@@ -122,7 +122,8 @@ def _holds_splits(sheet: Sheet, name: str, settings: SplitSettings) -> bool:
     values = pc.unique(sheet.text(name)).drop_null()[:100].to_pylist()
     if is_usual:
         return any(split_of(value, name, settings) for value in values)
-    return bool(values) and all(map(split_named, values))
+    splits = set(map(split_mentioned, values))
+    return bool(values) and (all(map(split_named, values)) or (len(splits) > 1 and None not in splits))
 
 
 def whole_number(text: str) -> str:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import pyarrow as pa
@@ -22,11 +22,11 @@ _BATCH_ROWS = 32
 _FEW_ROWS = 256
 _HELD_BYTES = 256 << 20
 _S3_THREADS = 4
-_EMPTY = Unreadable("the cell is empty")
 
 RowGroup = tuple[str, int]
 """A file, and the number of a row group in it."""
 Row = tuple[RowGroup, int]
+Found = tuple[Row, bytes | Unreadable]
 
 
 def open_file(file: Location) -> Any:
@@ -46,9 +46,9 @@ def first_rows(path: str, endpoint: str | None) -> list[int]:
 
 def read_embedded(rows: pa.Table, column: str, endpoint: str | None) -> Iterator[bytes | Unreadable]:
     groups = zip(rows["path"].to_pylist(), rows["row_group"].to_pylist(), strict=True)
-    reader = _Reader(column, endpoint)
+    batches = functools.partial(_batches, column=column, endpoint=endpoint, footers={})
     for run in _without_repeats(list(zip(groups, rows["offset"].to_pylist(), strict=True))):
-        yield from reader.read(run)
+        yield from _in_order(run, _in_file_order(run, batches))
     pa.default_memory_pool().release_unused()
 
 
@@ -63,7 +63,7 @@ def _without_repeats(rows: Sequence[Row]) -> Iterator[list[Row]]:
     yield list(run)
 
 
-def _in_order(rows: list[Row], arriving: Iterator[tuple[Row, bytes | Unreadable]]) -> Iterator[bytes | Unreadable]:
+def _in_order(rows: list[Row], arriving: Iterator[Found]) -> Iterator[bytes | Unreadable]:
     """Holds the rows that arrive before their turn: in memory while they fit, and the rest in a nameless file."""
     held: dict[Row, bytes | Unreadable | range] = {}
     in_memory = 0
@@ -97,59 +97,51 @@ def _spill(image: bytes, file: IO[bytes]) -> range:
     return range(start, file.tell())
 
 
-class _Reader:
-    def __init__(self, column: str, endpoint: str | None) -> None:
-        self._column = column
-        self._endpoint = endpoint
-        self._footers: dict[str, pq.FileMetaData] = {}
+def _in_file_order(rows: list[Row], batches: Callable[[RowGroup], Iterator[pa.Array]]) -> Iterator[Found]:
+    wanted: dict[RowGroup, list[int]] = {}
+    for group, offset in rows:
+        wanted.setdefault(group, []).append(offset)
 
-    def read(self, rows: list[Row]) -> Iterator[bytes | Unreadable]:
-        wanted: dict[RowGroup, list[int]] = {}
-        for group, offset in rows:
-            wanted.setdefault(group, []).append(offset)
+    def fetch(group: RowGroup) -> Iterable[Found]:
+        stream = _pick(batches(group), group, sorted(wanted[group]))
+        return list(stream) if remote and len(wanted[group]) <= _FEW_ROWS else stream
 
-        def fetch(group: RowGroup) -> Iterable[tuple[Row, bytes | Unreadable]]:
-            stream = self._stream(group, sorted(wanted[group]))
-            return list(stream) if remote and len(wanted[group]) <= _FEW_ROWS else stream
+    remote = any(path.startswith("s3://") for path, _ in wanted)
+    return itertools.chain.from_iterable(map_ahead(fetch, wanted, _S3_THREADS) if remote else map(fetch, wanted))
 
-        remote = any(path.startswith("s3://") for path, _ in wanted)
-        groups = map_ahead(fetch, wanted, _S3_THREADS) if remote else map(fetch, wanted)
-        return _in_order(rows, itertools.chain.from_iterable(groups))
 
-    def _stream(self, group: RowGroup, offsets: list[int]) -> Iterator[tuple[Row, bytes | Unreadable]]:
-        """Every one of the ascending `offsets`, with its image or with what is wrong."""
-        done = start = 0
-        fault = Unreadable("the Parquet file has changed since it was listed")
-        try:
-            for images in self._batches(group):
-                while offsets[done] < start + len(images):
-                    image = images[offsets[done] - start].as_py() or b""
-                    yield (group, offsets[done]), limits.too_large(len(image)) or image or _EMPTY
-                    done += 1
-                    if done == len(offsets):
-                        return
-                start += len(images)
-        except (OSError, pa.ArrowInvalid) as error:
-            if isinstance(error, OSError) and is_storage_error(error):
-                fault = unreadable_or_outage(error, group[0])
-            else:
-                fault = Unreadable(f"the Parquet file is damaged: {str(error).splitlines()[0]}")
-        for offset in offsets[done:]:
-            yield (group, offset), fault
-
-    def _batches(self, group: RowGroup) -> Iterator[pa.Array]:
-        path, number = group
-        with open_file(Location(uri=path, endpoint=self._endpoint)) as file:
-            # With pre_buffer, or without buffer_size, Arrow fetches the row group's whole column at once.
-            parquet = pq.ParquetFile(
-                file, metadata=self._footers.get(path), buffer_size=_BUFFER_BYTES, pre_buffer=False
-            )
-            self._footers[path] = parquet.metadata
-            if number >= parquet.num_row_groups:
-                return
-            for batch in parquet.iter_batches(_BATCH_ROWS, [number], [self._column], use_threads=False):
-                if not batch.num_columns:
+def _pick(batches: Iterator[pa.Array], group: RowGroup, offsets: list[int]) -> Iterator[Found]:
+    """Every one of the ascending `offsets`, with its image or with what is wrong."""
+    done = start = 0
+    fault = Unreadable("the Parquet file has changed since it was listed")
+    try:
+        for images in batches:
+            while offsets[done] < start + len(images):
+                image = images[offsets[done] - start].as_py() or b""
+                yield (group, offsets[done]), limits.too_large(len(image)) or image or Unreadable("the cell is empty")
+                if (done := done + 1) == len(offsets):
                     return
-                images = batch.column(0)
-                pa.default_memory_pool().release_unused()  # or Arrow's allocator keeps two more pages than are in use
-                yield images.flatten()[0] if pa.types.is_struct(images.type) else images
+            start += len(images)
+    except (OSError, pa.ArrowInvalid) as error:
+        if isinstance(error, OSError) and is_storage_error(error):
+            fault = unreadable_or_outage(error, group[0])
+        else:
+            fault = Unreadable(f"the Parquet file is damaged: {str(error).splitlines()[0]}")
+    for offset in offsets[done:]:
+        yield (group, offset), fault
+
+
+def _batches(group: RowGroup, column: str, endpoint: str | None, footers: dict[str, Any]) -> Iterator[pa.Array]:
+    path, number = group
+    with open_file(Location(uri=path, endpoint=endpoint)) as file:
+        # With pre_buffer, or without buffer_size, Arrow fetches the row group's whole column at once.
+        parquet = pq.ParquetFile(file, metadata=footers.get(path), buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        footers[path] = parquet.metadata
+        if number >= parquet.num_row_groups:
+            return
+        for batch in parquet.iter_batches(_BATCH_ROWS, [number], [column], use_threads=False):
+            if not batch.num_columns:
+                return
+            images = batch.column(0)
+            pa.default_memory_pool().release_unused()  # or Arrow's allocator keeps two more pages than are in use
+            yield images.flatten()[0] if pa.types.is_struct(images.type) else images

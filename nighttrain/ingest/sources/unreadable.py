@@ -15,6 +15,7 @@ _REASONS = {
     errno.EACCES: "permission denied",
     errno.EPERM: "permission denied",
 }
+_ARROW_ERRORS = {"ACCESS_DENIED": errno.EACCES, "is a directory": errno.EISDIR}  # pyarrow gives these no errno
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,7 @@ def is_storage_error(error: OSError) -> bool:
 
 def unreadable_or_outage(error: OSError, path: str) -> Unreadable:
     """Raises InfrastructureError unless the fault lies with this one file."""
-    if error.errno in _REASONS:
-        return Unreadable(_REASONS[error.errno])
-    if "ACCESS_DENIED" in str(error):  # pyarrow gives S3's errors no errno
-        return Unreadable(_REASONS[errno.EACCES])
-    if "is a directory" in str(error):
-        return Unreadable(_REASONS[errno.EISDIR])
+    number = next((number for text, number in _ARROW_ERRORS.items() if text in str(error)), error.errno)
+    if number in _REASONS:
+        return Unreadable(_REASONS[number])
     raise InfrastructureError(f"could not read {displayed(path)}: {error}") from error

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from nighttrain.errors import InputError
 from nighttrain.ingest.sources import Catalog, Unreadable
 from tests.ingest.sources.samples import scanned, write
 
@@ -26,10 +25,6 @@ def test_saved_and_loaded(unsplit, place):
     assert Catalog.load(place) == catalog
     assert json.loads(json.dumps(catalog.describe())) == Catalog.load(place).describe()
     assert pickle.loads(pickle.dumps(catalog.source)) == catalog.source
-
-    (place / "catalog.json").write_bytes(b'{"format_version": 99}')
-    with pytest.raises(InputError, match="format 99"):
-        Catalog.load(place)
 
 
 def test_the_fingerprint_follows_the_rows_and_not_the_place(unsplit, tmp_path):
