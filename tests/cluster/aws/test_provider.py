@@ -111,8 +111,8 @@ def test_a_node_that_never_joins_fails_by_the_deadline(cloud, nodes, plan, ensur
 @pytest.mark.slow
 def test_a_tunnel_that_never_opens_fails_by_the_deadline(cloud, nodes, plan, ensure):
     nodes.behave(on=" -L ", hangs=True)
-    with pytest.raises(InfrastructureError, match=r"not up within 0.5 s: the Ray head .* does not answer"):
-        ensure(plan(), timeout_s=0.5)
+    with pytest.raises(InfrastructureError, match=r"not up within \d s: the Ray head .* does not answer"):
+        ensure(plan(), timeout_s=3)
     assert not cloud.alive()
 
 

@@ -31,7 +31,7 @@ class Launch:
         assert plan.file, "only an attached cluster has no file"
         self._lease, self._plan, self._file = lease, plan, plan.file
         self._aws: AwsSettings = plan.options
-        self._timeout_s, self._deadline = timeout_s, time.monotonic() + timeout_s
+        self._timeout_s, self._deadline = round(timeout_s), time.monotonic() + timeout_s
         self._state = AwsCluster(lease.cluster_id)
         self._ec2 = client("ec2", lease.place["region"])
         self._diagnosis = Diagnosis(plan.layout, self._aws.capacity_wait_s)
@@ -64,7 +64,7 @@ class Launch:
             if status is not None:
                 break
             if self._is_late():
-                raise self._failure(f"the head was not up within {self._timeout_s:g} s{self._ssh_advice(log)}", log)
+                raise self._failure(f"the head was not up within {self._timeout_s} s{self._ssh_advice(log)}", log)
             time.sleep(POLL_S)
         if status == 0 and (instance := running_head(self._ec2, self._lease)):
             return instance
@@ -105,7 +105,7 @@ class Launch:
                 next_diagnosis = time.monotonic() + DIAGNOSIS_S
             if is_late:
                 log = head.output_of(self._state, ray_logs.SHOW_LOG) or self._state.log_of("tunnel")
-                raise self._failure(f"the cluster was not up within {self._timeout_s:g} s: {missing}", log)
+                raise self._failure(f"the cluster was not up within {self._timeout_s} s: {missing}", log)
             time.sleep(POLL_S)
 
     def _diagnose(self, is_late: bool) -> None:
