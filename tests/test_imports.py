@@ -1,0 +1,21 @@
+import subprocess
+import sys
+
+# Libraries are imported first: what they do on import is not ours.
+PROGRAM = """
+import logging, os
+import prefect, pyarrow, numpy, httpx
+
+def state():
+    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
+    return dict(os.environ), [one for logger in loggers for one in getattr(logger, "filters", [])]
+
+before = state()
+import nighttrain.cli, nighttrain.deployments, nighttrain.flows, nighttrain.tasks
+assert state() == before
+"""
+
+
+def test_importing_the_flows_changes_no_variable_and_no_log_filter():
+    done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
