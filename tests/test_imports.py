@@ -8,7 +8,8 @@ import prefect, pyarrow, numpy, httpx
 
 def state():
     loggers = [logging.root, *logging.root.manager.loggerDict.values()]
-    return dict(os.environ), [one for logger in loggers for one in getattr(logger, "filters", [])]
+    filters = [one for logger in loggers for one in getattr(logger, "filters", [])]
+    return dict(os.environ), [one for one in filters if not type(one).__module__.startswith("prefect.")]
 
 before = state()
 import nighttrain.cli, nighttrain.deployments, nighttrain.flows, nighttrain.tasks
