@@ -73,6 +73,7 @@ class Drill:
 @pytest.fixture
 def drill(served, project, tmp_path):
     (project / "cluster.yaml").write_text(CLUSTER)
+    (project / ".gitignore").write_text("triggers/\n")  # or a fault that is planted would be a change of code
     settings = {
         "cluster.file": project / "cluster.yaml",
         "storage.uri": tmp_path / "storage",

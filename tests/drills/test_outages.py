@@ -49,7 +49,7 @@ def test_a_full_volume_keeps_its_whole_checkpoints_and_gets_the_record(drill, tm
         pytest.skip("needs a private mount namespace")
     volume = tmp_path / "volume"
     volume.mkdir()
-    script = 'mount -t tmpfs -o size=8m tmpfs "$0" || exit 99; to=$1; shift; "$@"; s=$?; cp -r "$0" "$to"; exit $s'
+    script = 'mount -t tmpfs -o size=20m tmpfs "$0" || exit 99; to=$1; shift; "$@"; s=$?; cp -r "$0" "$to"; exit $s'
     changes = {
         "storage.uri": volume,
         "train.model": "theirs:Heavy",

@@ -73,11 +73,11 @@ def cause_fault(fault):
 
 
 class Heavy(Model):
-    """Its checkpoints take 3 MB each."""
+    """Its checkpoints take 8 MB each."""
 
     def __init__(self, classes):
         super().__init__(classes)
-        self.register_buffer("ballast", torch.zeros(750_000))
+        self.register_buffer("ballast", torch.zeros(2_000_000))
 
 
 def whereabouts(context):
