@@ -2,12 +2,15 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
-.PHONY: run test test-quick drills lint install lock
+.PHONY: run test test-quick test-all drills lint install lock
 
 run: install
 	@$(BIN)/nighttrain run nightly $(ARGS)
 
 test: install
+	$(BIN)/pytest -m "not extended" $(ARGS)
+
+test-all: install
 	$(BIN)/pytest $(ARGS)
 
 test-quick: install

@@ -84,6 +84,7 @@ def test_the_readmes_commands_run(command, their_folder, tmp_path_factory, monke
             server.send_signal(signal.SIGINT)
 
 
+@pytest.mark.extended
 def test_the_example_project_runs_without_a_compiler(command, their_folder):
     shutil.copytree(ROOT / "examples", their_folder, dirs_exist_ok=True)
     shorter = ["--set", "ingest.rows=256", "--set", "train.epochs=1", "--set", f"storage.uri={their_folder / 'runs'}"]

@@ -10,6 +10,7 @@ from nighttrain.stages.stage import Inputs, Stage, StageSettings
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.manifest import Manifest
 from nighttrain.train.checkpoints.store import open_for_scoring
+from nighttrain.train.preflight import check_model
 
 
 def _stored_manifest(settings: StageSettings) -> Manifest:
@@ -47,8 +48,13 @@ def refuse_seen_rows(trained_on: dict[str, Any], data: DataSettings, catalog: Ca
         )
 
 
-def _check_rows_for_stored_checkpoint(settings: StageSettings, inputs: Inputs) -> None:
-    refuse_seen_rows(_stored_manifest(settings).data, settings.data, inputs.catalog)
+def _check_rows_and_model(settings: StageSettings, inputs: Inputs) -> None:
+    manifest = _stored_manifest(settings)
+    refuse_seen_rows(manifest.data, settings.data, inputs.catalog)
+    try:
+        check_model(manifest.recipe.model, len(manifest.recipe.classes), inputs.folder, inputs.timeout_s)
+    except InputError as error:
+        raise InputError(f"validation.checkpoint: in its manifest, {error}") from error
 
 
 def _arguments(settings: StageSettings, trained: StageResult) -> dict[str, Any]:
@@ -93,5 +99,5 @@ STORED_CHECKPOINT = replace(
     needs=(),
     data=_data_of_stored_checkpoint,
     check=_check_stored_checkpoint,
-    check_inputs=_check_rows_for_stored_checkpoint,
+    check_inputs=_check_rows_and_model,
 )

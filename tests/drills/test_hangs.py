@@ -6,6 +6,7 @@ pytestmark = pytest.mark.slow
 NO_RETRY = {"deadlines.retries": 0}
 
 
+@pytest.mark.extended
 def test_a_frozen_rank_is_named_with_the_stacks_of_the_others(drill):
     drill.plant("freeze")
     with drill.start(NO_RETRY | {"deadlines.stall_s": 45}) as process:
@@ -18,6 +19,7 @@ def test_a_frozen_rank_is_named_with_the_stacks_of_the_others(drill):
     assert drill.whole_steps() == [4]
 
 
+@pytest.mark.extended
 def test_a_frozen_head_ends_the_stage(drill):
     drill.plant("pause")
     with drill.start(NO_RETRY) as process:
@@ -41,6 +43,7 @@ def test_a_frozen_head_does_not_hide_the_deadline(drill):
     assert (status, "deadline" in message, "does not answer" in message) == (1, True, True)
 
 
+@pytest.mark.extended
 def test_a_resource_that_never_arrives_is_named_at_the_deadline(drill):
     settings = {"code.benchmarks": "{tpu: theirs:wait_for_a_tpu}", "deadlines.benchmark_s": 25}
     with drill.start(settings, name="nightly", options=("--only", "tpu")) as process:

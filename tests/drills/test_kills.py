@@ -61,6 +61,7 @@ def test_a_killed_trainer_then_gpu_node_then_head_each_cost_one_try(drill):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_killed_data_node_is_replaced_and_no_row_is_lost(drill):
     drill.plant("pause")
     with drill.start() as process:

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 CANARIES = {"HF_TOKEN": "canary-hub-5d1c", "AWS_SECRET_ACCESS_KEY": "canary-aws-77e0"}
 
 
+@pytest.mark.extended
 def test_s3_and_the_prefect_server_go_away_for_a_while(drill, bucket, proxy):
     drill.plant("pause", wait=False)
     [server] = [one for one in our_processes() if "nighttrain.deployments.server_process" in one.cmdline()]
@@ -31,6 +32,7 @@ def test_s3_and_the_prefect_server_go_away_for_a_while(drill, bucket, proxy):
     assert (status, drill.whole_steps(bucket)) == (0, [4, 8, 12])
 
 
+@pytest.mark.extended
 def test_a_worker_that_runs_out_of_memory_shows_the_users_frames(drill):
     drill.plant("memory")
     with drill.start() as process:

@@ -27,6 +27,7 @@ def page():
         yield page
 
 
+@pytest.mark.extended
 def test_a_custom_run_fails_is_retried_is_cancelled_and_is_retried_to_its_end(drill, served, page, tmp_path):
     ui, storage = served.url.removesuffix("/api") + "/v2", Location(uri=str(drill.storage))
     overrides = drill.settings | {"ingest.loader": "mock", "ingest.repeats": 1, "deadlines.retries": 0}

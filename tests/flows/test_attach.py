@@ -65,6 +65,7 @@ def attach(theirs, tmp_path, monkeypatch):
     }
 
 
+@pytest.mark.extended
 def test_the_nightly_runs_on_a_cluster_without_our_labels(theirs, attach, project, tmp_path):
     settings = {
         "data.path": write_folders(Location(uri=str(tmp_path / "photos")), train=60, val=12),
@@ -112,6 +113,7 @@ def test_our_jobs_end_on_every_exit(theirs, attach, project, ending_signal):
     wait_until(lambda: theirs.unfinished_jobs() == ["their-job"] and not cluster_leases(), "our job to end", 60)
 
 
+@pytest.mark.extended
 def test_two_local_runs_go_side_by_side_beside_their_cluster_with_the_usual_ports_taken(theirs, tmp_path):
     settings = {
         "storage.uri": tmp_path,

@@ -99,6 +99,7 @@ def test_a_second_project_shares_a_server_under_its_own_name_and_takes_nothing_o
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_restarts_keep_schedules_and_pauses_and_missed_nights_are_skipped(tmp_path):
     env, file = {"NIGHTTRAIN_HOME": str(tmp_path / "home")}, tmp_path / "nighttrain.yaml"
 
@@ -135,6 +136,7 @@ def test_restarts_keep_schedules_and_pauses_and_missed_nights_are_skipped(tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_prefects_own_deploy_takes_the_file_that_init_writes(tmp_path):
     env, project = {"NIGHTTRAIN_HOME": str(tmp_path / "home")}, tmp_path / "project"
     project.mkdir()

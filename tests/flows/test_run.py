@@ -51,6 +51,7 @@ def test_a_failed_validation_is_not_retried_and_its_stage_can_be_rerun_alone(tmp
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_sizing_predicts_a_size_that_it_has_not_measured_and_checks_it(tmp_path):
     with started("ingest/sizing", {"storage.uri": tmp_path}, cwd=tmp_path) as process:
         status, record, screen = ending(process)
@@ -62,6 +63,7 @@ def test_sizing_predicts_a_size_that_it_has_not_measured_and_checks_it(tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_ray_datas_own_demand_adds_data_nodes_which_leave_again(tmp_path, served):
     overrides = json.dumps({"storage.uri": str(tmp_path)})
     done = served.prefect("deployment", "run", "ingest/autoscaling", "--watch", "-p", f"overrides={overrides}")
@@ -76,6 +78,7 @@ def test_ray_datas_own_demand_adds_data_nodes_which_leave_again(tmp_path, served
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_compare_trains_three_ways_that_agree_and_a_checkpoint_can_be_scored_alone(tmp_path):
     photos = write_folders(Location(uri=str(tmp_path / "photos")), train=60, val=37)
     settings = {"storage.uri": tmp_path / "storage", "validation.workers": 2}

@@ -6,6 +6,7 @@ from tests.support.data import write_folders
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_narrow_link_between_nodes_is_named_as_transfer(tmp_path, monkeypatch):
     for setting in ("RAY_object_manager_default_chunk_size", "RAY_object_manager_max_bytes_in_flight"):
         monkeypatch.setenv(setting, "4096")  # one small chunk at a time

@@ -110,7 +110,7 @@ def test_training_starts_from_weights_and_afresh_when_the_models_code_has_change
     run.plan = cluster.new_run(settings, project).plan
     second = run.train()
     assert (second.status, second.details["resumed_at_step"]) == ("completed", 0), second
-    assert any("a change in the code of mine:build" in note for note in second.notes)
+    assert any("a change in your code" in note for note in second.notes)
     assert run.validate(second).details["best"]["uri"].split("/")[-2] == second.details["job_id"]
 
 

@@ -54,7 +54,9 @@ def test_a_manifest_does_not_decide_what_is_imported(plan, tmp_path, model):
     (tmp_path / "mine.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w')\nbuild = print")
     recipe = RECIPE.model_copy(update={"model": model})
     settings = {"validation.checkpoint": save(CheckpointStore(Location(uri=str(tmp_path)), recipe), 1, recipe).uri}
-    with pytest.raises(InputError, match=f"of the model '{model}', and train.model is small"):
+    with pytest.raises(
+        InputError, match=f"^validation.checkpoint: .* '{model}', (and train.model is|but must be) small"
+    ):
         plan(settings, "validate/checkpoint")
     assert not (tmp_path / "imported").exists()
     if model == "mine:build":

@@ -65,6 +65,7 @@ def test_a_scan_that_ends_early_but_properly_is_grey_below_as_in_a_viewer(decode
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_damaged_files_do_not_trip_the_sanitisers():
     fuzzer = Path(__file__).parents[3] / "benchmarks" / "fuzz_decoder.py"
     done = subprocess.run([sys.executable, fuzzer, "--cases", "1500"], capture_output=True, text=True, timeout=300)

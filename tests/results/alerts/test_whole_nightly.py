@@ -11,5 +11,6 @@ def test_the_simulation_sees_a_real_change():
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_under_one_false_alert_in_a_hundred_nights():
     assert simulation.false_alerts(seed=77, teams=20, nights=100) < 1
