@@ -93,6 +93,9 @@ class ProjectSettings(Settings):
     name: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")
     """Sets this project's deployments, tag and default storage apart from another's: vision has ingest/vision-fixed."""
 
+    def deployed_name(self, deployment: str) -> str:
+        return deployment.replace("/", f"/{self.name}-") if self.name else deployment
+
 
 class CodeSettings(Settings):
     packages: list[str] = []

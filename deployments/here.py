@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 from prefect import flow
 from prefect.events.worker import EventsWorker
-from prefect.exceptions import TerminationSignal
+from prefect.exceptions import CancelledRun, TerminationSignal
 from prefect.logging.handlers import APILogWorker
 
 from nighttrain.common.home import home
@@ -40,7 +40,7 @@ def run_here(request: Request, plan: Plan, listener: Listener) -> None:
         return run_deployment(request, plan, listener)
 
     try:
-        with contextlib.suppress(RunFailed, KeyboardInterrupt, TerminationSignal):
+        with contextlib.suppress(RunFailed, CancelledRun, KeyboardInterrupt, TerminationSignal):
             planned(**parameters)
     except httpx.HTTPError as error:
         raise InfrastructureError(f"the Prefect server does not answer: {error!r}") from error

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import httpx
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
 
 from nighttrain.cluster.loopback import LOOPBACK, proxy_exemption
 from nighttrain.cluster.processes import ProcessId
 from nighttrain.common.home import home
 from nighttrain.common.redaction import without_passwords
+from nighttrain.configs.served import Served, running_server
 from nighttrain.errors import InfrastructureError, InputError
 
 START_TIMEOUT_S = 180
@@ -27,11 +27,6 @@ OWN_SERVER = {
     "PREFECT_SERVER_LOGGING_LEVEL": "WARNING",
     "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
 }
-
-
-class _Served(BaseModel):
-    url: str
-    process: ProcessId
 
 
 @contextlib.contextmanager
@@ -44,7 +39,7 @@ def prefect_server(serve_on: int | None = None, must_run: bool = False) -> Itera
     folder = home() / "prefect"
     if url := os.environ.get("PREFECT_API_URL"):
         _require_answer(url)
-        if (served := _served(folder)) and served.url == url:
+        if (served := running_server()) and served.url == url:
             os.environ.update(shell_variables())
         yield url
         return
@@ -56,7 +51,7 @@ def prefect_server(serve_on: int | None = None, must_run: bool = False) -> Itera
     ]:
         del os.environ[name]
     os.environ.update(OWN_SERVER, PREFECT_HOME=str(folder), PREFECT_PROFILES_PATH=str(folder / "profiles.toml"))
-    if served := _served(folder):
+    if served := running_server():
         if serve_on is not None:
             raise InputError(
                 f"nighttrain serve is already running for {home()}, at {served.url.removesuffix('/api')}. "
@@ -76,7 +71,7 @@ def prefect_server(serve_on: int | None = None, must_run: bool = False) -> Itera
 def shell_variables() -> dict[str, str]:
     """What a Prefect client needs to reach the server of a running `nighttrain serve`."""
     folder = home() / "prefect"
-    if (served := _served(folder)) is None:  # whoever has its port now must not be sent the password
+    if (served := running_server()) is None:  # whoever has its port now must not be sent the password
         raise InputError(f"No Prefect server of ours is running for {home()}. Start one with: nighttrain serve")
     return {"PREFECT_API_URL": served.url, "PREFECT_API_AUTH_STRING": _login(folder)}
 
@@ -100,14 +95,6 @@ def _require_answer(url: str) -> None:
         ) from None
 
 
-def _served(folder: Path) -> _Served | None:
-    with contextlib.suppress(FileNotFoundError, ValidationError):
-        served = _Served.model_validate_json((folder / "served.json").read_bytes())
-        if served.process.is_here and served.process.is_alive():
-            return served
-    return None
-
-
 @contextlib.contextmanager
 def _own_server(folder: Path, serve_on: int | None) -> Iterator[str]:
     try:
@@ -119,6 +106,8 @@ def _own_server(folder: Path, serve_on: int | None) -> Iterator[str]:
     origin, login = f"http://{LOOPBACK}:{listener.getsockname()[1]}", _login(folder)
     url = f"{origin}/api"
     os.environ.update(PREFECT_API_URL=url, PREFECT_API_AUTH_STRING=login)
+    if serve_on is None:  # so that no message links to this server, which ends with the run
+        os.environ["PREFECT_SERVER_UI_ENABLED"] = "false"
     access = {
         "PREFECT_SERVER_API_AUTH_STRING": login,
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": origin,
@@ -146,7 +135,7 @@ def _own_server(folder: Path, serve_on: int | None) -> Iterator[str]:
             raise
     try:
         if serve_on is not None:
-            (folder / "served.json").write_text(_Served(url=url, process=ProcessId.of(process.pid)).model_dump_json())
+            Served(url=url, process=ProcessId.of(process.pid)).announce()
         yield url
     finally:
         _stop(process)

@@ -21,6 +21,10 @@ def main(purpose: str, listener: str) -> None:
     from prefect.server.api.server import create_app
 
     app = create_app(ephemeral=purpose == "run", final=True)  # an ephemeral server has no UI and no scheduler
+    if purpose == "serve":
+        from nighttrain.deployments.reports import reports_route
+
+        app.router.routes.insert(0, reports_route(os.environ["PREFECT_SERVER_API_AUTH_STRING"]))
     config = uvicorn.Config(app, log_level="warning", lifespan="on", timeout_graceful_shutdown=3)
     uvicorn.Server(config).run([socket.socket(fileno=int(listener))])
 

@@ -8,12 +8,14 @@ from prefect.states import Cancelled, Failed
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan, all_stages
 from nighttrain.errors import NighttrainError
+from nighttrain.flows.cancellation import cancelled
 from nighttrain.flows.runs import RunFailed, RunRegressed, running
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.tasks import Cluster, provision, stage_task
 from nighttrain.tasks.admission import why_too_late
 from nighttrain.tasks.listener import Listener
 from nighttrain.tasks.stages import end_stage
+from nighttrain.tasks.steps import INTERRUPTIONS
 
 Outcome = RunRecord | State[Any]
 
@@ -29,6 +31,8 @@ def run_deployment(request: Request, plan: Plan | None = None, listener: Listene
         return Failed(name="Regressed", message=str(error), data=error)
     except (RunFailed, NighttrainError) as error:
         return Failed(message=str(error), data=error)
+    except INTERRUPTIONS as interruption:
+        return cancelled(interruption, is_in_terminal=listener is not None)
     return run.record
 
 

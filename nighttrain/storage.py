@@ -116,11 +116,12 @@ class Location(BaseModel):
         with self._naming_failures("read"), self.filesystem.open_input_stream(self.path, compression=None) as file:
             return bytes(file.read())
 
-    def write_bytes(self, data: bytes) -> None:
-        """A reader finds all of `data`, or nothing."""
+    def write_bytes(self, data: bytes, content_type: str | None = None) -> None:
+        """A reader finds all of `data`, or nothing. S3 gives the `content_type` to a browser that opens the object."""
         with self._naming_failures("write", missing_is_failure=True):
             if self.is_s3:
-                with self.filesystem.open_output_stream(self.path, compression=None) as file:
+                metadata = {"Content-Type": content_type} if content_type else None
+                with self.filesystem.open_output_stream(self.path, compression=None, metadata=metadata) as file:
                     file.write(data)
                 return
             target = Path(self.path)

@@ -43,8 +43,10 @@ def taking_turns(run: RunContext) -> Iterator[bool]:
     if has_waited:
         run.say(f"Another run is using {shared}, so this one waits. To run both, set cluster.exclusive=false.")
         run.show_progress("queue", None, "waiting for another run")
-        if not _acquire(lock, run.settings.deadlines.queue_s):
-            raise InfrastructureError(f"another run has kept {shared} for over deadlines.queue_s")
+        with run.progress_log.during("queue"):
+            if not _acquire(lock, run.settings.deadlines.queue_s):
+                waited = duration(run.settings.deadlines.queue_s)
+                raise InfrastructureError(f"another run was still using {shared} after {waited} (deadlines.queue_s)")
     try:
         yield has_waited
     finally:

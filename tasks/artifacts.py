@@ -13,7 +13,12 @@ from typing import Any, cast
 from uuid import UUID
 
 from prefect import get_client
-from prefect.artifacts import create_markdown_artifact, create_progress_artifact, create_table_artifact
+from prefect.artifacts import (
+    create_link_artifact,
+    create_markdown_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+)
 from prefect.client.schemas.actions import ArtifactUpdate
 
 from nighttrain.progress import Progress
@@ -51,8 +56,13 @@ def flush(timeout_s: float) -> None:
     done.wait(timeout_s)
 
 
-def _key(*parts: str) -> str:
+def artifact_key(*parts: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", "-".join(parts).lower()).strip("-")
+
+
+def _labelled(record: RunRecord, description: str) -> str:
+    """After a Retry, the run's page shows the artifacts of all its attempts side by side."""
+    return f"Attempt {record.attempt}: {description}"
 
 
 def _update(artifact: UUID, data: float | str) -> None:
@@ -61,8 +71,8 @@ def _update(artifact: UUID, data: float | str) -> None:
 
 
 class ProgressBar:
-    def __init__(self, stage: str) -> None:
-        self._stage = stage
+    def __init__(self, record: RunRecord, stage: str, try_number: int) -> None:
+        self._description = _labelled(record, stage if try_number == 1 else f"{stage}, try {try_number}")
         self._artifact: UUID | None = None
         self._next_update = 0.0
 
@@ -74,7 +84,7 @@ class ProgressBar:
 
     def _send(self, percent: float) -> None:
         if self._artifact is None:
-            self._artifact = cast(UUID, create_progress_artifact(percent, description=self._stage))
+            self._artifact = cast(UUID, create_progress_artifact(percent, description=self._description))
         else:
             _update(self._artifact, percent)
 
@@ -82,8 +92,8 @@ class ProgressBar:
 class CheckpointTable:
     """Fills in as checkpoints are uploaded and validated."""
 
-    def __init__(self, deployment: str) -> None:
-        self._key = _key(deployment, "live checkpoints")
+    def __init__(self, record: RunRecord) -> None:
+        self._record = record
         self._artifact: UUID | None = None
         self._rows: dict[tuple[str, int], dict[str, Any]] = {}
 
@@ -102,15 +112,22 @@ class CheckpointTable:
 
     def _send(self, rows: list[dict[str, Any]]) -> None:
         if self._artifact is None:
-            self._artifact = cast(UUID, create_table_artifact(rows, self._key, "Checkpoints, as they come"))
+            key = artifact_key(self._record.name, "live checkpoints")
+            self._artifact = cast(UUID, create_table_artifact(rows, key, _labelled(self._record, "checkpoints")))
         else:
             _update(self._artifact, json.dumps(rows))
 
 
-def publish_stage(deployment: str, result: StageResult) -> None:
+def publish_stage(record: RunRecord, result: StageResult) -> None:
     for table in result.tables:
         rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
-        _later(create_table_artifact, rows, _key(deployment, result.name, table.title), table.title)
+        key = artifact_key(record.name, result.name, table.title)
+        _later(create_table_artifact, rows, key, _labelled(record, table.title))
+
+
+def publish_report(record: RunRecord, deployed_name: str, url: str) -> None:
+    key = artifact_key(deployed_name, "report")
+    _later(create_link_artifact, url, "Open the report", key, _labelled(record, "the report"))
 
 
 def publish_run(record: RunRecord, links: list[str]) -> None:
@@ -124,8 +141,8 @@ def publish_run(record: RunRecord, links: list[str]) -> None:
         }
         for stage in record.stages
     ]
-    _later(create_table_artifact, rows, _key(record.name, "stages"), headline(record))
+    _later(create_table_artifact, rows, artifact_key(record.name, "stages"), _labelled(record, headline(record)))
     # Indented, the user's file names and messages are code to Markdown, and so stay text.
     lines = [*summary_text(record).splitlines(), "", *links]
     text = "\n".join(f"    {line}" for line in lines)
-    _later(create_markdown_artifact, text, _key(record.name, "summary"), headline(record))
+    _later(create_markdown_artifact, text, artifact_key(record.name, "summary"), _labelled(record, headline(record)))

@@ -4,8 +4,6 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from prefect import task
-
 from nighttrain.cluster.lease import cluster_leases
 from nighttrain.common.redaction import redact
 from nighttrain.configs.loader import texts_in_file
@@ -16,18 +14,20 @@ from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.end_markers import follows_a_failure, mark_ended
 from nighttrain.results.history import remember
 from nighttrain.results.notice import notice_of
+from nighttrain.results.published import mark_latest
 from nighttrain.results.report import render_report
 from nighttrain.results.retention import CHECKPOINT_SETTINGS, prune_old_runs
 from nighttrain.storage import retry
-from nighttrain.tasks.artifacts import publish_run
+from nighttrain.tasks.artifacts import publish_report, publish_run
 from nighttrain.tasks.context import RunContext
+from nighttrain.tasks.links import report_url
 from nighttrain.tasks.notifications import Outbox, ping
-from nighttrain.tasks.steps import RETRIES, one_try, vital_step
+from nighttrain.tasks.steps import one_try, step_task, vital_step
 
 log = logging.getLogger("prefect.nighttrain")
 
 
-@task(name="record", **RETRIES)
+@step_task("record")
 def store_record(run: RunContext) -> RunRecord:
     """Stores the run's record and its report, and shows them in the UI. Even a refused run has a record."""
     record = run.record
@@ -46,10 +46,20 @@ def store_record(run: RunContext) -> RunRecord:
             remember(record, run.storage)
         if record.status != "cancelled":  # Prefect soon kills a cancelled flow, and `nighttrain report` works later too
             with _dispensable(run, "The report was not written"):
-                (attempt.folder / "report.html").write_bytes(render_report(record, run.storage).encode())
-                run.links.insert(0, f"Report: {attempt.folder / 'report.html'}")
+                _store_report(run, attempt)
         publish_run(record, run.links)
     return record
+
+
+def _store_report(run: RunContext, attempt: Attempt) -> None:
+    record, file = run.record, attempt.folder / "report.html"
+    file.write_bytes(render_report(record, run.storage).encode(), "text/html; charset=utf-8")
+    url, deployed_name = report_url(file), run.settings.project.deployed_name(record.name)
+    run.links.insert(0, f"Report: {url or file}")
+    if url:
+        publish_report(record, deployed_name, url)
+    if _is_whole(run) and (run.has_begun or "scheduled_for" in record.environment):
+        mark_latest(deployed_name, record, attempt)
 
 
 def queue_notice(run: RunContext) -> Outbox:
@@ -60,7 +70,7 @@ def queue_notice(run: RunContext) -> Outbox:
     return outbox
 
 
-@task(**RETRIES)
+@step_task()
 def notify(run: RunContext, outbox: Outbox) -> None:
     """Sends this run's notice and those that earlier runs could not, and pings the monitor if the nightly is green."""
     with one_try(run, "notify"):
@@ -71,7 +81,7 @@ def notify(run: RunContext, outbox: Outbox) -> None:
             run.say(f"Warning: {trouble}")
 
 
-@task(**RETRIES)
+@step_task()
 def prune(run: RunContext) -> None:
     """Deletes the checkpoints and logs of old runs."""
     with one_try(run, "prune"), _dispensable(run, "Old runs were not pruned"):

@@ -28,6 +28,7 @@ from nighttrain.storage import retry
 from nighttrain.tasks.artifacts import CheckpointTable
 from nighttrain.tasks.environment import describe_environment
 from nighttrain.tasks.listener import Listener
+from nighttrain.tasks.progress_log import ProgressLog
 from nighttrain.train.tracking.relay import Trackers
 
 CLOSING_STEPS = ("teardown", "record", "notify", "prune")
@@ -65,7 +66,8 @@ class RunContext:
         self.follows_a_failure = False
         self.api: JobsApi | None = None
         self.last_step: State[Any] | None = None
-        self.checkpoint_table = CheckpointTable(self.record.name)
+        self.checkpoint_table = CheckpointTable(self.record)
+        self.progress_log = ProgressLog()
         self.links: list[str] = []
         self.troubles: list[str] = []
         """Warnings that someone has to hear of, although the run may pass."""
@@ -144,6 +146,7 @@ class RunContext:
             self.listener.say(text)
 
     def show_progress(self, step: str, fraction: float | None, text: str) -> None:
+        self.progress_log.note(step, fraction, text)
         if self.listener:
             self.listener.progress(step, fraction, text)
 

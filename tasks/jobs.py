@@ -24,7 +24,7 @@ def submit(run: RunContext, stage: str, step: str) -> StageResult:
         layout=run.plan.layout,
         code_digests=run.plan.code_digests,
     )
-    bar, log_file = ProgressBar(stage), run.log_folder / f"{job_id}.log"
+    bar, log_file = ProgressBar(run.record, stage, run.tries[stage]), run.log_folder / f"{job_id}.log"
 
     def on_progress(progress: Progress) -> None:
         if progress.text:

@@ -1,7 +1,5 @@
 """Says what changed, while the cluster is still there to confirm it."""
 
-from prefect import task
-
 from nighttrain.common.verdict import Verdict
 from nighttrain.configs.plan import all_stages
 from nighttrain.errors import NighttrainError
@@ -10,10 +8,10 @@ from nighttrain.results import alerts
 from nighttrain.stages import METRICS
 from nighttrain.tasks.context import RunContext
 from nighttrain.tasks.jobs import submit
-from nighttrain.tasks.steps import RETRIES, vital_step
+from nighttrain.tasks.steps import step_task, vital_step
 
 
-@task(**RETRIES)
+@step_task()
 def judge(run: RunContext, results: list[StageResult]) -> Verdict:
     """Compares the results with earlier runs' and with their limits, and reruns a suspect benchmark once."""
     stages = all_stages(run.plan.preset, run.settings)

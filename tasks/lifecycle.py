@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from prefect import task
-
 from nighttrain.cluster.jobs.inspection import inspect_nodes
 from nighttrain.cluster.provision import refuse_if_running
 from nighttrain.cluster.teardown import reap, tear_down
@@ -14,11 +12,11 @@ from nighttrain.errors import InfrastructureError, Unreachable
 from nighttrain.results.summary import duration
 from nighttrain.storage import retry
 from nighttrain.tasks.context import Cluster, RunContext
-from nighttrain.tasks.steps import RETRIES, vital_step
+from nighttrain.tasks.steps import step_task, vital_step
 from nighttrain.train.checkpoints.uploads import abort_uploads
 
 
-@task(**RETRIES)
+@step_task()
 def check(run: RunContext, planner: Callable[[Request], Plan]) -> RunContext:
     """Settings, data, storage and the cluster's shape, before anything starts."""
     with vital_step(run, "check"):
@@ -36,7 +34,7 @@ def plan_unattended(request: Request) -> Plan:
         raise InfrastructureError(str(error)) from error
 
 
-@task(**RETRIES)
+@step_task()
 def provision(run: RunContext) -> Cluster:
     """Ends clusters that dead runs left, then starts this run's."""
     with vital_step(run, "provision"):
@@ -55,7 +53,7 @@ def provision(run: RunContext) -> Cluster:
     return Cluster(run)
 
 
-@task(**RETRIES)
+@step_task()
 def teardown(run: RunContext) -> None:
     """Ends the cluster, whatever state it is in. Of an attached cluster, it ends only our jobs."""
     with vital_step(run, "teardown"):

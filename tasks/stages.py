@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from prefect import Task, task
+from prefect import Task
 from prefect.runtime import flow_run
 from pydantic_core import to_json, to_jsonable_python
 
@@ -18,14 +18,14 @@ from nighttrain.stages import STAGES, Stage
 from nighttrain.tasks.artifacts import publish_stage
 from nighttrain.tasks.context import Cluster, RunContext
 from nighttrain.tasks.jobs import submit
-from nighttrain.tasks.steps import RETRIES, StepFailed, one_try
+from nighttrain.tasks.steps import StepFailed, one_try, step_task
 
 
 def stage_task(name: str) -> Task[..., StageResult]:
     """The task of a built-in stage, or of a benchmark in `code.benchmarks`."""
     description = STAGES[name].description if name in STAGES else "A benchmark of your own."
 
-    @task(name=name, description=description, **RETRIES)
+    @step_task(name, description)
     def stage(cluster: Cluster, *earlier: StageResult) -> StageResult:
         run = cluster.run
         if run.is_closing or name in run.ended_stages:
@@ -120,7 +120,7 @@ def _run_job(run: RunContext, name: str) -> StageResult:
     result.started_at = datetime.now(UTC) - timedelta(seconds=result.seconds)
     result.notes += run.failed_tries[name]  # a stage that needed several tries is green, but not silently so
     run.set_result(result)
-    publish_stage(run.record.name, result)
+    publish_stage(run.record, result)
     if result.failure:
         raise StepFailed(result.failure)
     return result

@@ -24,20 +24,25 @@ def serve(
     with prefect_server(serve_on=port) as api:
         from nighttrain.cluster.teardown import reap
         from nighttrain.common.redaction import without_passwords
-        from nighttrain.deployments.catalog import deployed_name, serve_all
+        from nighttrain.configs.preset import NIGHTLY
+        from nighttrain.deployments.catalog import serve_all
         from nighttrain.tasks.dead_runs import close_dead_runs
+        from nighttrain.tasks.links import latest_report_url
 
         url = without_passwords(api)
         login = " (log in with the PREFECT_API_AUTH_STRING that `nighttrain env` prints)" if is_our_server else ""
         set_up = 'eval "$(nighttrain env)"' if is_our_server else f"export PREFECT_API_URL={url}"
 
+        latest = latest_report_url(settings.project.deployed_name(NIGHTLY)) or "this Prefect server has no UI"
+
         def announce(schedules: str) -> None:
             echo(
                 f"Serving all deployments; {schedules}.\n"
                 f"UI: {url.removesuffix('/api')}{login}\n"
+                f"The latest night's report: {latest}\n"
                 "To start a run from another shell:\n"
                 f"  {set_up}\n"
-                f"  prefect deployment run {deployed_name('ingest/fixed', settings)} --watch"
+                f"  prefect deployment run {settings.project.deployed_name('ingest/fixed')} --watch"
             )
 
         for sentence in [*close_dead_runs(), *reap().failures]:

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,9 @@ from nighttrain.tasks import admission
 
 def turn(said, **cluster):
     settings = RunSettings(cluster=cluster, deadlines={"queue_s": 0.1})
-    return admission.taking_turns(SimpleNamespace(settings=settings, say=said.append, show_progress=lambda *_: None))
+    log = SimpleNamespace(during=nullcontext)
+    run = SimpleNamespace(settings=settings, say=said.append, show_progress=lambda *_: None, progress_log=log)
+    return admission.taking_turns(run)
 
 
 def test_only_runs_that_share_a_machine_or_a_cluster_wait():

@@ -11,8 +11,10 @@ from zoneinfo import ZoneInfo
 
 import httpx
 import pytest
+from prefect.utilities.names import generate_slug
 
 from nighttrain.configs.preset import presets
+from nighttrain.flows.names import is_random
 from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
 from tests.support.commands import BIN, cluster_processes, nighttrain, wait_until
@@ -40,13 +42,30 @@ def test_a_scheduled_run_that_its_check_refuses_is_recorded_and_told(served, tmp
     overrides = {"storage.uri": str(tmp_path), "data.path": "gone", "notify.blocks": ["custom-webhook/team"]}
     run_id = served.start("ingest/fixed", parameters={"overrides": overrides | {"notify.webhook": inbox.url}})
     assert served.ended(run_id)["type"] == "FAILED"
-    assert served.call("GET", f"/flow_runs/{run_id}")["name"].startswith("ingest fixed 20")
+    name = served.call("GET", f"/flow_runs/{run_id}")["name"]
+    assert name.startswith("ingest fixed 20")
     record = read_run(Location(uri=str(tmp_path)), run_id)
     assert (record.status, record.failure.kind, "gone" in record.failure.message) == ("failed", "input", True)
     assert [(path, record.failure.message[:20] in told["text"]) for path, told in inbox.received] == [
         ("/", True),
         ("/block", True),
     ]
+
+    served.call("PATCH", f"/flow_runs/{run_id}", {"name": "lr-sweep"})  # a name of the minute could not show a change
+    served.post(f"/flow_runs/{run_id}/set_state", state={"type": "SCHEDULED", "name": "AwaitingRetry"}, force=True)
+    assert served.ended(run_id)["type"] == "FAILED"
+    assert served.call("GET", f"/flow_runs/{run_id}")["name"] == "lr-sweep"
+    artifacts = {(one["key"], one["description"][:10]): one["data"] for one in served.of_run("artifacts", run_id)}
+    keys = [f"ingest-fixed-{kind}" for kind in ("report", "stages", "summary")]
+    assert sorted(artifacts) == [(key, f"Attempt {number}:") for key in keys for number in (1, 2)]
+    url = f"{served.ui}/reports/{run_id}/2"
+    assert artifacts["ingest-fixed-report", "Attempt 2:"] == f"[Open the report]({url})"
+    assert "gone" in httpx.get(url, auth=tuple(served.login.split(":")), timeout=60).text
+
+
+def test_only_the_names_that_prefect_makes_up_are_replaced():
+    assert all(is_random(generate_slug(2)) for _ in range(500))
+    assert not any(map(is_random, ["lr-sweep", "big-batch", "Rustic-Otter", "baseline", "ingest fixed 2027-01-04"]))
 
 
 def _webhook_block(served, url):
@@ -94,8 +113,35 @@ def test_a_second_project_shares_a_server_under_its_own_name_and_takes_nothing_o
     assert facts("ingest/speech-fixed") == (*own, [])
     assert facts("nightly/full") == first
 
+    theirs = set_in_the_ui(served, "nightly/speech-full", "shared")
     assert deploy("moved", named, "--take-over").returncode == 0
-    assert facts("nightly/speech-full")[0] == str(tmp_path / "moved")
+    theirs["parameters"] |= {"project": str(tmp_path / "moved"), "config": str(tmp_path / "moved/nighttrain.yaml")}
+    assert theirs.items() <= served.deployment("nightly/speech-full").items()
+
+
+def set_in_the_ui(served, name, pool):
+    """Changes all that the UI can, and returns the deployment's fields that have to stay."""
+    before = served.deployment(name)
+    edits = {
+        "paused": True,
+        "description": "Ask the speech team first.",
+        "tags": sorted([*before["tags"], "theirs"]),
+        "parameters": before["parameters"] | {"overrides": {"train.epochs": 5}, "config": "other.yaml"},
+        "job_variables": {"env": {"NCCL_DEBUG": "WARN"}},
+        "pull_steps": [{"prefect.deployments.steps.set_working_directory": {"directory": "/"}}],
+        "work_pool_name": pool,
+        "work_queue_name": "urgent",
+        "enforce_parameter_schema": False,
+        "concurrency_options": {"collision_strategy": "CANCEL_NEW"},
+    }
+    served.call("PATCH", f"/deployments/{before['id']}", edits | {"concurrency_limit": 1})
+    after = served.deployment(name)
+    assert (after["paused"], after["work_queue_name"], after["global_concurrency_limit"]["limit"]) == (
+        True,
+        "urgent",
+        1,
+    )
+    return {key: after[key] for key in [*edits, "global_concurrency_limit"]}
 
 
 @pytest.mark.slow
@@ -112,19 +158,22 @@ def test_restarts_keep_schedules_and_pauses_and_missed_nights_are_skipped(tmp_pa
         [run, *_] = wait_until(lambda: served.post("/flow_runs/filter", **skipped), "a late night", pause_s=2)
         assert "No cluster was started" in run["state"]["message"]
         assert not list(tmp_path.glob("home/storage/runs/*"))
+        served.post("/work_pools/", name="pool", type="process")
+        theirs = set_in_the_ui(served, "train/async", "pool")
 
     file.write_text("schedule: {cron: 0 3 29 2 *}")
     with serving(tmp_path, env) as served:
         assert schedules(served) == [("0 3 29 2 *", True)]
+        assert theirs.items() <= served.deployment("train/async").items()
         nightly = served.deployment("nightly/full")
         served.call(
             "PATCH", f"/deployments/{nightly['id']}/schedules/{nightly['schedules'][0]['id']}", {"active": False}
         )
-        served.post("/work_pools/", name="pool", type="process")
         file.write_text("schedule: {cron: 0 5 29 2 *}")
         done = nighttrain("deploy", "--pool", "pool", cwd=tmp_path, env=env)
         assert "is paused" in done.stdout, done.stderr
         assert schedules(served) == [("0 5 29 2 *", False)]
+        assert theirs.items() <= served.deployment("train/async").items()
         refused = nighttrain("deploy", "--pool", "puddle", cwd=tmp_path, env=env)
         assert (refused.returncode, "prefect work-pool create puddle" in refused.stderr) == (2, True)
 

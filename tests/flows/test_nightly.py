@@ -4,6 +4,7 @@ import io
 import json
 from types import SimpleNamespace
 
+import httpx
 import pytest
 import torch
 
@@ -97,7 +98,7 @@ def test_nothing_is_left(night, s3_client):
     assert "Uploads" not in s3_client.list_multipart_uploads(Bucket=night.storage.bucket)
 
 
-def test_the_prefect_ui_tells_the_story(night, served):
+def test_the_prefect_ui_tells_the_story(night, served, s3_client):
     def completed_tasks():
         tasks = [task for task in served.of_run("task_runs", night.record.run_id) if task["state_type"] == "COMPLETED"]
         return len(tasks) == 12 and sorted(tasks, key=lambda task: task["start_time"])
@@ -130,6 +131,10 @@ def test_the_prefect_ui_tells_the_story(night, served):
     artifacts = {artifact["key"]: artifact for artifact in served.of_run("artifacts", night.record.run_id)}
     assert [row["stage"] for row in json.loads(artifacts["nightly-full-stages"]["data"])] == STAGES
     assert "nightly/full passed" in artifacts["nightly-full-summary"]["data"]
+    latest = httpx.get(f"{served.ui}/reports/latest", auth=tuple(served.login.split(":")), timeout=60)
+    stored = night.storage / f"runs/{night.record.run_id}/attempts/1/report.html"
+    assert latest.content == stored.read_bytes()
+    assert s3_client.head_object(Bucket=stored.bucket, Key=stored.key)["ContentType"] == "text/html; charset=utf-8"
     live = json.loads(artifacts["nightly-full-live-checkpoints"]["data"])
     assert [row["step"] for row in live] == [8, 16, 24]
     assert all(row["train_loss"] and row["val_accuracy"] for row in live)

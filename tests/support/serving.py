@@ -24,6 +24,10 @@ class Served:
         return self.env["PREFECT_API_URL"]
 
     @property
+    def ui(self):
+        return self.url.removesuffix("/api")
+
+    @property
     def login(self):
         return self.env["PREFECT_API_AUTH_STRING"]
 
