@@ -25,33 +25,33 @@ class DeadlineSettings(Settings):
     """A step's deadline covers all of its tries."""
 
     check_s: float = Field(default=900, gt=0, le=WEEK_S)
-    """For the checks, which include listing the data."""
+    """Seconds allowed for the checks before a run, which include listing the data."""
     provision_s: float = Field(default=1800, gt=0, le=WEEK_S)
-    """For the cluster to come up."""
+    """Seconds allowed for the cluster to start."""
     ingest_s: float = Field(default=1800, gt=0, le=WEEK_S)
-    """For the ingest stage."""
+    """Seconds allowed for the ingest stage."""
     train_s: float = Field(default=7200, gt=0, le=WEEK_S)
-    """For the train stage, with the validations made meanwhile."""
+    """Seconds allowed for the train stage, including the validations that run during it."""
     validate_s: float = Field(default=1800, gt=0, le=WEEK_S)
-    """For the validate stage."""
+    """Seconds allowed for the validate stage."""
     sendrecv_s: float = Field(default=900, gt=0, le=WEEK_S)
-    """For the sendrecv stage."""
+    """Seconds allowed for the sendrecv stage."""
     signal_s: float = Field(default=900, gt=0, le=WEEK_S)
-    """For the signal stage."""
+    """Seconds allowed for the signal stage."""
     sizing_s: float = Field(default=3600, gt=0, le=WEEK_S)
-    """For the sizing stage, with its waits for nodes."""
+    """Seconds allowed for the sizing stage, including its waits for new nodes."""
     benchmark_s: float = Field(default=900, gt=0, le=WEEK_S)
-    """For each benchmark of your own."""
+    """Seconds allowed for each benchmark in `code.benchmarks`."""
     judge_s: float = Field(default=1800, gt=0, le=WEEK_S)
-    """For judging the run against its history, with the reruns of suspect benchmarks."""
+    """Seconds allowed for comparing the run with its history, including the reruns that confirm a regression."""
     own_flow_s: float = Field(default=8 * 3600, gt=0, le=WEEK_S)
-    """For the cluster of a flow of your own, which is ended after this long even if the flow hangs."""
+    """Seconds after which the cluster of your own Prefect flow is torn down, even if the flow hangs."""
     queue_s: float = Field(default=6 * 3600, gt=0, le=WEEK_S)
-    """For a run to wait until another has left the machine or the attached cluster."""
+    """Seconds that a run may wait for another run to finish on the same machine or attached cluster."""
     stall_s: float = Field(default=600, ge=10, le=WEEK_S)
-    """A try that reports no progress for this long is ended."""
+    """A stage that reports no progress for this many seconds is stopped."""
     retries: int = Field(default=2, ge=0, le=MOST_RETRIES)
-    """Further tries after an infrastructure failure. No other failure is retried."""
+    """How many times a step is retried after an infrastructure failure. No other kind of failure is retried."""
 
     def of(self, step: str) -> float:
         return float(getattr(self, f"{step}_s", self.benchmark_s))
@@ -59,11 +59,12 @@ class DeadlineSettings(Settings):
 
 class ScheduleSettings(Settings):
     cron: str | None = "0 4 * * *"
-    """When nightly/full starts; null for never. Another deployment has a schedule if its own section gives one."""
+    """When the nightly starts, as a cron expression, or `null` for never. Any other deployment is scheduled only if its
+    own section sets this."""
     timezone: str = "UTC"
-    """The time zone of the cron expression, such as Europe/Paris."""
+    """The time zone of the cron expression, such as `Europe/Paris`."""
     max_late_s: float = Field(default=4 * 3600, gt=0)
-    """A scheduled run that would start later than this is skipped."""
+    """A scheduled run is skipped if it would start more than this many seconds late."""
 
     @field_validator("cron")
     @classmethod
@@ -91,7 +92,8 @@ class ScheduleSettings(Settings):
 
 class ProjectSettings(Settings):
     name: str | None = Field(default=None, pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")
-    """Sets this project's deployments, tag and default storage apart from another's: vision has ingest/vision-fixed."""
+    """A name that keeps this project's deployments, tag and default storage apart from those of other projects. With
+    the name `vision`, Prefect shows `ingest/fixed` as `ingest/vision-fixed`."""
 
     def deployed_name(self, deployment: str) -> str:
         return deployment.replace("/", f"/{self.name}-") if self.name else deployment
@@ -101,7 +103,8 @@ class CodeSettings(Settings):
     packages: list[str] = []
     """What your model and functions need on the nodes, as pip requirements, such as timm>=1."""
     benchmarks: dict[str, FunctionName] = {}
-    """Benchmarks of your own, which the nightly runs as further stages, such as {matmul: my_benchmarks:matmul}."""
+    """Your own benchmark functions, which the nightly runs as extra stages, such as `{matmul:
+    my_benchmarks:matmul}`."""
 
     @field_validator("benchmarks")
     @classmethod

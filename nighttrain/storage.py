@@ -39,9 +39,9 @@ def retry(action: Callable[[], T]) -> T:
 
 class StorageSettings(Settings):
     uri: PathOrS3 = Field(default_factory=lambda: str(home() / "storage"))
-    """Folder or s3:// prefix for checkpoints, logs and records. Default: a folder in NIGHTTRAIN_HOME."""
+    """The folder or `s3://` prefix for checkpoints, logs and records. The default is a folder in `NIGHTTRAIN_HOME`."""
     endpoint: ServerUrl | None = None
-    """URL of an S3-compatible server, such as MinIO. Default: AWS_ENDPOINT_URL, else AWS."""
+    """The URL of an S3-compatible server, such as MinIO. The default is `AWS_ENDPOINT_URL`, or else AWS itself."""
 
     @property
     def location(self) -> "Location":

@@ -11,7 +11,9 @@ from nighttrain.cli.output import echo
 from nighttrain.errors import InputError, NighttrainError
 
 app = typer.Typer(
-    help="The nightly run of your training stack: does it still work, and how fast?",
+    help="Run your training stack every night, and learn whether it still works, how fast it is, and what changed.\n\n"
+    "To begin, run `nighttrain init`, and then `nighttrain check nightly`.",
+    rich_markup_mode="markdown",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
@@ -35,7 +37,7 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
     pass

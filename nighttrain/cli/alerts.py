@@ -17,7 +17,10 @@ if TYPE_CHECKING:
     from nighttrain.configs.model import RunSettings
     from nighttrain.results.history import History
 
-app = typer.Typer(help="List the open alerts; accept a new level; try the detector.")
+app = typer.Typer(
+    help="List the open alerts, or accept them.\n\n"
+    "The list also shows scheduled runs that are overdue, and a latest run that failed or did not finish."
+)
 
 
 @app.callback(invoke_without_command=True)
@@ -58,26 +61,37 @@ def alerts(
 @app.command()
 def accept(
     context: typer.Context,
-    ids: Annotated[list[str] | None, typer.Argument(help="Default: every open alert.", show_default=False)] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(help="The ids of the alerts. Without any, all open alerts.", show_default=False),
+    ] = None,
     config: Config = None,
     assignments: Assignments = None,
 ) -> None:
-    """Take an alert's new level as the normal one."""
+    """Accept a regression as intended, so that its level becomes the new baseline.
+
+    A broken limit cannot be accepted. Change `alerts.limits` instead.
+    """
     from nighttrain.results.alerts import open_alerts
 
     deployments = _deployments(config or context.obj[0], context.obj[1] + (assignments or []))
     accepted = open_alerts.accept(list(_histories(deployments).values()), ids or [])
-    echo("\n".join(f"Accepted {alert.id}: {one_line(alert.title)}" for alert in accepted) or "No alert to accept.")
+    echo(
+        "\n".join(f"Accepted {alert.id}: {one_line(alert.title)}" for alert in accepted)
+        or "There is no alert to accept."
+    )
 
 
 @app.command()
 def backtest(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help='JSON Lines of {"values": [...], "better": "higher" or "lower"}.')],
+    file: Annotated[
+        Path, typer.Argument(help='A JSON Lines file, with lines such as `{"values": [9, 8], "better": "higher"}`.')
+    ],
     config: Config = None,
     assignments: Assignments = None,
 ) -> None:
-    """Print, for each series in a file, the nights on which the detector would have alerted."""
+    """Run the detector on series of your own, and print the nights on which it would have raised an alarm."""
     from nighttrain.results.alerts.backtest import backtest as run_backtest
 
     settings = settings_of(None, config or context.obj[0], context.obj[1] + (assignments or []))

@@ -12,16 +12,16 @@ from nighttrain.errors import InfrastructureError
 
 UNNAMED = "no instance type"
 
-app = typer.Typer(help="Read a cluster file; list our clusters; remove orphans.", no_args_is_help=True)
+app = typer.Typer(help="Inspect a cluster file, or list and clean up the clusters of your runs.", no_args_is_help=True)
 
 
 @app.command()
 def show(
-    file: Annotated[str, typer.Argument(help="A cluster file, or the name of a shipped one.", show_default=False)],
+    file: Annotated[str, typer.Argument(help="A cluster file, or the name of a built-in one.", show_default=False)],
     as_json: AsJson = False,
     config: Config = None,
 ) -> None:
-    """Show a cluster file's groups and their roles."""
+    """Show the node groups in a cluster file, and the role that each would have."""
     from nighttrain.cluster.files import read_cluster_file
     from nighttrain.configs.preset import cluster_path
 
@@ -45,7 +45,7 @@ def show(
 
 @app.command("list")
 def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
-    """List this installation's live clusters."""
+    """List the clusters that runs of this installation are using."""
     from nighttrain.cluster.lease import cluster_leases
     from nighttrain.cluster.providers import provider_named
 
@@ -65,7 +65,7 @@ def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
 
 @app.command()
 def reap(config: Config = None) -> None:
-    """Remove the clusters whose run has died, or whose lease has expired."""
+    """Tear down the clusters whose run has died or whose lease has expired."""
     from nighttrain.cluster import teardown
     from nighttrain.cluster.lease import abandoned_runs
     from nighttrain.results.recovery import close_attempt
@@ -78,4 +78,4 @@ def reap(config: Config = None) -> None:
     if failures:
         raise InfrastructureError("\n".join(failures))
     if not removed:
-        echo("No orphans.")
+        echo("No cluster has been left behind.")

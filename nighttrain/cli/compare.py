@@ -12,19 +12,22 @@ from nighttrain.common.text import count, one_line
 if TYPE_CHECKING:
     from nighttrain.results.compare import Change
 
-RUN_HELP = "A run's id as history shows it, or latest, or previous."
+RUN_HELP = "A run id from `nighttrain history`, or `latest` or `previous`."
 MOST_UNMATCHED_NAMED = 3
 
 
 def compare(
     a: Annotated[str, typer.Argument(help=RUN_HELP)] = "previous",
     b: Annotated[str, typer.Argument(help=RUN_HELP)] = "latest",
-    everything: Annotated[bool, typer.Option("--all", help="Show the p2p points that did not change too.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also show the p2p series that did not change.")] = False,
     as_json: AsJson = False,
     config: Config = None,
     assignments: Assignments = None,
 ) -> None:
-    """Compare two runs: each metric's change with its uncertainty, and what differs between them."""
+    """Compare two runs, metric by metric.
+
+    Each change comes with a 95% confidence interval. Differences in software, settings and hardware are listed too.
+    """
     from nighttrain.results import compare as comparing
     from nighttrain.results.summary import aligned
 
@@ -50,7 +53,7 @@ def compare(
             more = f" and {len(keys) - MOST_UNMATCHED_NAMED} more" if len(keys) > MOST_UNMATCHED_NAMED else ""
             lines.append(f"Only in {side}: {', '.join(keys[:MOST_UNMATCHED_NAMED])}{more}")
     if comparison.changes:
-        lines.append("Intervals come from the samples within each run. From one run to the next, figures vary more.")
+        lines.append("The intervals cover only the noise within each run. Figures vary more than that between runs.")
     echo("\n".join(map(one_line, lines)))
 
 

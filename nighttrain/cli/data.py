@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from nighttrain.cli.options import AsJson
 from nighttrain.cli.output import echo
 from nighttrain.common.text import count, printable
 from nighttrain.errors import InputError
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
     from nighttrain.ingest.sources import Catalog, DataSettings
 
-app = typer.Typer(help="Look at a data set.", no_args_is_help=True)
+app = typer.Typer(help="Inspect an image data set.", no_args_is_help=True)
 
 _SHOWN = 20
 
@@ -27,20 +28,24 @@ def _group() -> None:
 
 @app.command()
 def show(
-    path: Annotated[str, typer.Argument(help="A folder, a table file or an s3:// prefix.", show_default=False)],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")] = False,
-    endpoint: Annotated[str | None, typer.Option(help="URL of an S3-compatible server, such as MinIO.")] = None,
-    layout: Annotated[str | None, typer.Option(help="folders, parquet or table. Default: recognised.")] = None,
-    class_depth: Annotated[int | None, typer.Option(help="Levels of folders that name a class. Default: 1.")] = None,
-    image_column: Annotated[str | None, typer.Option(help="Column of images or paths. Default: recognised.")] = None,
-    label_column: Annotated[str | None, typer.Option(help="Column of labels. Default: recognised.")] = None,
-    split_column: Annotated[str | None, typer.Option(help="Column of splits. Default: recognised.")] = None,
-    max_pixels: Annotated[int | None, typer.Option(help="An image with more pixels counts as unreadable.")] = None,
+    path: Annotated[str, typer.Argument(help="A folder, a table file or an `s3://` prefix.", show_default=False)],
+    as_json: AsJson = False,
+    endpoint: Annotated[str | None, typer.Option(help="The URL of an S3-compatible server, such as MinIO.")] = None,
+    layout: Annotated[str | None, typer.Option(help="The layout: `folders`, `parquet` or `table`.")] = None,
+    class_depth: Annotated[int | None, typer.Option(help="How many folder levels make up a class name.")] = None,
+    image_column: Annotated[str | None, typer.Option(help="The column that holds the images or paths.")] = None,
+    label_column: Annotated[str | None, typer.Option(help="The column that holds the labels.")] = None,
+    split_column: Annotated[str | None, typer.Option(help="The column that holds the splits.")] = None,
+    max_pixels: Annotated[int | None, typer.Option(help="Count images with more pixels as unreadable.")] = None,
     assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any data setting, such as data.val=val.csv.")
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Give any data setting, as in `data.val=val.csv`."),
     ] = None,
 ) -> None:
-    """Read a whole data set, and show its splits, classes, rows and unreadable files."""
+    """Decode every image of a data set, and show its splits, classes and unreadable files.
+
+    The layout and the columns are detected, unless an option states them.
+    """
     settings = _settings(
         assignments or [],
         path=path,

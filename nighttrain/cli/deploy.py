@@ -8,12 +8,15 @@ from nighttrain.cli.output import echo
 
 def deploy(
     pool: Annotated[
-        str, typer.Option(help="A Prefect work pool whose workers can see this folder.", show_default=False)
+        str,
+        typer.Option(
+            help="The work pool, which is required. Its workers must be able to read this folder.", show_default=False
+        ),
     ],
     config: Config = None,
     take_over: TakeOver = False,
 ) -> None:
-    """Register all deployments on a work pool of the server that PREFECT_API_URL names."""
+    """Register every deployment on a work pool of the Prefect server in `PREFECT_API_URL`."""
     from nighttrain.deployments.server import prefect_server
 
     request = request_of("nightly", config)

@@ -21,10 +21,12 @@ class Format(StrEnum):
 
 def export(
     file: Annotated[
-        Path | None, typer.Argument(help="A .csv or .parquet file. Default: CSV on stdout.", show_default=False)
+        Path | None, typer.Argument(help="The file to write. Without one, CSV goes to stdout.", show_default=False)
     ] = None,
-    format: Annotated[Format | None, typer.Option(help="Default: by the file's ending.")] = None,
-    name: Annotated[str | None, typer.Option("--deployment", help="Only this deployment's runs.")] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="`csv` or `parquet`, if the file's extension does not say which.")
+    ] = None,
+    name: Annotated[str | None, typer.Option("--deployment", help="Export only this deployment's runs.")] = None,
     config: Config = None,
     assignments: Assignments = None,
 ) -> None:
@@ -35,9 +37,9 @@ def export(
 
     ending = format or (file.suffix.lower().removeprefix(".") if file else "csv")
     if ending not in tuple(Format):
-        raise InputError(f"{file} ends in neither .csv nor .parquet. Name it so, or give --format.")
+        raise InputError(f"{file} ends in neither .csv nor .parquet. Use one of those extensions, or pass --format.")
     if ending == "parquet" and not file:
-        raise InputError("Parquet needs a file, as in: nighttrain export history.parquet")
+        raise InputError("Parquet cannot be written to stdout. Name a file, as in: nighttrain export history.parquet")
     history = history_in(settings_of(name, config, assignments))
     runs = digests(history, history.runs(full_name(name, history))[::-1])
     if file:

@@ -22,7 +22,7 @@ RUNS_ON_A_SCREEN = 20
 SPARKS = "▁▂▃▄▅▆▇█"
 
 Deployment = Annotated[
-    str | None, typer.Argument(help="A deployment, or your flow's run name. Default: all.", show_default=False)
+    str | None, typer.Argument(help="Show only this deployment, or this name given to `open_run`.", show_default=False)
 ]
 
 
@@ -38,7 +38,7 @@ def history_in(settings: "RunSettings") -> "History":
 
     stored = History(settings.storage.location)
     if not stored.runs() and not stored.damaged and settings.storage.uri != default_storage(settings.project.name):
-        raise InputError(f"storage.uri: {stored.storage} holds no runs. Is it mounted, and is the path right?")
+        raise InputError(f"storage.uri: {stored.storage} holds no runs. Check that the path is right and mounted.")
     return stored
 
 
@@ -62,15 +62,18 @@ def name_the_damaged(history: "History") -> None:
 
 def history(
     name: Deployment = None,
-    last: Annotated[int | None, typer.Option(min=1, help="How many runs. Default: 20, or all with --json.")] = None,
+    last: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="How many runs to show. The default is 20, or all with `--json`."),
+    ] = None,
     metric: Annotated[
-        str | None, typer.Option(help="Show the latest run's series whose name has this in it, over the nights.")
+        str | None, typer.Option(metavar="TEXT", help="Show the trend of each series whose name contains this text.")
     ] = None,
     as_json: AsJson = False,
     config: Config = None,
     assignments: Assignments = None,
 ) -> None:
-    """List the runs, newest first, each with its verdict."""
+    """List past runs with their verdicts, newest first, or show how a metric has changed."""
     stored = history_in(settings_of(name, config, assignments))
     name = full_name(name, stored)
     if last is None and not as_json:
@@ -118,7 +121,7 @@ def _show_series(stored: "History", name: str | None, wanted: str, last: int | N
         if any(wanted in key_of(m) for stage in record.stages if stage.status == "completed" for m in stage.metrics):
             break
     else:
-        raise InputError(f"no recent run has a metric with {wanted!r} in its name. Try rows_per_s, or latency_us.")
+        raise InputError(f"No recent run has a metric with {wanted!r} in its name. Try rows_per_s or latency_us.")
     found = [trend for trend in trends_in(stored, record) if wanted in trend.series.key]
     if as_json:
         echo(json.dumps([asdict(trend) for trend in found], default=lambda moment: moment.isoformat()))

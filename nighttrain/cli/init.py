@@ -7,13 +7,17 @@ from nighttrain.errors import InputError
 
 
 def init() -> None:
-    """Write a commented nighttrain.yaml in this folder, and a prefect.yaml for `prefect deploy`."""
+    """Create the settings file `nighttrain.yaml` in the current folder.
+
+    It lists every setting with its default. A `prefect.yaml` for `prefect deploy` is written beside it.
+    Existing files are never overwritten.
+    """
     from nighttrain.configs.loader import SETTINGS_FILE
     from nighttrain.configs.template import settings_template
     from nighttrain.deployments.prefect_file import PREFECT_FILE, prefect_template
 
     if not _create(SETTINGS_FILE, settings_template()):
-        raise InputError(f"{SETTINGS_FILE} is already here, and was left as it is. Move it away to start anew.")
+        raise InputError(f"{SETTINGS_FILE} already exists, and was not changed. To start again, move it away first.")
     try:
         has_both = _create(PREFECT_FILE, prefect_template(Path.cwd()))
     except InputError:
@@ -38,7 +42,7 @@ def _create(name: str, text: str) -> bool:
 
 
 def schema() -> None:
-    """Print the JSON Schema of nighttrain.yaml, for an editor."""
+    """Print the JSON Schema of the settings file, which editors use for completion."""
     from nighttrain.configs.schema import settings_schema
 
     echo(json.dumps(settings_schema(), indent=2))

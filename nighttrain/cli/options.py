@@ -8,19 +8,22 @@ import typer
 if TYPE_CHECKING:
     from nighttrain.configs.loader import Request
 
-Name = Annotated[str, typer.Argument(help="A deployment, such as nightly or ingest/fixed.", show_default=False)]
-Config = Annotated[Path | None, typer.Option(help="The settings file. Default: nighttrain.yaml, if it is here.")]
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as train.epochs=5. Repeatable.")
+Name = Annotated[str, typer.Argument(help="The deployment, such as `nightly` or `ingest/fixed`.", show_default=False)]
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Read this settings file instead of `./nighttrain.yaml`.")
 ]
-Only = Annotated[list[str] | None, typer.Option(metavar="STAGE", help="Run only this stage. Repeatable.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, as in `train.epochs=5`. It can be repeated."),
+]
+Only = Annotated[list[str] | None, typer.Option(metavar="STAGE", help="Run only this stage. It can be repeated.")]
 Rerun = Annotated[
-    str | None, typer.Option(metavar="RUN", help="Continue this run: its passed stages are not run again.")
+    str | None, typer.Option(metavar="RUN", help="Continue the run with this id, skipping the stages that passed.")
 ]
 TakeOver = Annotated[
-    bool, typer.Option("--take-over", help="Replace deployments of the same names that another project registered.")
+    bool, typer.Option("--take-over", help="Replace another project's deployments that have the same names.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, with nothing else on stdout.")]
 
 
 def request_of(

@@ -22,10 +22,15 @@ def run(
     assignments: Assignments = None,
     only: Only = None,
     rerun: Rerun = None,
-    fail_on_regression: Annotated[bool, typer.Option(help="Exit 3 while a regression or broken limit is open.")] = True,
+    fail_on_regression: Annotated[
+        bool, typer.Option(help="Whether an open regression or broken limit makes the exit status 3.")
+    ] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Run a deployment's flow here and now."""
+    """Run a deployment now, and print a summary of its results.
+
+    The exit status is 0 if the run passed, 1 if it failed, 2 for bad input, and 3 for a regression or a broken limit.
+    """
     from nighttrain.cli.terminal import Terminal
     from nighttrain.configs.plan import make_plan
     from nighttrain.deployments.server import prefect_server

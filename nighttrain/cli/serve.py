@@ -10,11 +10,16 @@ from nighttrain.cli.output import echo
 
 
 def serve(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="For our own Prefect server.")] = 4200,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port of the Prefect server that this starts.")
+    ] = 4200,
     config: Config = None,
     take_over: TakeOver = False,
 ) -> None:
-    """Serve all deployments, with a Prefect server and UI unless PREFECT_API_URL names one."""
+    """Offer every deployment in Prefect, and run each on its schedule until you stop this command.
+
+    It starts a Prefect server with its UI on this machine, unless `PREFECT_API_URL` names a server of yours.
+    """
     from nighttrain.deployments.server import prefect_server
 
     request = request_of("nightly", config)
@@ -51,7 +56,10 @@ def serve(
 
 
 def env() -> None:
-    """Print what a shell needs to reach the server of `nighttrain serve`: eval "$(nighttrain env)"."""
+    """Print the address and the login of the Prefect server that `nighttrain serve` has started.
+
+    To use the `prefect` command with that server, run `eval "$(nighttrain env)"` first.
+    """
     from nighttrain.deployments.server import shell_variables
 
     for name, value in shell_variables().items():

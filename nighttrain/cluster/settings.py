@@ -16,23 +16,25 @@ else:
 
 class ClusterSettings(Settings):
     provider: ProviderName = DEFAULT_PROVIDER
-    """local (rehearse the cluster file on this machine); attach (use a running cluster); or aws (launch one)."""
+    """Where the cluster comes from. `local` rehearses the cluster file on this machine, `attach` uses a cluster that is
+    already running, and `aws` launches one on EC2."""
     file: str = "nightly"
-    """A cluster file, or the name of one that ships with nighttrain: nightly, fixed, autoscaling, gpu-only."""
+    """The path of a cluster file, or the name of a built-in one: `nightly`, `fixed`, `autoscaling` or `gpu-only`."""
     instance_types: dict[str, InstanceType] = {}
-    """Resources of instance types that nighttrain does not know, such as {my.type: {cpus: 8, gpus: 1}}."""
+    """The resources of instance types that nighttrain does not know, such as `{my.type: {cpus: 8, gpus: 1}}`."""
     address: ServerUrl | None = None
-    """With attach: the URL of Ray's Jobs API. A token goes in RAY_AUTH_TOKEN, and other headers in RAY_JOB_HEADERS."""
+    """The URL of the Ray dashboard to attach to. Put a token in `RAY_AUTH_TOKEN`, and headers in `RAY_JOB_HEADERS`."""
     python: str = "python"
-    """With attach: the interpreter that runs Ray on the head."""
+    """The Python interpreter that runs Ray on the head of an attached cluster."""
     logical_gpus: bool = False
-    """Asks for emulation: with local or attach, GPUs exist only as Ray resources, and the work runs on CPUs."""
+    """Emulates the GPUs of a local or attached cluster: Ray reserves them as resources, but the work runs on CPUs."""
     exclusive: bool = True
-    """Runs on the same machine or attached cluster wait for each other, since they would spoil each other's figures."""
+    """Makes runs on the same machine or attached cluster take turns, so that they do not disturb each other's
+    figures."""
     rehearsal_data_nodes: int = Field(default=2, ge=1, le=16)
-    """With local: the most nodes that a data group gets."""
+    """The largest number of nodes that a data group gets in a rehearsal."""
     shared_folders: list[str] = []
-    """Folders that this machine and every node mount at the same path, and that may hold storage or data."""
+    """Folders that this machine and every node mount at the same path, so that they can hold storage or data."""
 
     @property
     def is_rehearsal(self) -> bool:

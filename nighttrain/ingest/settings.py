@@ -14,24 +14,29 @@ ACCELERATOR_ROWS_PER_S = {"A100": 400 / 0.435, "H100": 400 / 0.224}
 
 class IngestSettings(Settings):
     loader: LoaderName = "tuned"
-    """tuned; reference (the recipe of Ray's own benchmark); torch (DataLoader); or mock (no loading: the ceiling)."""
+    """The data loader. `tuned` is nighttrain's Ray Data pipeline, `reference` is the recipe of Ray's own benchmark,
+    `torch` is a PyTorch DataLoader, and `mock` loads nothing, which shows the upper limit."""
     rows: int | None = Field(default=None, ge=1)
-    """Rows per repeat, cycling a smaller set. Default: 2048 per trainer, or 4 times that if data nodes autoscale."""
+    """The number of rows in each timed pass; a smaller data set is repeated. The default is 2,048 for each trainer, or
+    four times as many if the data nodes autoscale."""
     repeats: int = Field(default=3, ge=1, le=1000)
-    """Timed passes, after one short pass to warm up."""
+    """The number of timed passes. One short warm-up pass comes first."""
     step: Literal["skip", "emulated", "model"] = "skip"
-    """What a trainer does with a batch: nothing; sleep as long as an accelerator would take; or train train.model."""
+    """What a trainer does with each batch. `skip` does nothing, `emulated` sleeps for as long as an accelerator would
+    take, and `model` trains `train.model`."""
     accelerator_rows_per_s: float | None = Field(default=None, gt=0)
-    """Speed of one emulated accelerator. Default: ResNet-50 on an H100 if the trainers are H100s, else on an A100."""
+    """The speed of one emulated accelerator. The default is that of ResNet-50 on an H100 if the trainers have H100s,
+    and otherwise on an A100."""
     batch_size: int = Field(default=32, ge=1, le=8192)
-    """Rows per step of each trainer."""
+    """The number of rows that each trainer takes in one step."""
     image_size: int = Field(default=224, ge=8, le=2048)
-    """Side of the square crop, in pixels."""
+    """The side of the square crop, in pixels."""
     placement: Placement | None = None
-    """Where data tasks run: data-nodes, or anywhere (trainers' nodes too). Default: data-nodes, if there are any."""
+    """Where data tasks run: on `data-nodes` only, or `anywhere`, which includes the trainers' nodes. The default is
+    `data-nodes` if the cluster has any."""
 
     node_rows_per_s: float | None = Field(default=None, gt=0)
-    """Emulates slow storage: the most rows per second that one data node can read."""
+    """Emulates slow storage by limiting how many rows one data node can read in a second."""
 
     def rows_for(self, layout: Layout) -> int:
         time_to_scale = 4 if any(group.autoscales for group in layout.with_role("data")) else 1
@@ -47,12 +52,13 @@ class IngestSettings(Settings):
 
 class SizingSettings(Settings):
     target: float = Field(default=0.9, gt=0, lt=1)
-    """The share of their time that the trainers should be busy."""
+    """The share of the time that the trainers should be busy."""
     seconds: float = Field(default=12, ge=1, le=3600)
-    """About how long each size is measured."""
+    """The approximate number of seconds for which each cluster size is measured."""
     prices: dict[str, Annotated[float, Field(ge=0)]] = {}
-    """Price per node-hour, by instance type or group name, such as {r6i.4xlarge: 1.01}. Default: count node-hours."""
+    """Prices per node-hour, by instance type or group name, such as `{r6i.4xlarge: 1.01}`. Without prices, costs are
+    given in node-hours."""
     loading_hours: float = Field(default=1, gt=0)
-    """How long a job of yours trains, and so loads data."""
+    """How many hours the job that you want priced spends training, and therefore loading data."""
     other_hours: float = Field(default=0.5, ge=0)
-    """How long its cluster is up without loading: setting up, evaluating, waiting."""
+    """How many hours that job's cluster is up without loading data, for example during set-up and evaluation."""

@@ -65,52 +65,56 @@ Channels = Annotated[list[int], BeforeValidator(lambda written: _sweep(written, 
 
 class P2PSettings(Settings):
     transports: Annotated[list[str] | None, BeforeValidator(_known_transports)] = None
-    """Any of gloo, nccl, shm and cuda, or your own `module:factory`. By default, what the hardware has."""
+    """Any of `gloo`, `nccl`, `shm` and `cuda`, or your own `module:factory`. By default, all that the hardware
+    allows."""
 
     pairs: Literal["sample", "all"] = "sample"
-    """`sample` measures a pair within a node and a pair across nodes; `all` measures every pair of ranks."""
+    """`sample` measures one pair of ranks within a node and one across nodes, and `all` measures every pair."""
 
     sizes: Sizes = Field(default=[8, KIB, 64 * KIB, MIB, 16 * MIB])
-    """Message sizes, such as 4096, 64k or 1MiB. `4..1GiB` doubles from one end to the other."""
+    """The message sizes, such as `4096`, `64k` or `1MiB`. The range `4..1GiB` doubles from one end to the other."""
 
     directions: Annotated[list[Direction], BeforeValidator(_items)] = Field(default=["one-way", "two-way"])
-    """`one-way` is half a round trip; in `two-way` both ranks send at once."""
+    """`one-way` times half of a round trip, and `two-way` has both ranks send at once."""
 
     iterations: int = Field(default=100, ge=1, le=1_000_000)
-    """Timed messages of each size."""
+    """The number of timed messages of each size."""
 
     warmup: int = Field(default=20, ge=0, le=1_000_000)
-    """Untimed messages, or signal steps, before the timed ones."""
+    """The number of untimed messages, or signal steps, before the timed ones."""
 
     bytes_per_size: Size = 128 * MIB
-    """Large messages get fewer iterations, and fewer to warm up: as many as fit in this, but at least five."""
+    """Large messages are timed only as often as fits in this many bytes, but at least five times."""
 
     channels: Channels = Field(default=[1, 4, 32])
-    """How many signals, 1 to 32, each step raises and waits for. `1..32` doubles."""
+    """How many signals each step raises and waits for, from 1 to 32. The range `1..32` doubles like a range of
+    sizes."""
 
     patterns: Annotated[list[Pattern], BeforeValidator(_items)] = Field(default=["exchange", "ping-pong"])
-    """In an `exchange` both ranks add and then wait; in `ping-pong` they take turns to set and to wait."""
+    """In `exchange`, both ranks add to a counter and then wait. In `ping-pong`, they take turns to set it and to
+    wait."""
 
     signal_count: int = Field(default=1000, ge=1, le=10_000_000)
-    """Timed signals for each pattern and channel count, so 1000 steps on one channel and 250 on four."""
+    """The number of timed signals for each pattern and channel count. 1000 signals on four channels take 250 steps."""
 
     staging_size: Size = 128 * KIB
-    """Bytes in each slot of the shm ring."""
+    """The size of each slot of the `shm` ring, in bytes."""
 
     depth: int = Field(default=8, ge=1, le=128)
-    """Slots in each direction of the shm and cuda rings: how far a sender can run ahead."""
+    """The number of slots in each direction of the `shm` and `cuda` rings, which is how far a sender can run ahead."""
 
     chunk_size: Size | None = None
-    """Bytes that shm copies into a slot before it tells the receiver. By default 16 KiB, or the slot if smaller."""
+    """How many bytes `shm` copies before it tells the receiver. The default is 16 KiB, or a whole slot if that is
+    less."""
 
     gpu_staging_size: Size = 16 * MIB
-    """Bytes in each slot of the cuda ring, which is copied and signalled as one chunk."""
+    """The size of each slot of the `cuda` ring, in bytes. A slot is copied and signalled as one chunk."""
 
     slow_factor: float = Field(default=3.0, gt=1)
-    """A link or node is named when it takes this many times as long as its peers."""
+    """A link or node is reported as slow when it takes this many times as long as its peers."""
 
     timeout_s: float = Field(default=60.0, gt=0, le=86_400)
-    """How long a rank waits for a peer that makes no progress."""
+    """Seconds that a rank waits for a peer that makes no progress."""
 
     @model_validator(mode="after")
     def _rings_can_be_built(self) -> Self:

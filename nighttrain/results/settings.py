@@ -14,9 +14,13 @@ from nighttrain.results.series import Series
 
 class Limit(Settings):
     metric: str
+    """The name of the metric, such as `validation.accuracy`."""
     labels: dict[str, str | int] = {}
+    """Restricts the limit to the series that have these labels, such as `{transport: nccl, bytes: 8}`."""
     min: float | None = None
+    """The lowest acceptable value."""
     max: float | None = None
+    """The highest acceptable value."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -38,11 +42,11 @@ class Limit(Settings):
 
 class AlertSettings(Settings):
     min_change: float = Field(default=0.015, ge=0, lt=1)
-    """The smallest relative change that is worth an alert."""
+    """The smallest relative change that can raise an alert. 0.015 means 1.5%."""
     limits: list[Limit] = []
-    """Bounds that hold whatever the history, such as [{metric: ingest.rows_per_s, min: 900}]. Each may have labels."""
+    """Fixed bounds on metrics, which need no history, such as `[{metric: ingest.rows_per_s, min: 900}]`."""
     ignore: list[str] = []
-    """Series whose changes raise no alert, as patterns such as signal.* or *transport=gloo*."""
+    """Patterns of series whose changes raise no alert, such as `signal.*` or `*transport=gloo*`."""
 
     def ignores(self, series: Series) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.ignore for name in (series.key, series.metric))
@@ -50,7 +54,8 @@ class AlertSettings(Settings):
 
 class RetentionSettings(Settings):
     keep_runs: int | None = Field(default=14, ge=1)
-    """Runs of each deployment that keep their checkpoints, logs and report; null for all. Records always stay."""
+    """How many runs of each deployment keep their checkpoints, logs and report, or `null` for all. Records are never
+    deleted."""
 
 
 def _url_or_variable(secret: SecretStr) -> SecretStr:

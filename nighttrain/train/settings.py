@@ -22,25 +22,29 @@ def is_users(name: str | None) -> bool:
 
 class TrainSettings(Settings):
     model: str = SMALL_MODEL
-    """small (a little residual network); a torchvision name such as resnet50; or module:function(num_classes)."""
+    """The model to train: `small` (a small residual network), a torchvision classifier such as `resnet50`, or your own
+    `module:function`, which is called with the number of classes."""
     weights: str | None = None
-    """Weights to start from: a .pt, .pth or .safetensors file, local or s3://; or hf://owner/name[@revision][/file]."""
+    """The weights to start from: a `.pt`, `.pth` or `.safetensors` file, either local or on S3, or a Hugging Face
+    repository written as `hf://owner/name[@revision][/file]`."""
     epochs: int = Field(default=3, ge=1)
-    """Passes over the training split."""
+    """The number of passes over the training split."""
     workers: int | None = Field(default=None, ge=1)
-    """Trainers, for ingest too. Default: one per GPU of the train group."""
+    """The number of trainers, which ingest uses too. The default is one for each GPU of the train group."""
     accelerator: str | None = None
-    """The GPU type that trains, such as A100. Default: that of the cluster file's train group."""
+    """The GPU type to train on, such as `A100`. The default is that of the cluster file's train group."""
     batch_size: int = Field(default=32, ge=1, le=8192)
-    """The most rows per step of each trainer."""
+    """The largest number of rows that each trainer takes in one step."""
     learning_rate: float = Field(default=0.003, gt=0)
-    """AdamW's peak rate: reached after a tenth of the steps, then lowered along a cosine."""
+    """The peak learning rate of AdamW. It is reached after a tenth of the steps, and then decays along a cosine."""
     image_size: int | None = Field(default=None, ge=8, le=2048)
-    """Side of the model's input. Default: 224, or for the small model 64, or the side of images smaller than that."""
+    """The side of the model's input in pixels. The default is 224. For the `small` model it is 64, or the side of the
+    images if they are smaller than that."""
     augmentation: Literal["auto", "imagenet", "light", "shift", "none"] = "auto"
-    """imagenet (random resized crop, flip); light (shift, flip); shift; none. auto is shift up to 64 pixels."""
+    """How training images are augmented. `imagenet` is a random resized crop and a flip, `light` is a shift and a flip,
+    and `shift` only shifts. `auto` uses `shift` if your images have up to 64 pixels a side, or else `imagenet`."""
     seed: int = Field(default=0, ge=0, lt=2**32)
-    """Seeds the first weights, the order of rows and their augmentation."""
+    """The random seed for the initial weights, the order of the rows and their augmentation."""
 
     @field_validator("model")
     @classmethod
@@ -63,19 +67,22 @@ class TrainSettings(Settings):
 
 class CheckpointSettings(Settings):
     mode: CheckpointMode = "async"
-    """async (copy; upload behind the loop); sync (save to disk, then upload); custom (write straight to storage)."""
+    """How checkpoints are saved. `async` copies the state and uploads it while training continues, `sync` saves it to
+    disk and uploads it while training waits, and `custom` writes it straight to storage."""
     fn: FunctionName | None = None
-    """With mode custom: your module:function(state, uri, **context), which writes state.pt under `uri`."""
+    """Your own writer for the `custom` mode, as `module:function`. It must write `state.pt` under the URI that it
+    gets."""
     every_steps: int | None = Field(default=None, ge=1)
-    """Save every this many steps, and after the last. Default: after each epoch."""
+    """Saves a checkpoint at this interval, and after the last step. By default one is saved after each epoch."""
     keep_best: int = Field(default=2, ge=0)
-    """How many of the best checkpoints are kept, besides the latest."""
+    """How many of the best checkpoints are kept, in addition to the latest one."""
     best_by: str | None = None
-    """The validation metric that ranks checkpoints. Default: accuracy, else loss, else the only metric."""
+    """The validation metric that ranks checkpoints. The default is accuracy, or else loss, or else the only metric."""
     best_is: Literal["highest", "lowest"] | None = None
-    """Which value of that metric is best. Needed for any but accuracy and loss."""
+    """Which end of that metric is best. It is required for any metric other than accuracy and loss."""
     in_flight: int = Field(default=2, ge=1, le=16)
-    """With mode async: how many checkpoints may be on their way before training waits. Each holds one copy."""
+    """How many `async` checkpoints may be waiting or uploading before training pauses. Each holds a copy of the
+    state."""
 
     @model_validator(mode="after")
     def _function_needs_custom_mode(self) -> Self:
@@ -86,21 +93,23 @@ class CheckpointSettings(Settings):
 
 class ValidationSettings(Settings):
     fn: str = "map_batches"
-    """map_batches; trainer (a nested TorchTrainer); inline (training waits); or your own module:function."""
+    """How checkpoints are scored: by `map_batches` (Ray Data), by `trainer` (a nested TorchTrainer), `inline` (on the
+    trainers, while training waits), or by your own `module:function`."""
     metrics: dict[str, Better] = {}
-    """Your function's further metrics that may raise alerts, and which way is better: {mae: lower, f1: higher}."""
+    """Other metrics of your function that may raise alerts, each with its better direction, such as `{f1: higher}`."""
     checkpoint: PathOrS3 | None = None
-    """For validate/checkpoint: the folder of the checkpoint to score."""
+    """The folder of the checkpoint that the `validate/checkpoint` deployment scores."""
     workers: int | None = Field(default=None, ge=1)
-    """GPUs that score one checkpoint. Default: all of the validation group's, or one in a rehearsal."""
+    """The number of GPUs that score one checkpoint. The default is the whole validation group, or one in a
+    rehearsal."""
     accelerator: str | None = None
-    """The GPU type that validates, such as A10G. Default: that of the cluster file's validation group."""
+    """The GPU type to validate on, such as `A10G`. The default is that of the cluster file's validation group."""
     fn_gpus: int = Field(default=1, ge=0)
-    """GPUs reserved for your own function. Set 0 if it starts GPU tasks itself."""
+    """The number of GPUs reserved for your own function. Set it to 0 if the function starts GPU tasks itself."""
     batch_size: int = Field(default=64, ge=1, le=8192)
-    """Rows per forward pass."""
+    """The number of rows in each forward pass."""
     timeout_s: float = Field(default=900, gt=0)
-    """How long one validation may take, the wait for its nodes included."""
+    """Seconds allowed for one validation, including the wait for its nodes."""
 
     @field_validator("fn")
     @classmethod

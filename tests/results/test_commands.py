@@ -264,10 +264,10 @@ def test_backtest_counts_nights_across_gaps(storage, tmp_path):
     ("command", "cause"),
     [
         ("history nihgtly", "Did you mean nightly"),
-        ("history --metric nothing", "no recent run has a metric"),
+        ("history --metric nothing", "No recent run has a metric"),
         ("compare abc def", "has no run abc"),
         ("export out.xlsx", "neither .csv nor .parquet"),
-        ("export --format parquet", "needs a file"),
+        ("export --format parquet", "Name a file"),
         ("export gone/out.csv", "cannot write gone/out.csv"),
         ("alerts accept abc", "not the id of one open alert"),
         ("alerts backtest gone.jsonl", "cannot read gone.jsonl"),

@@ -11,11 +11,11 @@ class InstanceType(Settings):
     """What one node has."""
 
     cpus: int = Field(ge=0)
-    """Its virtual CPUs."""
+    """The number of virtual CPUs."""
     gpus: int = Field(default=0, ge=0)
-    """Its GPUs."""
+    """The number of GPUs."""
     accelerator: str | None = None
-    """Ray's name for its kind of GPU, such as T4, A10G or H100."""
+    """Ray's name for the GPU type, such as `T4`, `A10G` or `H100`."""
 
 
 def look_up(name: str) -> InstanceType | None:

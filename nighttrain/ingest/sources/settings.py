@@ -16,52 +16,56 @@ class SplitSettings(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # a table without a header has the columns 1, 2, 3
 
     path: str | None = None
-    """Folder, table file or pattern such as train-*.parquet, relative to data.path."""
+    """A folder, a table file or a pattern such as `train-*.parquet`, relative to `data.path`."""
     layout: Layout = "auto"
-    """auto; folders (one per class); parquet (images inside Parquet files); or table (of paths and labels)."""
+    """How the data is stored: in `folders` (one for each class), in `parquet` files that contain the images, or as a
+    `table` of paths and labels. `auto` detects the layout."""
     class_depth: int | None = Field(default=None, ge=1)
-    """How many levels of folders name a class: with 2, birds/owl/1.jpg is of class birds/owl. Default: 1."""
+    """How many levels of folders make up a class name. With 2, `birds/owl/1.jpg` has the class `birds/owl`. The default
+    is 1."""
     image_column: str | None = None
-    """Column that holds each image, or its path. Default: recognised by its contents and name."""
+    """The column that holds each image or its path. By default it is detected from its contents and name."""
     image_folder: str | None = None
-    """Folder, relative to data.path, that holds the images which a table names. Default: looked for."""
+    """The folder that holds the images named in a table, relative to `data.path`. By default it is searched for."""
     label_column: str | None = None
-    """Column that holds each label. Default: recognised by its name."""
+    """The column that holds each label. By default it is detected from its name."""
     label_columns: list[str] | None = None
-    """One-hot columns: each is a class, and a row has 1 in one of them."""
+    """A list of one-hot label columns. Each column is a class, and each row has a 1 in one of them."""
     label_pattern: str | None = None
-    """Regular expression whose first group finds the label in each image's path, or in label_column if that is set."""
+    """A regular expression whose first group is the label. It is applied to each image's path, or to `label_column` if
+    that is set."""
     label_suffix: str | None = None
-    """Ending of the file beside each image that holds its label: with cls, 1.cls labels 1.jpg."""
+    """The extension of a label file beside each image. With `cls`, the file `1.cls` holds the label of `1.jpg`."""
     split_column: str | None = None
-    """Column that says which split each row is in. Default: recognised by its name and contents."""
+    """The column that holds each row's split. By default it is detected from its name and contents."""
     split_values: dict[Literal["train", "val", "test"], Cell | list[Cell]] | None = None
-    """The values of that column for each split, such as {train: [0, 1], val: 2}. Other rows are left out."""
+    """The values of the split column for each split, such as `{train: [0, 1], val: 2}`. Other rows are left out."""
 
 
 class DataSettings(SplitSettings):
     path: PathOrS3 | None = None
-    """Folder, table file or s3:// prefix that holds the images. Default: a generated set."""
+    """The folder, table file or `s3://` prefix that holds the images. By default a small data set is generated."""
     endpoint: ServerUrl | None = None
-    """URL of the S3-compatible server that holds the data. Default: storage.endpoint."""
+    """The URL of the S3-compatible server that holds the data. The default is `storage.endpoint`."""
     train: SplitSettings | str | None = None
-    """Path of the train split within data.path, or {path: ..., label_column: ...}. Default: recognised."""
+    """The path of the training split within `data.path`, or a mapping such as `{path: train.csv, label_column: kind}`.
+    By default the splits are detected. Once you state one split, only the stated splits are read."""
     val: SplitSettings | str | None = None
-    """Likewise for the validation split. Once one split is stated, only stated splits are read."""
+    """The validation split, in the same form as `data.train`."""
     test: SplitSettings | str | None = None
-    """Likewise for the test split, which is never trained or validated on."""
+    """The test split, in the same form as `data.train`. It is never used for training or validation."""
     holdout: float = Field(default=0.1, gt=0, lt=1)
-    """Share of the training rows that is held out for validation, if the data has no validation split."""
+    """The share of the training rows that is held out for validation when the data has no validation split."""
     seed: int = Field(default=0, ge=0)
-    """Seed of the hold-out and of the generated set."""
+    """The random seed for the hold-out and for the generated data set."""
     max_unlabelled: float | None = Field(default=None, ge=0, le=1)
-    """Share of a split's rows that may lack a label, and be left out. Default: 0.1."""
+    """The largest share of a split's rows that may have no label. Those rows are left out. The default is 0.1."""
     max_unreadable: float = Field(default=0.01, ge=0, le=1)
-    """Share of rows that may be unreadable, and skipped, before a stage fails."""
+    """The largest share of rows that may be skipped as unreadable. Above it, the stage fails."""
     max_pixels: int = Field(default=100_000_000, ge=1)
-    """An image with more pixels than this is counted as unreadable, without being decoded."""
+    """An image with more pixels than this counts as unreadable, and is not decoded."""
     generated_rows: int = Field(default=512, ge=4)
-    """Training rows in the generated set. Its validation split has a quarter as many."""
+    """The number of training rows in the generated data set. Its validation split has a quarter as many."""
 
     def stated_splits(self) -> dict[str, SplitSettings]:
         """What a split does not state for itself, it takes from this section."""

@@ -7,13 +7,13 @@ from nighttrain.common.settings import Settings, local_path
 
 class TrackingSettings(Settings):
     mlflow: str | None = None
-    """An MLflow tracking URI, such as http://mlflow:5000 or sqlite:///mlflow.db. Needs the `mlflow` extra."""
+    """An MLflow tracking URI, such as `http://mlflow:5000` or `sqlite:///mlflow.db`. It needs the `mlflow` extra."""
     wandb: Literal["online", "offline"] | None = None
-    """Log to Weights & Biases, or to its offline files. Needs the `wandb` extra."""
+    """Logs to Weights & Biases, either online or to its offline files. It needs the `wandb` extra."""
     project: str = "nighttrain"
-    """The MLflow experiment, and the W&B project."""
+    """The name of the MLflow experiment and of the W&B project."""
     timeout_s: float = Field(default=30, gt=0)
-    """How long the run's end waits for a tracker."""
+    """Seconds to wait for a tracker at the end of a run."""
 
     @field_validator("mlflow")
     @classmethod

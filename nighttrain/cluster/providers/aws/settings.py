@@ -14,35 +14,36 @@ class AwsSettings(Settings):
     """What is set here overrides the cluster file. Nothing that costs money or grants access has a default."""
 
     region: Annotated[str, Field(pattern=r"^[a-z]+(-[a-z]+)+-\d+$")] | None = None
-    """Default: the cluster file's."""
+    """The AWS region. The default is the cluster file's region; your AWS profile is never used for it."""
     subnets: list[Annotated[str, Field(pattern=r"^subnet-[0-9a-f]+$")]] = []
-    """Subnets of one VPC. A node goes in the first that has capacity."""
+    """The ids of subnets in one VPC. A node is launched in the first subnet that has capacity."""
     security_groups: list[Annotated[str, Field(pattern=r"^sg-[0-9a-f]+$")]] = []
-    """They must let the nodes reach each other, and this machine reach the head's port 22."""
+    """The ids of security groups that let the nodes reach each other, and this machine reach port 22 of the head."""
     image: Annotated[str, Field(pattern=r"^ami-[0-9a-f]+$")] | None = None
-    """A Linux image with cloud-init, rsync, a C compiler, pip or uv, and NVIDIA's driver."""
+    """The id of a Linux AMI with cloud-init, rsync, a C compiler, pip or uv, and an NVIDIA driver for your torch."""
     instance_profile: str | None = None
-    """The name or ARN of the head's instance profile, with which it launches workers and reaches storage."""
+    """The name or ARN of the instance profile with which the head launches workers and reaches storage."""
     worker_instance_profile: str | None = None
-    """The workers' profile, which needs only storage. Default: instance_profile."""
+    """The workers' instance profile, which only needs access to storage. The default is `aws.instance_profile`."""
     head_type: str | None = None
-    """The head's instance type. Default: the cluster file's."""
+    """The instance type of the head. The default comes from the cluster file."""
     disk_gb: Annotated[int, Field(ge=8)] | None = None
-    """Each node's root disk. Default: the cluster file's, else 50 GB more than the image."""
+    """The size of each root disk in GB. The default comes from the cluster file, or else is the image's size plus
+    50."""
     spot: bool | None = None
-    """Whether workers are spot instances. Default: as the cluster file says. The head never is."""
+    """Whether workers are spot instances. The default comes from the cluster file. The head is always on demand."""
     capacity_wait_s: float = Field(default=300, ge=0)
-    """How long a launch waits for workers of which EC2 has none to spare, while the other nodes are paid for."""
+    """Seconds to wait for workers when EC2 has no capacity. You pay for the other nodes during the wait."""
     connect: Literal["private", "public"] = "private"
-    """Which of the head's addresses this machine opens its SSH tunnel to."""
+    """Whether the SSH tunnel goes to the head's private or public address."""
     ssh_user: str = Field(default="ubuntu", pattern=r"^[a-z_][a-z0-9_.-]*$")
-    """The image's user."""
+    """The user name for SSH, which depends on the image."""
     ssh_proxy_command: ShellCommand | None = Field(default=None, repr=False)
-    """For a head behind a bastion, such as `ssh -W %h:%p bastion`."""
+    """The SSH proxy command for a head behind a bastion, such as `ssh -W %h:%p bastion`."""
     setup_commands: list[ShellCommand] = Field(default=[], repr=False)
-    """Run on each node, in the shell that then installs Python and the packages."""
+    """Commands to run on each node, in the shell that then installs Python and the packages."""
     tags: dict[Annotated[str, Field(max_length=128)], Annotated[str, Field(max_length=256)]] = {}
-    """Added to every instance and disk."""
+    """Tags to add to every instance and disk."""
 
     @field_validator("subnets", "security_groups", mode="before")
     @classmethod
