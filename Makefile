@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
-.PHONY: run test test-quick test-all drills lint install lock
+.PHONY: run test test-quick test-all drills lint reference site install lock
 
 run: install
 	@$(BIN)/nighttrain run nightly $(ARGS)
@@ -24,6 +24,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: install
+	$(BIN)/python -m manual.reference
+
+site: install
+	$(BIN)/mkdocs serve
 
 install: .venv/.installed
 

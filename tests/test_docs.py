@@ -1,24 +1,39 @@
 """The manual's examples work."""
 
+import inspect
+import os
 import re
 import shlex
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import jsonschema
 import pytest
+import torch
+import torchvision
 import typer.main
+from typer.testing import CliRunner
 
+from manual import reference
 from nighttrain.cli import app
 from nighttrain.common.yaml_file import parse_yaml
-from nighttrain.configs.loader import Request, load_settings, parse_assignments
+from nighttrain.configs.loader import KEYS, Request, load_settings, parse_assignments
 from nighttrain.configs.model import SECTIONS
 from nighttrain.configs.plan import make_plan
 from nighttrain.configs.preset import presets
 from nighttrain.configs.schema import settings_schema
 from nighttrain.configs.template import settings_template
+from nighttrain.record import Metric, StageResult
 from nighttrain.stages import METRICS
-from tests.support.docs import PAGES, ROOT, blocks, commands
+from nighttrain.storage import Location
+from nighttrain.train.checkpoints.store import CheckpointStore
+from tests.support.data import RECIPE, picture, write_folders
+from tests.support.docs import PAGES, ROOT, blocks, commands, follow, unlike_the_manual
+from tests.support.records import SLOW_DECODING, a_history, a_record, judged
+from tests.train.checkpoints.test_store import save
 
+NEED_NO_SERVER = ("init", "schema", "check", "data", "cluster", "history", "compare", "report", "export", "alerts")
 FILE_ENDINGS = (".parquet", ".csv", ".txt", ".py", ".yaml", ".json", ".jsonl", ".log", ".pt", ".pth")
 SOURCE = "".join(file.read_text() for folder in ("nighttrain", "tasks") for file in (ROOT / folder).rglob("*.py"))
 
@@ -54,7 +69,7 @@ def parse_command(line):
 
 
 def unknown_settings(text):
-    named = re.findall(rf"(?:`|--set '?)({'|'.join(SECTIONS)})\.(\w+)[`=:]", text)
+    named = re.findall(rf"(?:`|--set '?)({'|'.join(SECTIONS)})\.(?!NAME)(\w+)[`=:]", text)
     unknown = {f"{section}.{key}" for section, key in named if key not in SECTIONS[section].model_fields}
     return {name for name in unknown if not name.endswith(FILE_ENDINGS) and not is_metric(name)}
 
@@ -88,18 +103,117 @@ def test_every_command_parses(line):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_and_settings_that_a_page_names_exist(page):
-    text = page.read_text()
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
-    assert not unknown_settings(text)
+def test_settings_that_a_page_names_exist(page):
+    assert not unknown_settings(page.read_text())
 
 
-def test_the_settings_page_lists_every_section():
-    table = (ROOT / "docs/settings.md").read_text().partition("## Sections")[2].partition("\n## ")[0]
-    assert {name for row in table.splitlines() for name in re.findall(r"`(\w+)`", row.partition(" | ")[0])} == {
-        *SECTIONS
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    """What the manual's reader is taken to have: photos, weights, a checkpoint, and a history with an open alert."""
+    folder = tmp_path_factory.mktemp("reader")
+    write_folders(Location(uri=str(folder / "files/photos")), train=60, val=12)
+    torch.save(torchvision.models.resnet18().state_dict(), folder / "files/resnet18.pth")
+    (folder / "files/series.jsonl").write_text(blocks(ROOT / "docs/alerts.md", "json")[0])
+    storage = Location(uri=str(folder / "home/storage"))
+    good = a_history(storage, 12, stages=["ingest"])[-1]
+    bad = judged(a_record(12, stages=["ingest"], times=SLOW_DECODING), storage)
+    checkpoint = save(CheckpointStore(Location(uri=str(folder / "checkpoints")), RECIPE), 1, RECIPE)
+    stand_ins = {
+        "533289c1": good.run_id,
+        "002240b9": bad.run_id,
+        "5b370d69": bad.run_id,
+        "0237af71": bad.verdict.alerts[0].id,
+        "s3://team/nighttrain": storage.uri,
+        "CHECKPOINT_FOLDER": checkpoint.uri,
     }
+    return SimpleNamespace(files=folder / "files", home=folder / "home", stand_ins=stand_ins)
+
+
+def output_of(words):
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_a_reader_can_follow_the_page(page, reader, tmp_path, monkeypatch):
+    """Each `run` is only checked. tests/test_install.py and tests/test_tutorial.py run theirs on a cluster."""
+    shutil.copytree(reader.files, tmp_path, dirs_exist_ok=True, copy_function=os.link)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NIGHTTRAIN_HOME", str(reader.home))
+    before = []
+    for line in follow(page, tmp_path, reader.stand_ins):
+        program, *words = shlex.split(line.partition(" > ")[0], comments=True)
+        if program != "nighttrain" or words[0] not in ("run", *NEED_NO_SERVER):
+            continue
+        if not Request("nightly", tmp_path).settings.cluster.is_rehearsal:
+            break
+        if words[0] != "run":
+            assert output_of(words), line
+        elif (check := ["check", *words[1:]]) != before:
+            assert output_of(check).endswith("Ready to run.\n"), line
+        before = words
+
+
+def test_the_backtest_example_gives_the_output_that_is_shown(reader):
+    shown = blocks(ROOT / "docs/alerts.md", "text")[0]
+    assert output_of(["alerts", "backtest", str(reader.files / "series.jsonl")]) == shown
+
+
+def test_the_decoding_example_runs():
+    names = {"data": picture(label=0, seed=0)}
+    exec(blocks(ROOT / "docs/decoding.md", "python")[0], names)
+    assert (names["pixels"].shape, names["tensor"].shape) == ((224, 224, 3), (32, 3, 224, 224))
+
+
+def test_the_python_api_is_as_the_manual_shows_it():
+    page, names = ROOT / "docs/python-api.md", {}
+    exec("".join(blocks(page, "python")), names)
+    rows = re.findall(r"^\| `(\w+)(?:\.(\w+))?(?:\((.*?)\))?`", page.read_text(), re.MULTILINE)
+    assert len(rows) > 30
+    for name, attribute, arguments in rows:
+        if name in inspect.signature(names["open_run"]).parameters:
+            continue
+        found = names[name]
+        if attribute and attribute not in getattr(found, "model_fields", {}):
+            found = getattr(found, attribute)
+        if shown := re.findall(r"\w+", arguments):
+            assert [one for one in inspect.signature(found).parameters if one in shown] == shown, name
+
+
+@pytest.mark.parametrize("page", reference.pages().items(), ids=lambda page: page[0].name)
+def test_the_generated_pages_are_up_to_date(page):
+    file, text = page
+    assert file.read_text() == text, "Run `make reference`."
+
+
+def test_every_setting_is_in_the_reference():
+    listed = re.findall(r"^\| `([\w.]+)`", (ROOT / "docs/settings-reference.md").read_text(), re.MULTILINE)
+    assert {*KEYS} <= {*listed}
+
+
+def test_every_metric_that_a_stage_declares_is_described_under_that_stage():
+    stages = reference.metrics_by_stage()
+    assert {name: stage for stage in stages for name in stages[stage]["metrics"]} == METRICS.stage_of
+
+
+def test_a_metric_with_another_unit_than_the_manuals_is_noticed():
+    metric = Metric(name="train.loss", value=1, unit="nats", better="lower")
+    assert not unlike_the_manual([StageResult(name="train", metrics=[metric])])
+    assert unlike_the_manual([StageResult(name="train", metrics=[metric.model_copy(update={"unit": "bits"})])])
+
+
+@pytest.mark.parametrize("command", [*reference.commands(typer.main.get_command(app))], ids=lambda one: one["name"])
+def test_help_loses_no_word_to_its_markup(command, monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)
+    shown = set(re.findall(r"\w+", output_of([*command["name"].split()[1:], "--help"])))
+    written = [command["help"], *(text.partition(" The default is `")[0] for _, text in command["parameters"])]
+    assert set(re.findall(r"\w+", " ".join(written))) <= shown
+
+
+def test_the_readme_links_to_every_page():
+    linked = re.findall(r"\]\((docs/[\w-]+\.md)\)", (ROOT / "README.md").read_text().partition("## Manual")[2])
+    assert sorted(linked) == sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))
 
 
 def test_the_example_project_passes_its_check():

@@ -12,6 +12,7 @@ from nighttrain.cluster.lease import our_leases
 from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
 from tests.support.commands import cluster_processes, is_loopback, wait_until, watching_sockets
+from tests.support.docs import unlike_the_manual
 
 STAGES = ["ingest", "train", "validate", "sendrecv", "signal"]
 
@@ -52,6 +53,7 @@ def test_every_stage_passes_its_checks(night):
         assert all(check.passed for check in stage.checks)
     assert night.record.emulated == (torch.cuda.device_count() < 3)
     assert night.record.data["path"] == "generated"
+    assert not unlike_the_manual(night.record.stages)
 
 
 def test_rows_are_counted_and_loaded_on_the_data_nodes(night):

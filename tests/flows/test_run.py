@@ -12,6 +12,7 @@ from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
 from tests.support.commands import cluster_processes, ending, nighttrain, sets, started, wait_until
 from tests.support.data import write_folders
+from tests.support.docs import unlike_the_manual
 
 pytestmark = pytest.mark.usefixtures("served")
 
@@ -60,6 +61,7 @@ def test_sizing_predicts_a_size_that_it_has_not_measured_and_checks_it(tmp_path)
     assert record.stages[0].details["data_nodes"] in (3, 4), screen
     assert record.stages[0].metric("sizing.prediction_error").value <= 0.15
     assert "is cheaper" in screen
+    assert not unlike_the_manual(record.stages)
 
 
 @pytest.mark.slow
@@ -75,6 +77,7 @@ def test_ray_datas_own_demand_adds_data_nodes_which_leave_again(tmp_path, served
     assert ingest.details["data_task_nodes"].keys() == {"trainers", "data"}
     assert ingest.metric("cluster.data_node_seconds").value < ingest.metric("cluster.fixed_data_node_seconds").value
     assert {"data nodes come on demand", "idle data nodes leave"} <= {check.name for check in ingest.checks}
+    assert not unlike_the_manual([ingest])
 
 
 @pytest.mark.slow

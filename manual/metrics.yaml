@@ -1,0 +1,165 @@
+# What each built-in metric means. tests/test_docs.py checks that none is missing, and the tests that run the stages
+# check each unit, direction and role (the list in `is`) against what was measured.
+
+ingest:
+  about: >-
+    Each figure is the median over the timed passes, unless it describes the warm-up, the object store or the nodes. Those
+    of the passes have the label `loader`. See [Measure ingest](ingest.md).
+  metrics:
+    ingest.rows_per_s:
+      is: [rows/s, higher, headline]
+      meaning: >-
+        The rows that all trainers received in a pass, divided by the time from their common start until the last one
+        finished.
+    ingest.upstream_rows_per_s:
+      is: [rows/s, higher, derived]
+      meaning: >-
+        The throughput as Ray's benchmark defines it, from rank 0's timers without its first batch, and with rows
+        computed from its steps.
+    ingest.spread:
+      is: [ratio, lower, detail]
+      meaning: How much the throughput varied between passes, as (max − min) / median. It needs two passes or more.
+    ingest.rows:
+      is: [rows, higher, derived]
+      meaning: The number of rows that were delivered in a pass.
+    ingest.skipped_rows:
+      is: [rows, lower, watched]
+      meaning: The number of unreadable rows that were skipped in a pass.
+    ingest.first_batch_s:
+      is: [s, lower, watched]
+      meaning: The time until every trainer had its first batch.
+    ingest.cold_first_batch_s:
+      is: [s, lower, detail]
+      meaning: The time until every trainer had its first batch in the warm-up pass.
+    ingest.accelerator_utilization:
+      is: [ratio, higher, watched]
+      meaning: >-
+        Compute time divided by total time, without the first step. At 0.9 or more, the GPUs count as fed. It is not
+        measured with `ingest.step: skip`.
+    ingest.operator_ms_per_row:
+      is: [ms, lower, part]
+      meaning: The time to read or to decode one row, as the label `operator` says.
+    ingest.wait_p50_ms:
+      is: [ms, lower, detail]
+      meaning: The median wait for a batch, after the first.
+    ingest.wait_p99_ms:
+      is: [ms, lower, detail]
+      meaning: The 99th percentile of that wait.
+    ingest.wait_max_ms:
+      is: [ms, lower, detail]
+      meaning: The longest such wait.
+    ingest.object_store_peak_mb:
+      is: [MB, lower, detail]
+      meaning: The peak use of Ray's object store over all nodes, sampled every three seconds.
+    ingest.spilled_mb:
+      is: [MB, lower, detail]
+      meaning: How much the object store spilled to disk during the stage.
+    cluster.peak_data_nodes:
+      is: [nodes, lower, detail]
+      meaning: The largest number of data nodes during the stage.
+    cluster.data_node_seconds:
+      is: [s, lower, detail]
+      meaning: The node-seconds that the data nodes used.
+    cluster.initial_data_nodes:
+      is: [nodes, lower, detail]
+      meaning: The number of data nodes at the start. It is measured only if they autoscale.
+    cluster.fixed_data_node_seconds:
+      is: [s, lower, detail]
+      meaning: >-
+        The node-seconds that a fixed group of the maximum size would have used. It is measured only if the data nodes
+        autoscale.
+    cluster.first_data_node_s:
+      is: [s, lower, detail]
+      meaning: The time until the autoscaler added the first data node.
+    cluster.last_data_node_s:
+      is: [s, lower, detail]
+      meaning: The time until the data nodes reached their peak.
+
+sizing:
+  about: See [Sizing](ingest.md#sizing).
+  metrics:
+    sizing.data_nodes:
+      is: [nodes, lower, watched]
+      meaning: The recommended number of data nodes. It is missing if no number would be enough.
+    sizing.rows_per_s_of_one_node:
+      is: [rows/s, higher, watched]
+      meaning: The throughput that one data node supplies.
+    sizing.prediction_error:
+      is: [ratio, lower, detail]
+      meaning: The relative difference between the predicted and the measured throughput.
+
+train:
+  about: >-
+    These have the labels `mode` (the value of `checkpoint.mode`) and `validation` (the value of `validation.fn`). Figures
+    for checkpoints are medians over all checkpoints. See [Training, checkpoints and validation](training.md).
+  metrics:
+    train.rows_per_s:
+      is: [rows/s, higher, headline]
+      meaning: The rows that all trainers trained on, divided by the time of the training loop, including its pauses.
+    train.loss:
+      is: [nats, lower, watched]
+      meaning: The mean cross-entropy on rank 0 over the steps that led to the last checkpoint.
+    train.step_s:
+      is: [s, lower, part]
+      meaning: The median time of a step while no upload was running, without the first such step.
+    train.final_wait_s:
+      is: [s, lower, part]
+      meaning: >-
+        The time from the end of the last pause until Ray Train returned. It covers uploads, validations, the read-back
+        check and the shutdown.
+    train.total_s:
+      is: [s, lower, watched]
+      meaning: The time from the first step until Ray Train returned.
+    checkpoint.blocked_s:
+      is: [s, lower, headline]
+      meaning: How long training paused for a checkpoint, including `ray.train.report`.
+    checkpoint.durable_s:
+      is: [s, lower, watched]
+      meaning: The time from the start of a checkpoint until its manifest was written.
+    checkpoint.step_slowdown:
+      is: [ratio, lower, part]
+      meaning: The time of a step during an upload, divided by the time of a step without one.
+    validation.blocked_s:
+      is: [s, lower, watched]
+      meaning: >-
+        How long training paused for a validation. It is measured only with `validation.fn: inline`.
+
+validate:
+  about: >-
+    These have the label `validation`. Every number that your own validation function returns is recorded too, as
+    `validation.NAME`. See [Validation](training.md#validation).
+  metrics:
+    validation.accuracy:
+      is: [ratio, higher, headline]
+      meaning: The top-1 accuracy of the best checkpoint.
+    validation.loss:
+      is: [nats, lower, watched]
+      meaning: The mean cross-entropy of the best checkpoint.
+    validation.duration_s:
+      is: [s, lower, watched]
+      meaning: The median time to validate one checkpoint.
+
+sendrecv:
+  about: >-
+    These have the labels `transport`, `bytes`, `direction` and `link`. See [What is measured](p2p.md#what-is-measured).
+  metrics:
+    sendrecv.latency_us:
+      is: [µs, lower, watched]
+      meaning: The median latency of a message.
+    sendrecv.latency_p99_us:
+      is: [µs, lower, detail]
+      meaning: The 99th percentile of that latency.
+    sendrecv.bandwidth_gb_s:
+      is: [GB/s, higher, derived]
+      meaning: The bandwidth at the median latency. A GB is 10⁹ bytes.
+
+signal:
+  about: >-
+    These have the labels `transport`, `pattern`, `channels` and `link`. See [What is measured](p2p.md#what-is-measured).
+  metrics:
+    signal.latency_us:
+      is: [µs, lower, watched]
+      meaning: The median latency of one step of signals.
+    signal.latency_p99_us:
+      is: [µs, lower, detail]
+      meaning: The 99th percentile of that latency.
