@@ -9,13 +9,17 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from nighttrain.cluster.jobs.shipping import Extras
 from nighttrain.cluster.jobs.submit import run_job
 from nighttrain.cluster.provision import ensure_cluster
+from nighttrain.cluster.scripts.environment import JobEnvironment
+from nighttrain.cluster.scripts.shipping import extras
 from nighttrain.cluster.spec import JobSpec, StageContext
 from nighttrain.cluster.teardown import tear_down
 from nighttrain.common.home import home
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan, make_plan
+from nighttrain.configs.stage_list import own_stages
 from nighttrain.progress import Progress
 from nighttrain.record import StageResult
 from nighttrain.results.attempts import run_folder
@@ -77,7 +81,12 @@ class Run:
     def validate(self, trained: StageResult) -> StageResult:
         return self.run("validate", trained)
 
-    def stage(self, name: str, function: str, **arguments: Any) -> StageResult:
+    def job(self, name: str) -> StageResult:
+        stage = own_stages(self.settings)[name]
+        environment = JobEnvironment.resolve(name, self.settings.jobs[name], load_secret=str)
+        return self.stage(name, stage.function, extras(environment), **stage.arguments(self.settings))
+
+    def stage(self, name: str, function: str, extras: Extras | None = None, /, **arguments: Any) -> StageResult:
         context, api = self.context(f"{name}-{self.id}-{next(self._jobs)}"), self.cluster.api
         self.log_file = home() / "logs" / f"{context.job_id}.log"
         return run_job(
@@ -93,6 +102,7 @@ class Run:
             stall_s=self.settings.deadlines.stall_s,
             on_progress=self._note,
             project=self.plan.project,
+            extras=extras,
         )
 
     def _note(self, progress: Progress) -> None:

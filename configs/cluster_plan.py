@@ -1,12 +1,15 @@
 """From the settings and the cluster file to the cluster that a run asks for, or to the reason why it cannot."""
 
+from dataclasses import replace
+
 from nighttrain.cluster.layout import Needs
-from nighttrain.cluster.model import Layout
+from nighttrain.cluster.model import ROLES, Layout
 from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
 from nighttrain.cluster.providers import provider_named
 from nighttrain.configs.loader import Request, is_from_top_level
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import Preset, cluster_path, presets
+from nighttrain.configs.stage_list import all_stages, is_chosen_by_user
 from nighttrain.errors import InputError
 from nighttrain.results.history import History
 from nighttrain.results.series import setting
@@ -16,7 +19,11 @@ def plan_cluster(settings: RunSettings, preset: Preset) -> ClusterPlan:
     cluster = settings.cluster
     options, needs = getattr(settings, cluster.provider, None), _needs(settings, preset)
     request = ClusterRequest(cluster, options, cluster_path(cluster.file), needs, settings.code.packages)
-    return provider_named(cluster.provider).plan(request)
+    plan = provider_named(cluster.provider).plan(request)
+    if "train" in needs.roles:
+        return plan
+    groups = [group for group in plan.layout.groups if group.role != "train"]
+    return replace(plan, layout=plan.layout.model_copy(update={"groups": groups, "trainers": 0}))
 
 
 def refuse_unasked_emulation(layout: Layout, settings: RunSettings, preset: Preset) -> None:
@@ -54,13 +61,16 @@ def _needs(settings: RunSettings, preset: Preset) -> Needs:
     is_inline = validation.fn == "inline" and preset.name != "train/compare"
     if is_inline and preset.name == "validate/checkpoint":
         raise InputError("validation.fn is inline, which needs a training to run in. Set validation.fn=map_batches.")
-    may_validate = "validate" in preset.stages or preset.name not in presets()  # a flow of the user's may, later
+    stages, is_chosen = all_stages(preset, settings), is_chosen_by_user(preset, settings)
+    may_validate = "validate" in stages or preset.name not in presets()  # a flow of the user's may, later
     return Needs(
         trainers=train.workers,
         validators=validation.workers,
         train_accelerator=train.accelerator,
         validation_accelerator=validation.accelerator if may_validate and not is_inline else None,
-        has_validation_nodes="validate" in preset.stages and not is_inline,
+        has_validation_nodes="validate" in stages and not is_inline,
         data_nodes=preset.data_nodes,
         placement=settings.ingest.placement,
+        roles={role for stage in stages.values() for role in stage.roles(settings)} if is_chosen else ROLES,
+        has_only_jobs=is_chosen and all(stage.job for stage in stages.values()),
     )

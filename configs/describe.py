@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from nighttrain.configs.model import RunSettings
+from nighttrain.configs.model import SECTIONS, RunSettings
 from nighttrain.configs.plan import Plan
 
 MOST_NAMES = 40
@@ -34,7 +34,8 @@ def describe_limits(plan: Plan) -> str:
         f"At most {nodes} nodes, the head included, for {hours:.1f} h by the deadlines: {nodes * hours:,.1f} node-hours"
     )
     if plan.settings.cluster.is_rehearsal and plan.cluster.file:
-        in_file = 1 + sum(group.max_nodes for group in plan.cluster.file.groups)
+        used = {group.name for group in plan.layout.groups}
+        in_file = 1 + sum(group.max_nodes for group in plan.cluster.file.groups if group.name in used)
         return f"{limits} ({in_file} nodes and {in_file * hours:,.1f} node-hours at the file's full size)."
     return f"{limits}."
 
@@ -53,8 +54,10 @@ def describe_code(plan: Plan) -> list[str]:
     staying = defaultdict(list)
     for path, reason in project.left_out.items():
         staying[reason].append(path)
+    installed = ", ".join(f"{name} {version}" for name, version in plan.cluster.installed.items())
     return [
         f"Code: {project.folder}",
+        *([f"  Installed for it: {installed}"] if installed else []),
         f"  Goes to the nodes: {_names(project.files, project.folder)}",
         *(f"  Stays ({reason}): {_names(paths, project.folder)}" for reason, paths in sorted(staying.items())),
     ]
@@ -79,12 +82,12 @@ def describe_plan(plan: Plan) -> list[str]:
 
 
 def describe_changes(plan: Plan) -> list[str]:
-    defaults = RunSettings().model_dump(mode="json")
+    defaults, shown = RunSettings().model_dump(mode="json"), plan.settings.shown()
     changed = [
         f"  {section}.{key}: {json.dumps(value, ensure_ascii=False)}"
-        for section, values in plan.settings.shown().items()
-        for key, value in values.items()
-        if value != defaults[section][key]
+        for section in [*SECTIONS, "jobs"]
+        for key, value in shown[section].items()
+        if value != defaults[section].get(key)
     ]
     return ["Settings that differ from the defaults:", *changed] if changed else []
 

@@ -17,8 +17,10 @@ from typing import Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from nighttrain.cluster.scripts.settings import JobSettings, is_secret_value
 from nighttrain.common.redaction import MASK, without_passwords
 from nighttrain.common.settings import local_path, paths_relative_to
+from nighttrain.common.text import did_you_mean
 from nighttrain.common.yaml_file import parse_yaml, read_text
 from nighttrain.configs.model import SECTIONS, RunSettings
 from nighttrain.configs.preset import NIGHTLY, SHORT_NAMES, Preset, find_preset, own_preset
@@ -28,6 +30,8 @@ from nighttrain.storage import StorageSettings
 SETTINGS_FILE = "nighttrain.yaml"
 SETTINGS_VERSION = 1
 KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
+JOB_TABLES = ("env", "metrics")
+"""Each of their entries is a key of its own, such as jobs.lm.env.NCCL_DEBUG."""
 SECRET_KEYS = {
     f"{name}.{key}" for name, section in SECTIONS.items() for key, one in section.model_fields.items() if not one.repr
 }
@@ -63,7 +67,7 @@ class Request:
         """The overrides, as they may be stored and shown."""
         flat = dict(_flattened(self.overrides, self.overrides_origin))
         shown: dict[str, Any] = json.loads(without_passwords(json.dumps(flat, indent=0, default=str)))
-        return {key: MASK if _may_be_secret(key) and value else value for key, value in shown.items()}
+        return {key: MASK if _may_be_secret(key, value) and value else value for key, value in shown.items()}
 
     def command(self) -> str:
         if self.own_stages is not None:
@@ -113,6 +117,10 @@ def load_settings(request: Request) -> RunSettings:
     if preset.name != NIGHTLY:
         top.pop("schedule.cron", None)
     own, defining = sections.pop(preset.name, {}) | overrides, _layer(preset.settings, origin, request.project)
+    if "stages" in own and preset.name != NIGHTLY:
+        raise InputError(
+            f"{own['stages'].origin}: stages is for {NIGHTLY}. To run a part of {preset.name}, use --only."
+        )
     for key, (value, _) in defining.items():
         if key in top and key not in own and top[key].value not in (value, None):
             raise InputError(
@@ -148,7 +156,8 @@ def is_from_top_level(request: Request, key: str) -> bool:
 def texts_in_file(request: Request, keys: Sequence[str]) -> list[str]:
     """What the settings file now gives for these keys, at its top level or to any deployment."""
     top, sections = _read_file(request.settings_file) if request.settings_file else ({}, {})
-    return [str(layer[key].value) for layer in (top, *sections.values()) for key in keys if key in layer]
+    found = [(name, one) for layer in (top, *sections.values()) for name, one in layer.items()]
+    return [str(one.value) for name, one in found if name in keys or name.partition(".")[0] in keys]
 
 
 def sections_giving(request: Request, keys: Sequence[str]) -> list[str]:
@@ -185,34 +194,61 @@ def _mapping(content: Any, origin: str) -> dict[str, Any]:
 def _layer(content: Mapping[str, Any], origin: str, folder: Path) -> dict[str, _Given]:
     layer: dict[str, _Given] = {}
     for key, value in _flattened(content, origin):
-        if key not in KEYS:
+        if key.startswith("jobs."):
+            _check_job_key(key, origin)
+        elif key not in (*KEYS, "stages"):
             raise InputError(f"{origin}: unknown key {key:.80} (set to {_shown(key, value):.60}). {_hint(key)}")
         if key in layer:
             raise InputError(f"{origin}: {key} is given twice; keep one")
-        layer[key] = _Given(_anchored(key, value, folder), origin)
+        layer[key] = _Given(_anchored(key, value, folder) if key in KEYS else value, origin)
     return layer
 
 
 def _flattened(content: Mapping[str, Any], origin: str) -> Iterator[tuple[str, Any]]:
     for key, value in content.items():
-        if key in SECTIONS or (isinstance(value, Mapping) and value and "." not in key):
+        section, *rest = _parts(key)
+        if section == "jobs" and (len(rest) < 2 or (len(rest) == 2 and rest[1] in JOB_TABLES)):
+            if len(rest) == 1 and not isinstance(value, Mapping):
+                raise InputError(
+                    f"{origin}: {key} needs its command under `run`, as in {rest[0]}: {{run: python train.py}}"
+                )
+            inner = _mapping(value, f"{origin}: {key}")
+            if len(rest) == 1 and not inner:
+                inner = {"launcher": "ray"}  # so that the missing `run` is reported
+            yield from _flattened({f"{key}.{name}": item for name, item in inner.items()}, origin)
+        elif key in SECTIONS or (isinstance(value, Mapping) and value and "." not in key):
             yield from ((f"{key}.{name}", item) for name, item in _mapping(value, f"{origin}: {key}").items())
         else:
             yield key, value
 
 
+def _parts(key: str) -> list[str]:
+    return key.split(".", 3)  # a job's metric may have dots in its name
+
+
+def _check_job_key(key: str, origin: str) -> None:
+    _, job, name, *entry = _parts(key)
+    if name not in JobSettings.model_fields or (entry and name not in JOB_TABLES):
+        hint = (
+            did_you_mean(name, JobSettings.model_fields) or f" A job's keys are {', '.join(JobSettings.model_fields)}."
+        )
+        raise InputError(f"{origin}: unknown key {name:.60} in jobs.{job:.60}.{hint}")
+
+
 def _close_keys(key: str) -> list[str]:
     elsewhere = [known for known in KEYS if known.endswith(f".{key.lower().rpartition('.')[2]}")]
-    return difflib.get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8) or elsewhere
+    return difflib.get_close_matches(key.lower(), [*KEYS, "stages"], n=1, cutoff=0.8) or elsewhere
 
 
-def _may_be_secret(key: str) -> bool:
+def _may_be_secret(key: str, value: Any) -> bool:
     """A secret under a misspelt key is still one."""
+    if ".env." in key:
+        return is_secret_value(key.rpartition(".")[2], value)
     return not SECRET_KEYS.isdisjoint(_close_keys(key))
 
 
 def _shown(key: str, value: Any) -> str:
-    return MASK if _may_be_secret(key) else without_passwords(repr(value))
+    return MASK if _may_be_secret(key, value) else without_passwords(repr(value))
 
 
 def _hint(key: str) -> str:
@@ -221,7 +257,7 @@ def _hint(key: str) -> str:
         return f"Did you mean {' or '.join(close)}?"
     if section in SECTIONS:
         return f"The keys of {section} are {', '.join(SECTIONS[section].model_fields)}."
-    return f"The sections are {', '.join(SECTIONS)}."
+    return f"The sections are {', '.join(RunSettings.model_fields)}."
 
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:
@@ -244,14 +280,14 @@ def _types_of(key: str) -> set[Any]:
 
 
 def _build(given: dict[str, _Given]) -> RunSettings:
-    nested: dict[str, dict[str, Any]] = {}
+    nested: dict[str, Any] = {}
     for key, (value, origin) in given.items():
-        section, name = key.split(".")
-        if isinstance(value, bool) and bool not in _types_of(key):
+        if isinstance(value, bool) and key in KEYS and bool not in _types_of(key):
             raise InputError(
                 f"{origin}: {key} is {str(value).lower()} (so YAML reads yes, no, on, off): it is no switch"
             )
-        nested.setdefault(section, {})[name] = value
+        *parents, name = _parts(key)
+        functools.reduce(lambda table, parent: table.setdefault(parent, {}), parents, nested)[name] = value
     try:
         return RunSettings.model_validate(nested)
     except ValidationError as error:
@@ -261,9 +297,10 @@ def _build(given: dict[str, _Given]) -> RunSettings:
 def _explain(problem: ErrorDetails, given: dict[str, _Given]) -> str:
     place = [str(part) for part in problem["loc"]]
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    key = ".".join(place[:2])
-    if key not in given:  # several keys of the section disagree
+    depth = next((depth for depth in (4, 3, 2, 1) if ".".join(place[:depth]) in given), 0)
+    if not depth:  # several keys of the section disagree, or one is missing
         origins = dict.fromkeys(one.origin for name, one in given.items() if name.startswith(f"{place[0]}."))
+        reason = f"{'.'.join(place[1:])} is missing" if problem["type"] == "missing" else reason
         return f"{' and '.join(origins)}: {place[0]}: {reason}"
-    inside = f" at {'.'.join(place[2:])}" if place[2:] else ""
+    key, inside = ".".join(place[:depth]), f" at {'.'.join(place[depth:])}" if place[depth:] else ""
     return f"{given[key].origin}: {key} is {_shown(key, given[key].value):.200}{inside}: {reason}"

@@ -3,21 +3,23 @@
 import json
 import re
 from datetime import UTC, datetime
+from pathlib import PurePath
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from nighttrain.cluster.providers.sections import ClusterSections
+from nighttrain.cluster.scripts.settings import JobSettings
 from nighttrain.common.redaction import without_passwords
-from nighttrain.common.settings import FunctionName, Settings
+from nighttrain.common.settings import WEEK_S, FunctionName, Settings
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.results.settings import AlertSettings, NotifySettings, RetentionSettings
+from nighttrain.stages import METRICS, STAGES
 from nighttrain.stages.stage import StageSettings
 
-WEEK_S = 7 * 24 * 3600
 MOST_RETRIES = 100
 
 
@@ -99,9 +101,18 @@ class ProjectSettings(Settings):
         return deployment.replace("/", f"/{self.name}-") if self.name else deployment
 
 
+def _check_stage_name(name: str) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
+        raise ValueError(f"{name!r} must be lower-case letters, digits, - and _")
+    if f"{name}_s" in DeadlineSettings.model_fields or name in ("teardown", "record", "notify", "prune"):
+        raise ValueError(f"{name} is the name of one of nighttrain's own steps. Choose another, such as my-{name}")
+
+
 class CodeSettings(Settings):
     packages: list[str] = []
-    """What your model and functions need on the nodes, as pip requirements, such as timm>=1."""
+    """What your code needs on the nodes, as pip requirements, such as timm>=1. What they lack is installed."""
+    include: list[str] = []
+    """Files or folders of your project that go to the nodes even if they are hidden, large, or ignored by git."""
     benchmarks: dict[str, FunctionName] = {}
     """Your own benchmark functions, which the nightly runs as extra stages, such as `{matmul:
     my_benchmarks:matmul}`."""
@@ -110,11 +121,15 @@ class CodeSettings(Settings):
     @classmethod
     def _have_names_of_their_own(cls, benchmarks: dict[str, str]) -> dict[str, str]:
         for name in benchmarks:
-            if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
-                raise ValueError(f"{name!r} must be lower-case letters, digits, - and _")
-            if f"{name}_s" in DeadlineSettings.model_fields or name in ("teardown", "record", "notify", "prune"):
-                raise ValueError(f"{name} is the name of one of nighttrain's own steps")
+            _check_stage_name(name)
         return benchmarks
+
+    @field_validator("include")
+    @classmethod
+    def _are_in_the_project(cls, paths: list[str]) -> list[str]:
+        if any(PurePath(path).is_absolute() or ".." in PurePath(path).parts or not path.strip() for path in paths):
+            raise ValueError("must be paths inside the project's folder, such as data/sample.parquet")
+        return paths
 
     @field_validator("packages")
     @classmethod
@@ -135,6 +150,30 @@ class RunSettings(ClusterSections, StageSettings):
     deadlines: DeadlineSettings = DeadlineSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     project: ProjectSettings = ProjectSettings()
+    jobs: dict[str, JobSettings] = {}
+    """Your own scripts, by name. Each is a stage of the nightly."""
+    stages: list[str] | None = Field(default=None, min_length=1)
+    """What the nightly runs, in this order. Default: the built-in stages, then your benchmarks, then your jobs."""
+
+    @field_validator("jobs")
+    @classmethod
+    def _have_names_of_their_own(cls, jobs: dict[str, JobSettings], info: ValidationInfo) -> dict[str, JobSettings]:
+        ours = {*STAGES, *(metric.partition(".")[0] for metric in METRICS.stage_of)}
+        for name in jobs:
+            _check_stage_name(name)
+            if name in ours:
+                raise ValueError(f"{name} names a stage or metrics of nighttrain's. Choose another, such as my-{name}")
+            if name in info.data.get("code", CodeSettings()).benchmarks:
+                raise ValueError(f"{name} is in code.benchmarks too. Give the job another name")
+        return jobs
+
+    @field_validator("stages", mode="before")
+    @classmethod
+    def _may_be_text(cls, stages: Any) -> Any:
+        return stages.replace(",", " ").split() if isinstance(stages, str) else stages
+
+    def deadline_of(self, step: str) -> float:
+        return self.jobs[step].deadline_s if step in self.jobs else self.deadlines.of(step)
 
     def shown(self) -> dict[str, Any]:
         """For the record and the terminal: without secrets."""
@@ -146,4 +185,9 @@ class RunSettings(ClusterSections, StageSettings):
         return self.model_copy(update={"data": data.model_copy(update={"endpoint": endpoint})})
 
 
-SECTIONS: dict[str, type[Settings]] = {name: field.annotation for name, field in RunSettings.model_fields.items()}  # type: ignore[misc]
+SECTIONS: dict[str, type[Settings]] = {
+    name: field.annotation
+    for name, field in RunSettings.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Settings)
+}
+"""All but `jobs` and `stages`."""

@@ -10,24 +10,23 @@ from urllib.parse import urlsplit
 
 import pyarrow.compute as pc
 
-from nighttrain.cluster.jobs.project import Project, check_project, code_digests
+from nighttrain.cluster.jobs.project import Code, Project, check_project, code_digests
 from nighttrain.cluster.loopback import LOOPBACK
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.cluster.provision import refuse_if_running
-from nighttrain.cluster.requirements import require_packages
 from nighttrain.common.home import home, make_home_private
 from nighttrain.common.text import did_you_mean
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
 from nighttrain.configs.loader import SETTINGS_FILE, Request, is_from_top_level, texts_in_file
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import NIGHTLY, Preset
+from nighttrain.configs.stage_list import all_stages, own_stages
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.ingest.sources import Catalog, scan
 from nighttrain.record import RunRecord
 from nighttrain.results.history import History
-from nighttrain.stages import METRICS, STAGES, Stage
-from nighttrain.stages.benchmark import own_benchmark
+from nighttrain.stages import METRICS, Stage
 from nighttrain.stages.stage import Inputs
 from nighttrain.storage import Location
 from nighttrain.train.settings import is_users
@@ -49,7 +48,7 @@ class Plan:
     project: Project | None
     """None if no stage runs code from the user's folder."""
     code_digests: dict[str, str]
-    """For each of the user's functions, as `module:function`, a digest of the code that it runs."""
+    """A digest of the code that each of the user's functions runs, by `module:function`; or job, by its setting."""
     scheduled_for: str | None = None
     """When the run that this continues was due, if a schedule started it."""
 
@@ -60,7 +59,7 @@ class Plan:
     @property
     def lifetime_s(self) -> float:
         """The longest that the cluster can be needed."""
-        return sum(self.settings.deadlines.of(step) + 60 for step in ["provision", *self.stages, "judge"])
+        return sum(self.settings.deadline_of(step) + 60 for step in ["provision", *self.stages, "judge"])
 
 
 def make_plan(request: Request, preset: Preset | None = None) -> Plan:
@@ -90,15 +89,16 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     catalog = _catalog(settings, splits, cluster_plan) if may_read_data else None
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]
-    if settings.cluster.is_rehearsal:  # other clusters' nodes are asked once they are up
-        require_packages(settings.code.packages)
     named = [pair for stage in stages.values() for pair in stage.user_code(settings).items()]
     functions = {setting: function for setting, function in named if function and is_users(function)}
-    project = check_project(functions, folders, _not_for_the_nodes(request, settings))
+    commands = {f"jobs.{name}.run": stage.job.run for name, stage in stages.items() if stage.job}
+    code = Code(functions, commands, settings.code.include, cluster_plan.python)
+    project = check_project(code, folders, _not_for_the_nodes(request, settings))
     if catalog:
         folder = project.folder if project else request.project
+        inputs = Inputs(catalog, cluster_plan.layout, folder, code.python, settings.deadlines.check_s)
         for stage in stages.values():
-            stage.check_inputs(settings, Inputs(catalog, cluster_plan.layout, folder, settings.deadlines.check_s))
+            stage.check_inputs(settings, inputs)
     return Plan(
         preset,
         settings,
@@ -108,19 +108,9 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
         cluster_plan,
         catalog,
         project,
-        code_digests(functions.values(), project, settings.validation.fn),
+        code_digests(code, project, settings.validation.fn),
         rerun.environment.get("scheduled_for") if rerun else None,
     )
-
-
-def all_stages(preset: Preset, settings: RunSettings) -> dict[str, Stage]:
-    """By name, in the order in which they run."""
-    benchmarks = {name: own_benchmark(name, function) for name, function in settings.code.benchmarks.items()}
-    known = STAGES | benchmarks
-    if unknown := [name for name in preset.stages if name not in known]:
-        raise InputError(f"There is no stage {unknown[0]}. A benchmark of your own belongs in code.benchmarks.")
-    stages = {name: known[preset.variants.get(name, name)] for name in preset.stages}
-    return stages | benchmarks if preset.name == NIGHTLY else stages
 
 
 def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunRecord | None) -> dict[str, Stage]:
@@ -147,13 +137,15 @@ def _refuse_unknown_limits(request: Request, preset: Preset, stages: dict[str, S
     if settings.code.benchmarks and (preset.name == NIGHTLY or request.own_stages is not None):
         return
     has_benchmarks = settings.code.benchmarks or texts_in_file(request, ["code.benchmarks"])
-    if has_benchmarks and is_from_top_level(request, "alerts.limits"):
+    has_jobs_elsewhere = preset.name != NIGHTLY and texts_in_file(request, ["jobs"])
+    if (has_benchmarks or has_jobs_elsewhere) and is_from_top_level(request, "alerts.limits"):
         return
+    known = {*METRICS.stage_of, *(name for stage in own_stages(settings).values() for name in stage.metrics)}
     may_have_own_scores = is_users(settings.validation.fn) or "validate" not in stages
     for limit in settings.alerts.limits:
         name = limit.metric
-        if name not in METRICS.stage_of and not (may_have_own_scores and name.startswith("validation.")):
-            raise InputError(f"alerts.limits: no stage measures {name}.{did_you_mean(name, METRICS.stage_of)}")
+        if name not in known and not (may_have_own_scores and name.startswith("validation.")):
+            raise InputError(f"alerts.limits: no stage measures {name}.{did_you_mean(name, known)}")
 
 
 def _catalog(settings: RunSettings, splits: set[str], cluster: ClusterPlan) -> Catalog:

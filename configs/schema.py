@@ -11,8 +11,13 @@ WRITTEN_FREELY = "transports sizes directions channels patterns bytes_per_size s
 
 
 def settings_schema() -> dict[str, Any]:
-    definitions = RunSettings.model_json_schema()["$defs"]
-    keys: dict[str, Any] = {}
+    schema = RunSettings.model_json_schema()
+    definitions = schema["$defs"]
+    keys: dict[str, Any] = {name: schema["properties"][name] for name in ("jobs", "stages")}
+    keys["jobs"]["type"] = ["object", "null"]
+    del definitions["JobSettings"]["required"]  # a deployment's section may change one key of a job
+    for variable in definitions["JobSettings"]["properties"]["env"]["patternProperties"].values():
+        variable["type"] = ["string", "integer", "null"]
     for name, model in SECTIONS.items():
         section = definitions[model.__name__]
         section["type"] = ["object", "null"]  # all of its keys may be commented out

@@ -10,6 +10,13 @@ HEADER = """\
 # Paths are relative to this file. `nighttrain check nightly` shows what a run would do.
 
 version: 1
+
+## To run your own script every night, uncomment these five lines. Without `stages`, it runs after the built-in stages.
+# stages: [mine]
+# jobs:
+#   mine:
+#     run: python train.py
+#     metrics: {loss: lower}
 """
 
 FOOTER = """

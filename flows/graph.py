@@ -6,7 +6,8 @@ from prefect import State
 from prefect.states import Cancelled, Failed
 
 from nighttrain.configs.loader import Request
-from nighttrain.configs.plan import Plan, all_stages
+from nighttrain.configs.plan import Plan
+from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import NighttrainError
 from nighttrain.flows.cancellation import cancelled
 from nighttrain.flows.runs import RunFailed, RunRegressed, running

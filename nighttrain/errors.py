@@ -53,6 +53,10 @@ class UserCodeError(NighttrainError):
 
 def is_lost_peer(error: BaseException) -> bool:
     """Whether this is what torch.distributed raises on the ranks that outlive a dead one."""
-    if any(cls.__name__ == "DistError" for cls in type(error).__mro__):
-        return True
-    return type(error) is RuntimeError and bool(re.search(r"gloo/|NCCL|Connection (closed|reset) by", str(error)))
+    return names_lost_peer([cls.__name__ for cls in type(error).__mro__], str(error))
+
+
+def names_lost_peer(types: list[str], message: str) -> bool:
+    """The same for an error of another process, given the names of its class and that class's bases."""
+    is_from_a_back_end = re.search(r"gloo/|NCCL|Connection (closed|reset) by", message)
+    return "DistError" in types or (types[0] == "RuntimeError" and bool(is_from_a_back_end))

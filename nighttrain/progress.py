@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -45,7 +46,8 @@ class RankStatus(Event):
     """Where a rank runs, and what it waits for. It is no sign of life."""
 
     kind: Literal["rank"] = "rank"
-    rank: int
+    rank: int | None
+    """None for a script that is no rank, such as a driver."""
     node: str
     frames: tuple[str, ...] = ()
     """Outermost first. Empty in the event with which a rank starts."""
@@ -58,6 +60,11 @@ def parse_events(lines: bytes) -> Iterator[Progress | RankStatus]:
     for line in lines.splitlines():
         with contextlib.suppress(ValidationError):  # cut short by a full disk
             yield _EVENT.validate_json(line)
+
+
+def events_folder() -> Path:
+    """Ray's folder of logs on this node. Only a job's main process knows it."""
+    return Path(os.environ[FILE_VARIABLE]).parent
 
 
 class EventWriter:

@@ -67,6 +67,8 @@ class Failure(BaseModel):
     traceback: Redacted = ""
     frames: list[Redacted] = []
     """The user's own frames, outermost first; or, after a stall, what each rank was doing."""
+    log_end: list[Redacted] = []
+    """Of a job of the user's: the last lines of what failed."""
     rank: int | None = None
     node: str | None = None
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from nighttrain.cluster.lease import cluster_leases
 from nighttrain.common.redaction import redact
 from nighttrain.configs.loader import texts_in_file
-from nighttrain.configs.plan import all_stages
 from nighttrain.configs.preset import NIGHTLY, presets
+from nighttrain.configs.stage_list import all_stages
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.end_markers import follows_a_failure, mark_ended

@@ -1,5 +1,6 @@
 """What the tasks of one run share. These are no dataclasses, which Prefect would walk through for each task."""
 
+import json
 import threading
 import time
 from collections import Counter, defaultdict
@@ -8,6 +9,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 from prefect import State, get_run_logger
+from prefect.blocks.system import Secret
 from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 from pydantic_core import to_jsonable_python
@@ -15,12 +17,14 @@ from pydantic_core import to_jsonable_python
 from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.lease import FlowRun, Lease
 from nighttrain.cluster.provision import ensure_cluster
+from nighttrain.cluster.scripts.environment import JobEnvironment
 from nighttrain.common.home import home
 from nighttrain.common.run_ids import short_id
 from nighttrain.common.text import printable
 from nighttrain.configs.describe import cluster_facts
 from nighttrain.configs.loader import Request
-from nighttrain.configs.plan import Plan, all_stages
+from nighttrain.configs.plan import Plan
+from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.record import Failure, RunRecord, StageResult
 from nighttrain.results.attempts import Attempt, run_folder
@@ -75,6 +79,8 @@ class RunContext:
         self.failed_tries: defaultdict[str, list[str]] = defaultdict(list)
         self.jobs: dict[str, tuple[str, dict[str, Any]]] = {}
         """For each stage that has started, its function and arguments."""
+        self.environments: dict[str, JobEnvironment] = {}
+        """Of the user's jobs."""
         self.ended_stages: set[str] = set()
         self.stage_lock = threading.Lock()
         """Stages that a flow submits together still take turns, so that none disturbs another's figures."""
@@ -106,6 +112,9 @@ class RunContext:
         record.emulated = plan.layout.emulated or plan.settings.ingest.node_rows_per_s is not None
         packages = [Requirement(package).name for package in plan.settings.code.packages]
         record.environment = describe_environment(self.request.project, plan.project, packages) | record.environment
+        record.environment["packages"] |= plan.cluster.installed
+        for name in plan.settings.jobs.keys() & plan.stages:
+            self.environments[name] = JobEnvironment.resolve(name, plan.settings.jobs[name], _load_secret)
         if plan.catalog:
             record.data = plan.catalog.describe()
             plan.catalog.save(self.attempt.folder / "data")
@@ -115,12 +124,14 @@ class RunContext:
         if self.is_closing:
             raise InputError(f"run {self.id} has ended. Call {step} inside its `with open_run(…)` block.")
         if (seconds := self.seconds_left(step)) <= 0:
-            raise InfrastructureError(f"no time is left of deadlines.{step}_s")
+            raise InfrastructureError(f"no time is left before the deadline of {step}")
         timeout_s = min(seconds, self.settings.deadlines.provision_s)
         lifetime_s = self.plan.lifetime_s
         if self.request.own_stages is not None:  # it may call any stage, and tasks of its own
             lifetime_s = max(lifetime_s, self.settings.deadlines.own_flow_s)
+        pip_packages = self.api.pip_packages if self.api else []
         self.api = ensure_cluster(self.id, self.plan.cluster, self.storage, timeout_s=timeout_s, lifetime_s=lifetime_s)
+        self.api.pip_packages = pip_packages
         return self.api
 
     def seconds_in(self, step: str) -> float:
@@ -128,7 +139,7 @@ class RunContext:
         return time.monotonic() - self._first_tried.setdefault(step, time.monotonic())
 
     def seconds_left(self, step: str) -> float:
-        deadline_s = CLOSING_DEADLINE_S if step in CLOSING_STEPS else self.settings.deadlines.of(step)
+        deadline_s = CLOSING_DEADLINE_S if step in CLOSING_STEPS else self.settings.deadline_of(step)
         return deadline_s - self.seconds_in(step)
 
     def set_result(self, result: StageResult) -> None:
@@ -172,6 +183,14 @@ class Cluster:
         """What a request to that address needs, such as the cluster's token."""
         assert self.run.api is not None
         return dict(self.run.api.headers)
+
+
+def _load_secret(block: str) -> str:
+    try:
+        value: Any = Secret.load(block).get()  # type: ignore[union-attr]
+    except ValueError:
+        raise InputError(f"the Prefect server has no Secret block called {block}. Create it under Blocks.") from None
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def scheduled_time() -> datetime | None:

@@ -3,14 +3,21 @@
 import contextlib
 from pathlib import Path
 
+from prefect import get_run_logger
+
 from nighttrain.cluster.jobs.submit import run_job
 from nighttrain.cluster.provision import why_nodes_are_missing
+from nighttrain.cluster.scripts.shipping import extras
 from nighttrain.cluster.spec import JobSpec, StageContext
+from nighttrain.common.text import printable
 from nighttrain.errors import InfrastructureError
 from nighttrain.progress import Progress
 from nighttrain.record import StageResult
 from nighttrain.tasks.artifacts import ProgressBar
 from nighttrain.tasks.context import RunContext
+
+MOST_LINES_AT_ONCE = 100
+LONGEST_LINE = 1000
 
 
 def submit(run: RunContext, stage: str, step: str) -> StageResult:
@@ -24,6 +31,7 @@ def submit(run: RunContext, stage: str, step: str) -> StageResult:
         layout=run.plan.layout,
         code_digests=run.plan.code_digests,
     )
+    environment = run.environments.get(stage)
     bar, log_file = ProgressBar(run.record, stage, run.tries[stage]), run.log_folder / f"{job_id}.log"
 
     def on_progress(progress: Progress) -> None:
@@ -41,7 +49,14 @@ def submit(run: RunContext, stage: str, step: str) -> StageResult:
     try:
         stall_s = run.settings.deadlines.stall_s
         result = run_job(
-            api, spec, log_file=log_file, stall_s=stall_s, on_progress=on_progress, project=run.plan.project
+            api,
+            spec,
+            log_file=log_file,
+            stall_s=stall_s,
+            on_progress=on_progress,
+            project=run.plan.project,
+            extras=extras(environment) if environment else None,
+            on_output=_show_output if environment else lambda text: None,
         )
     finally:
         log = _store_log(run, log_file)
@@ -51,6 +66,14 @@ def submit(run: RunContext, stage: str, step: str) -> StageResult:
     elif result.failure.kind == "infrastructure" and (refusal := why_nodes_are_missing(run.id)):
         result.failure.message += f". {refusal}"
     return result
+
+
+def _show_output(text: str) -> None:
+    """In the Prefect UI. The stored log has what is left out here."""
+    lines = text.splitlines()
+    left_out = [f"… {len(lines) - MOST_LINES_AT_ONCE:,} lines left out"] if len(lines) > MOST_LINES_AT_ONCE else []
+    shown = [line[:LONGEST_LINE] for line in lines[-MOST_LINES_AT_ONCE:]]
+    get_run_logger().info("%s", printable("\n".join([*left_out, *shown])))
 
 
 def _store_log(run: RunContext, file: Path) -> str:

@@ -1,7 +1,7 @@
 """Says what changed, while the cluster is still there to confirm it."""
 
 from nighttrain.common.verdict import Verdict
-from nighttrain.configs.plan import all_stages
+from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import NighttrainError
 from nighttrain.record import StageResult
 from nighttrain.results import alerts

@@ -9,8 +9,10 @@ from prefect import Task
 from prefect.runtime import flow_run
 from pydantic_core import to_json, to_jsonable_python
 
-from nighttrain.configs.plan import all_stages, make_plan
+from nighttrain.common.redaction import is_secret_name
+from nighttrain.configs.plan import make_plan
 from nighttrain.configs.preset import own_preset
+from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.record import StageResult
 from nighttrain.results.summary import duration
@@ -22,8 +24,8 @@ from nighttrain.tasks.steps import StepFailed, one_try, step_task
 
 
 def stage_task(name: str) -> Task[..., StageResult]:
-    """The task of a built-in stage, or of a benchmark in `code.benchmarks`."""
-    description = STAGES[name].description if name in STAGES else "A benchmark of your own."
+    """The task of a built-in stage, of a job in `jobs`, or of a benchmark in `code.benchmarks`."""
+    description = STAGES[name].description if name in STAGES else "A job or a benchmark of your own."
 
     @step_task(name, description)
     def stage(cluster: Cluster, *earlier: StageResult) -> StageResult:
@@ -96,6 +98,12 @@ def _inputs(run: RunContext, stage: Stage, arguments: dict[str, Any]) -> str:
         for setting, function in stage.user_code(run.settings).items()
         if function in run.plan.code_digests and setting.partition(".")[0] not in stage.ignored_on_rerun
     ]
+    if stage.job:  # a longer deadline, or a new token, is no reason to run it again
+        own["job"] = stage.job.model_dump(exclude={"deadline_s"})
+        env = sorted(
+            f"{key}={value}" for key, value in run.environments[stage.name].values.items() if not is_secret_name(key)
+        )
+        code += [run.plan.code_digests[f"jobs.{stage.name}.run"], *env, *run.settings.code.packages]
     inputs = [stage.function, own, run.plan.layout, run.record.data.get("fingerprint"), *code]
     return hashlib.sha256(to_json(inputs)).hexdigest()
 

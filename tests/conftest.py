@@ -31,6 +31,7 @@ def pytest_configure(config):
         PYTHONPATH=str(config.rootpath),  # so that cluster nodes find the tests' own stages and transports
         PREFECT_HOME=state.name,
         MLFLOW_DISABLE_TELEMETRY="true",
+        PIP_NO_INDEX="1",
         **NO_TELEMETRY,
         **proxy_exemption(),
     )

@@ -1,9 +1,19 @@
 """Decides where work runs on a cluster, and refuses a shape on which it would wait for ever."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from nighttrain.cluster.model import GROUP_LABEL, SUBCLUSTER_LABEL, ClusterShape, Layout, NodeGroup, Placement, Role
+from nighttrain.cluster.model import (
+    GROUP_LABEL,
+    ROLES,
+    SUBCLUSTER_LABEL,
+    ClusterShape,
+    Layout,
+    NodeGroup,
+    Placement,
+    Role,
+)
 from nighttrain.errors import InputError
 
 DATA_SELECTOR = {SUBCLUSTER_LABEL: "data"}
@@ -23,18 +33,25 @@ class Needs:
     has_validation_nodes: bool = False
     data_nodes: Literal["no", "fixed", "autoscaling"] | None = None
     placement: Placement | None = None
+    roles: Collection[Role] = ROLES
+    """Groups of other roles are left out."""
+    has_only_jobs: bool = False
 
 
 def place_work(shape: ClusterShape, needs: Needs, file: str) -> Placement:
-    """Changes the groups' roles to suit the GPU types asked for. `file` is what errors call the cluster."""
+    """Changes the groups' roles to suit the GPU types asked for, and drops those that get no work.
+
+    The train group stays, since a layout is planned around it. `file` is what errors call the cluster.
+    """
     if needs.train_accelerator:
         _give_role(shape, "train", needs.train_accelerator, "train.accelerator", file)
     if needs.validation_accelerator:
         _give_role(shape, "validate", needs.validation_accelerator, "validation.accelerator", file)
+    shape.groups = [group for group in shape.groups if group.role in (*needs.roles, "train")]
     if needs.has_validation_nodes:
         _refuse_no_room_to_validate(shape, needs.validators, file)
     _refuse_too_many(needs.trainers, "train.workers", _train_group(shape, file), file)
-    return choose_placement(shape, needs.placement, file)
+    return choose_placement(shape, needs.placement if "data" in needs.roles else None, file)
 
 
 def choose_placement(shape: ClusterShape, asked: Placement | None, file: str) -> Placement:

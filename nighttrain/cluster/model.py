@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 Role = Literal["train", "data", "validate"]
+ROLES: tuple[Role, ...] = ("train", "data", "validate")
 Placement = Literal["data-nodes", "anywhere"]
 
 SUBCLUSTER_LABEL = "ray-subcluster"  # Ray Data budgets from the nodes that share one value of this
@@ -99,7 +100,7 @@ class Layout(ClusterShape):
     @property
     def loading_groups(self) -> list[NodeGroup]:
         """Where Ray Data may load training data."""
-        return [*self.with_role("data"), *([self.train_group] if self.placement == "anywhere" else [])]
+        return [*self.with_role("data"), *(self.with_role("train") if self.placement == "anywhere" else [])]
 
     @property
     def loading_cpus(self) -> int:

@@ -1,5 +1,6 @@
 """What a run asks its provider for, and the cluster that the provider plans for it."""
 
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ class ClusterRequest:
         return file
 
     def wanted_of(self, shape: ClusterShape) -> ClusterShape:
-        return shape.without_data_nodes() if self.needs.data_nodes == "no" else shape
+        return shape.without_data_nodes() if self.needs.data_nodes == "no" else shape.model_copy()
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class ClusterPlan:
     is_simulated: bool = False
     """Its cloud is a stand-in on this machine, so a loopback address will do for storage."""
     notes: list[str] = field(default_factory=list)
+    python: str = sys.executable
+    """An interpreter on this machine in which the user's code is checked, and a rehearsal runs."""
+    installed: dict[str, str] = field(default_factory=dict)
+    """The versions of what was installed for that interpreter."""
 
 
 def refuse_unshared(plan: ClusterPlan, places: dict[str, str | None]) -> None:

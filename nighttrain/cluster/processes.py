@@ -41,7 +41,7 @@ def _started(process: psutil.Process) -> float:
     return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 2)
 
 
-def marked_processes(prefix: str) -> list[psutil.Process]:
+def marked_processes(prefix: str, variable: str = MARKER) -> list[psutil.Process]:
     """The live processes that we started with a MARKER that begins with `prefix`, and their descendants.
 
     The marker is inherited, so it also finds workers that Ray has put in new sessions or left without a parent.
@@ -49,7 +49,7 @@ def marked_processes(prefix: str) -> list[psutil.Process]:
     found: set[psutil.Process] = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process not in found and process.environ().get(MARKER, "").startswith(prefix):
+            if process not in found and process.environ().get(variable, "").startswith(prefix):
                 found.update([process, *process.children(recursive=True)])
     return [process for process in found if process.pid != os.getpid() and _is_running(process)]
 
@@ -61,10 +61,10 @@ def _is_running(process: psutil.Process) -> bool:
         return False
 
 
-def kill_marked(prefix: str, timeout_s: float = 20) -> list[psutil.Process]:
+def kill_marked(prefix: str, timeout_s: float = 20, variable: str = MARKER) -> list[psutil.Process]:
     """Kills until none is left, since one may start another meanwhile. Returns the survivors."""
     deadline = time.monotonic() + timeout_s
-    while (processes := marked_processes(prefix)) and time.monotonic() < deadline:
+    while (processes := marked_processes(prefix, variable)) and time.monotonic() < deadline:
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 process.kill()

@@ -21,13 +21,10 @@ def applicable(packages: list[str]) -> list[Requirement]:
     return [one for one in map(Requirement, packages) if not one.marker or one.marker.evaluate()]
 
 
-def require_packages(packages: list[str]) -> None:
-    """A rehearsal's nodes run in this environment, so what is here is there."""
-    for requirement in applicable(packages):
-        version = package_version(requirement.name)
-        if version is None or not requirement.specifier.contains(version, prereleases=True):
-            found = f"{version} is installed" if version else "it is not installed"
-            raise InputError(f"code.packages asks for {requirement}, but {found}. Run: pip install '{requirement}'")
+def is_met(requirement: Requirement) -> bool:
+    """By what is installed in this environment."""
+    version = package_version(requirement.name)
+    return version is not None and requirement.specifier.contains(version, prereleases=True)
 
 
 def require_extra(extra: str, modules: list[str], setting: str) -> None:

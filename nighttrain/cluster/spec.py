@@ -20,6 +20,8 @@ class StageContext(BaseModel):
     layout: Layout
     code_digests: dict[str, str] = {}
     """For each of the user's functions, as `module:function`, a digest of the code that it runs."""
+    ends_at: float = 0
+    """The stage's deadline, in seconds since the epoch."""
 
     @property
     def data_folder(self) -> Location:

@@ -24,9 +24,15 @@ KNOWN_TOKEN = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|(?:gh[pousr]_|github_pat_|gl
 _registered: set[str] = set()
 
 
-def keep_secret(value: str) -> None:
+def is_secret_name(name: str) -> bool:
+    """Of an environment variable."""
+    return bool(_SECRET_NAME.search(name)) and not _NAMES_A_PLACE.search(name)
+
+
+def keep_secret(value: str, shortest: int = SHORTEST_SECRET) -> None:
     """For a secret that does not come from an environment variable with a telling name."""
-    _registered.add(value)
+    if len(value.strip()) >= shortest:
+        _registered.add(value.strip())
 
 
 def redact(text: str) -> str:
@@ -43,10 +49,8 @@ def without_passwords(text: str) -> str:
 
 
 def _secrets() -> set[str]:
-    found = {
-        value for name, value in os.environ.items() if _SECRET_NAME.search(name) and not _NAMES_A_PLACE.search(name)
-    }
+    found = {value for name, value in os.environ.items() if is_secret_name(name)}
     with contextlib.suppress(ValueError, AttributeError):
         for header in json.loads(os.environ.get("RAY_JOB_HEADERS", "{}")).values():
             found |= {header, header.rpartition(" ")[2]}
-    return {secret.strip() for secret in found | _registered if len(secret.strip()) >= SHORTEST_SECRET}
+    return _registered | {secret.strip() for secret in found if len(secret.strip()) >= SHORTEST_SECRET}

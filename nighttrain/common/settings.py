@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
+WEEK_S = 7 * 24 * 3600
+
 
 class Settings(BaseModel):
     """Checked when built, and immutable. A field's docstring is its help text, and `repr=False` marks a secret."""

@@ -31,12 +31,14 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def own_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """Those that belong neither to a library nor to us, outermost first."""
-    libraries = ("site-packages", "/lib/python3", "<", f"{Path(__file__).parents[1]}/")
-    frames = traceback.extract_tb(error.__traceback__)
-    return [
-        frame for frame in frames if frame.filename.endswith(".py") and not any(p in frame.filename for p in libraries)
-    ]
+    """Outermost first."""
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if is_own_file(frame.filename)]
+
+
+def is_own_file(path: str) -> bool:
+    """Whether it belongs neither to a library nor to us."""
+    libraries = ("site-packages", "/lib/python3", "<", "/nighttrain_observer/", f"{Path(__file__).parents[1]}/")
+    return path.endswith(".py") and not any(part in path for part in libraries)
 
 
 def frame_text(frame: traceback.FrameSummary) -> str:

@@ -70,6 +70,8 @@ def _advice(error: MarkedYAMLError, text: str) -> str:
     mark = error.context_mark or error.problem_mark
     if text.startswith(tuple("*&!@%`"), mark.index) or "mapping values are not allowed" in error.problem:
         return ' Put a value that starts with * & ! @ % or holds ": " in quotes.'
+    if "unhashable" in error.problem:
+        return " Put a value that starts with {{ in quotes."
     if "double-quoted" in str(error.context):
         return " Put a value with backslashes in single quotes, and close every quote."
     return ""

@@ -6,6 +6,7 @@ from typing import Any
 
 from nighttrain.common.verdict import Difference
 from nighttrain.record import RunRecord, StageResult
+from nighttrain.results.series import setting
 
 IDENTIFYING_DETAILS = ("decoder",)
 _TRAINING = ("train", "checkpoint", "validation", "data", "tracking")
@@ -28,6 +29,7 @@ def facts(record: RunRecord, stage: StageResult) -> dict[str, str]:
         sections.append(provider)
     environment, groups = record.environment, record.cluster.get("groups", [])
     found = {name: stage.details.get(name) for name in IDENTIFYING_DETAILS}
+    found["job"] = setting(record, f"jobs.{stage.name}")
     found |= {section: record.settings.get(section) for section in sections}
     found |= environment.get("packages", {})
     found |= {f"instance type of {group.get('name')}": group.get("instance_type") for group in groups}

@@ -26,6 +26,7 @@ _OURS = re.compile(
         [
             r"attempts/\d+/(logs/[\w-]+-\d+-\d+\.log|data/(catalog\.json|(train|val|test)\.parquet))",
             rf"attempts/\d+/jobs/[^/]+/(spec\.json|result\.json|ray[^/]*/{_RAYS_OWN})",
+            r"checkpoints/jobs/.+",  # the folders that the user's jobs are given for theirs
             rf"checkpoints/([^/]+/){{1,2}}({_RAYS_OWN}|step-\d+/(state\.pt|(manifest|pruned|damaged|validation)\.json))",
         ]
     )

@@ -72,11 +72,11 @@ def next_step(record: RunRecord, failure: Failure) -> str:
 
 
 def summary_text(record: RunRecord) -> str:
-    lines = [headline(record), ""]
+    lines, width = [headline(record), ""], max([8, *(len(stage.name) for stage in record.stages)]) + 1
     for stage in record.stages:
         took = duration(stage.seconds) if stage.seconds else ""
         checks = checks_passed(stage) and f"{checks_passed(stage)} checks"
-        start = f"{MARKS.get(stage.status, '-')} {stage.name:<9}{took:>6}  {checks:<10}  "
+        start = f"{MARKS.get(stage.status, '-')} {stage.name:<{width}}{took:>6}  {checks:<10}  "
         result = outcome(stage) if stage.status in MARKS else f"{stage.status}: {stage.summary}"
         lines += _wrapped(result or stage.status, start, " " * len(start))
         for note in stage.notes:
@@ -99,6 +99,8 @@ def _particulars(failure: Failure, log: str) -> list[str]:
     return [
         *([f"    Where: {', '.join(where)}"] if where else []),
         *(f"      {frame[: WIDTH - 6]}" for frame in failure.frames),
+        *(["    Its output ends:"] if failure.log_end else []),
+        *(f"      {line[: WIDTH - 6]}" for line in failure.log_end),
         *([f"    Log: {log}"] if log else []),
     ]
 

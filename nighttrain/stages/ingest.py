@@ -11,7 +11,9 @@ def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
     if settings.ingest.rows_for(inputs.layout) < trainers:
         raise InputError(f"ingest.rows is {settings.ingest.rows}, too few for {trainers} trainers. Raise it.")
     if settings.ingest.step == "model":
-        check_model(settings.train.model, len(inputs.catalog.classes), inputs.folder, inputs.timeout_s)
+        check_model(
+            settings.train.model, len(inputs.catalog.classes), inputs.folder, inputs.timeout_s, python=inputs.python
+        )
 
 
 def _arguments(settings: StageSettings) -> dict[str, Any]:
@@ -48,6 +50,7 @@ INGEST = Stage(
         "cluster.first_data_node_s",
         "cluster.last_data_node_s",
     ),
+    roles=lambda settings: {"train", "data"},
     splits=("train",),
     check_inputs=_check_inputs,
     user_code=lambda settings: {"train.model": settings.train.model} if settings.ingest.step == "model" else {},

@@ -7,6 +7,7 @@ SENDRECV = Stage(
     function="nighttrain.p2p.stage:sendrecv",
     arguments=lambda settings: {"settings": settings.p2p},
     metrics=("sendrecv.latency_us", "sendrecv.latency_p99_us", "sendrecv.bandwidth_gb_s"),
+    roles=lambda settings: {"train"},
     check=links.check,
     user_code=links.transports,
 )

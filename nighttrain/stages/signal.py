@@ -7,6 +7,7 @@ SIGNAL = Stage(
     function="nighttrain.p2p.stage:signal",
     arguments=lambda settings: {"settings": settings.p2p},
     metrics=("signal.latency_us", "signal.latency_p99_us"),
+    roles=lambda settings: {"train"},
     check=links.check,
     user_code=links.transports,
 )

@@ -18,6 +18,7 @@ SIZING = Stage(
     function="nighttrain.ingest.sizing.stage:sizing",
     arguments=lambda settings: {"settings": settings.sizing, "ingest": settings.ingest, "data": settings.data},
     metrics=("sizing.rows_per_s_of_one_node", "sizing.prediction_error", "sizing.data_nodes"),
+    roles=lambda settings: {"train", "data"},
     splits=("train",),
     check=lambda settings, cluster: refuse_nothing_to_size(cluster.layout),
     check_inputs=_check_inputs,

@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import Field
 
-from nighttrain.cluster.model import Layout
+from nighttrain.cluster.model import ROLES, Layout, Role
 from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.cluster.scripts.settings import JobSettings
 from nighttrain.common.settings import Settings
 from nighttrain.errors import InputError
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
@@ -41,6 +42,8 @@ class Inputs:
     layout: Layout
     folder: Path
     """From which the user's modules are imported."""
+    python: str
+    """The interpreter that has `code.packages`."""
     timeout_s: float
 
     def require_training_rows(self, per_trainer: int) -> None:
@@ -64,6 +67,8 @@ class Stage:
     """The names that it measures, so that a limit on a misspelt one is refused."""
     occasional_metrics: tuple[str, ...] = ()
     """Further names, of which a sound run may have no reading."""
+    roles: Callable[[StageSettings], set[Role]] = lambda settings: set(ROLES)
+    """The nodes that it uses, where the cluster has them. A nightly that lists its stages has no others."""
     needs: tuple[str, ...] = ()
     followed_by: tuple[str, ...] = ()
     """Stages that say how a part of this one went. A run that has this one has them too."""
@@ -81,3 +86,5 @@ class Stage:
     """Sections whose settings and functions may change without making it run again, once it has passed."""
     is_repeatable: bool = True
     """It can run a second time in one attempt, to confirm a regression."""
+    job: JobSettings | None = None
+    """Set if it runs a command of the user's."""

@@ -31,7 +31,7 @@ def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
         raise InputError(
             f"data.path: {inputs.catalog.path} has one class, {classes[0]}; training needs two or more. {STATE_LABELS}"
         )
-    check_model(settings.train.model, len(classes), inputs.folder, inputs.timeout_s, _weights(settings))
+    check_model(settings.train.model, len(classes), inputs.folder, inputs.timeout_s, _weights(settings), inputs.python)
 
 
 def _weights(settings: StageSettings) -> Location | None:
@@ -71,6 +71,7 @@ TRAIN = Stage(
         "validation.blocked_s",
     ),
     occasional_metrics=("train.step_s", "checkpoint.step_slowdown"),
+    roles=lambda settings: {"train", "data"},
     followed_by=("validate",),  # a validation that fails does not stop training
     splits=("train", "val"),
     check=_check,

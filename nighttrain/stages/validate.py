@@ -83,6 +83,7 @@ VALIDATE = Stage(
     function="nighttrain.train.validation.stage:validate",
     arguments=_arguments,
     metrics=("validation.accuracy", "validation.loss", "validation.duration_s"),
+    roles=lambda settings: set() if settings.validation.fn == "inline" else {"validate"},
     needs=("train",),
     splits=("val",),
     user_code=lambda settings: {"train.model": settings.train.model, "validation.fn": settings.validation.fn},

@@ -10,7 +10,14 @@ from nighttrain.storage import Location
 from nighttrain.train.settings import SMALL_MODEL, is_users
 
 
-def check_model(model: str, classes: int, folder: Path, timeout_s: float, weights: Location | None = None) -> None:
+def check_model(
+    model: str,
+    classes: int,
+    folder: Path,
+    timeout_s: float,
+    weights: Location | None = None,
+    python: str = sys.executable,
+) -> None:
     """Loads the weights as the first trainer will. `folder` holds the user's modules."""
     if weights is None and (model == SMALL_MODEL or is_users(model)):
         return
@@ -18,7 +25,7 @@ def check_model(model: str, classes: int, folder: Path, timeout_s: float, weight
     action = f"train.weights: loading {weights} into {model}" if weights else "train.model: importing torchvision"
     try:
         done = subprocess.run(
-            [sys.executable, "-B", "-P", "-m", __name__, *arguments],
+            [python, "-B", "-P", "-m", __name__, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

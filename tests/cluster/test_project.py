@@ -4,9 +4,8 @@ import zipfile
 
 import pytest
 
-from nighttrain.cluster.jobs.project import Project, check_project, code_digests
+from nighttrain.cluster.jobs.project import Code, Project, check_project, code_digests
 from nighttrain.cluster.jobs.project.files import FileSelection
-from nighttrain.cluster.requirements import require_packages
 from nighttrain.configs.describe import describe_code
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
@@ -23,7 +22,7 @@ def write(folder, files):
 
 
 def shipped(folder):
-    project = check_project({"train.model": "mine:build"}, [folder], {})
+    project = check_project(Code({"train.model": "mine:build"}), [folder], {})
     return zipfile.ZipFile(io.BytesIO(project.archive)).namelist()
 
 
@@ -115,7 +114,9 @@ def test_the_plan_lists_what_goes_and_what_stays(tmp_path):
 
 def digests(folder, model="model:build", validation="scoring:score"):
     selection = FileSelection(folder, {})
-    return code_digests([model, validation], Project(selection.folder, selection.files, {}), validation)
+    return code_digests(
+        Code({"model": model, "validation": validation}), Project(selection.folder, selection.files, {}), validation
+    )
 
 
 @pytest.mark.parametrize(
@@ -161,7 +162,7 @@ def test_installed_code_counts(tmp_path, monkeypatch, place):
     monkeypatch.syspath_prepend(installed)
 
     def both():
-        return code_digests(["team.net:build"], None, "team.val:score"), digests(folder)["model:build"]
+        return code_digests(Code({"model": "team.net:build"}), None, "team.val:score"), digests(folder)["model:build"]
 
     first = both()
     write(installed, {"team/val.py": "1"})
@@ -185,10 +186,4 @@ def test_installed_code_counts(tmp_path, monkeypatch, place):
 def test_code_that_does_not_import_is_refused(tmp_path, code, cause):
     (tmp_path / "mine.py").write_text(code)
     with pytest.raises(InputError, match=f"train.model: mine:build .*{cause}"):
-        check_project({"train.model": "mine:build"}, [tmp_path], {})
-
-
-@pytest.mark.parametrize(("package", "cause"), [("not-a-package", "not installed"), ("pytest<1", "is installed")])
-def test_a_declared_package_that_the_nodes_would_lack_is_refused(tmp_path, package, cause):
-    with pytest.raises(InputError, match=f"code.packages asks for {package}.*{cause}"):
-        require_packages([package])
+        check_project(Code({"train.model": "mine:build"}), [tmp_path], {})

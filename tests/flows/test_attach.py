@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -18,6 +19,7 @@ from nighttrain.cluster.providers.local.provider import TUNING
 from nighttrain.storage import Location
 from tests.support.commands import ending, nighttrain, sets, started, wait_until
 from tests.support.data import write_folders
+from tests.support.wheels import write_wheel
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("served")]
 TOKEN = "a1" * 32
@@ -88,12 +90,19 @@ def test_the_nightly_runs_on_a_cluster_without_our_labels(theirs, attach, projec
     assert theirs.unfinished_jobs() == ["their-job"]
 
 
-def test_everything_that_the_nodes_lack_is_named_at_once(attach, tmp_path):
-    lacking = {"code.packages": "[no-such-package, numpy<1]"}
-    with started("p2p/signal", attach | lacking, cwd=tmp_path) as process:
-        status, record, _ = ending(process)
-    assert status == 2
-    assert all(part in record.failure.message for part in ("lacks no-such-package", "needs <1"))
+@pytest.mark.extended
+def test_ray_installs_the_packages_that_the_nodes_lack_and_a_job_imports_them(attach, tmp_path):
+    settings = {
+        "code.packages": json.dumps([write_wheel(tmp_path / "wheels")]),
+        "stages": "[mine]",
+        "jobs.mine.run": "python -c 'import their_lib; print(dict(answer=their_lib.ANSWER))'",
+        "jobs.mine.launcher": "torchrun",
+        "jobs.mine.metrics.answer": "higher",
+    }
+    with started("nightly", attach | settings, cwd=tmp_path / "wheels") as process:
+        status, record, screen = ending(process, 880)
+    assert (status, record.environment["packages"]["their-lib"]) == (0, "1.0"), screen
+    assert record.stage("mine").metric("mine.answer").value == 42
 
 
 def test_a_wrong_token_is_refused_and_headers_do_instead(attach):

@@ -50,6 +50,8 @@ class JobsApi:
     """Starts the id of each job, on a cluster that others use too."""
     launcher: list[str] = field(default_factory=list)
     """A script that starts a job sooner than the interpreter alone would."""
+    pip_packages: list[str] = field(default_factory=list)
+    """Requirements that its nodes lack, and that Ray installs for each job."""
 
     def __post_init__(self) -> None:
         is_remote = httpx.URL(self.address).host not in (LOOPBACK, "localhost")
@@ -76,9 +78,10 @@ class JobsApi:
             reraise=True,
         )
 
-    def command(self, module: str, *arguments: str) -> str:
-        """The shell command that runs a module of ours on the head."""
-        return shlex.join([self.python, *self.launcher, "-m", module, *arguments])
+    def command(self, module: str, *arguments: str, direct: bool = False) -> str:
+        """The shell command that runs a module of ours on the head. Signals reach only a `direct` one."""
+        python = "python" if self.pip_packages else self.python  # Ray activates the environment that it has made
+        return shlex.join([python, *([] if direct else self.launcher), "-m", module, *arguments])
 
     def submit(self, job_id: str, entrypoint: str, runtime_env: dict[str, Any]) -> None:
         job = {"submission_id": self.prefix + job_id, "entrypoint": entrypoint, "runtime_env": runtime_env}
@@ -113,9 +116,9 @@ class JobsApi:
             stops = "; ".join(f"ray job stop {self.prefix}{job} --address {self.address}" for job in jobs)
             raise InfrastructureError(f"{len(jobs)} of our jobs still run ({stops})")
 
-    def upload(self, archive: bytes) -> str:
+    def upload(self, archive: bytes, salt: str = "") -> str:
         """Stores a zip file on the cluster, and returns its name for a runtime environment."""
-        name = f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:16]}.zip"
+        name = f"_ray_pkg_{hashlib.sha256(archive + salt.encode()).hexdigest()[:16]}.zip"
         self._call("PUT", f"/api/packages/gcs/{name}", content=archive, timeout=8 * TIMEOUT_S)
         return f"gcs://{name}"
 

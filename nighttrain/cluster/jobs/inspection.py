@@ -23,9 +23,14 @@ Machine = dict[str, Any]
 
 
 def inspect_nodes(api: JobsApi, plan: ClusterPlan, timeout_s: float) -> Machine:
-    """Returns what a trainer's node has, for the record."""
-    wanted = applicable(plan.packages) + node_requirements()
+    """Returns what a trainer's node has, for the record. From now on `api` installs `code.packages`, if need be."""
+    theirs, deadline = applicable(plan.packages), time.monotonic() + timeout_s
+    wanted = theirs + node_requirements()
     nodes = _probe(api, [requirement.name for requirement in wanted], timeout_s)
+    if any(problem for node in nodes for problem in _unmet(node["machine"], theirs)):
+        check_nodes(nodes, plan, node_requirements())
+        api.pip_packages = plan.packages
+        nodes = _probe(api, [requirement.name for requirement in wanted], deadline - time.monotonic())
     return check_nodes(nodes, plan, wanted)
 
 
@@ -46,20 +51,24 @@ def check_nodes(nodes: list[dict[str, Any]], plan: ClusterPlan, wanted: list[Req
         raise InputError(f"The cluster cannot run nighttrain's jobs: {problems}. Fix that in the nodes' image.")
     if not machines:
         raise InfrastructureError("no node said what it has")
-    return machines.get(layout.train_group.name) or next(iter(machines.values()))
+    return machines.get(layout.groups[0].name) or next(iter(machines.values()))
 
 
 def _problems(machine: Machine, wanted: list[Requirement], needs_gpu: bool) -> Iterator[str]:
     if Version(machine["python"].rstrip("+")) < OLDEST_PYTHON:
         yield f"it has Python {machine['python']}, and needs {OLDEST_PYTHON} or later"
+    yield from _unmet(machine, wanted)
+    if needs_gpu and not machine["gpu"]:
+        yield "Ray offers GPUs, but nvidia-smi finds none; if they are logical, set cluster.logical_gpus=true"
+
+
+def _unmet(machine: Machine, wanted: list[Requirement]) -> Iterator[str]:
     versions = machine["packages"]
     if missing := [f"{one.name}{one.specifier}" for one in wanted if versions[one.name] is None]:
         yield f"it lacks {', '.join(missing)}"
     for one in wanted:
         if versions[one.name] and not one.specifier.contains(versions[one.name], prereleases=True):
             yield f"it has {one.name} {versions[one.name]}, and needs {one.specifier}"
-    if needs_gpu and not machine["gpu"]:
-        yield "Ray offers GPUs, but nvidia-smi finds none; if they are logical, set cluster.logical_gpus=true"
 
 
 def _probe(api: JobsApi, packages: list[str], timeout_s: float) -> list[dict[str, Any]]:
@@ -74,6 +83,9 @@ def _probe(api: JobsApi, packages: list[str], timeout_s: float) -> list[dict[str
     log = api.job_log(job_id, status.node_id).decode(errors="replace") if status.node_id else ""
     if PROBE_MARK not in log:
         last_line = (log.strip() or status.message).rpartition("\n")[2]
+        if api.pip_packages and status.node_id is None:
+            reason = " ".join(status.message.split())[-600:]
+            raise InputError(f"code.packages: Ray could not install {', '.join(api.pip_packages)}: {reason}")
         if not re.search(r"not found|No such file|No module named|Version mismatch|SyntaxError", log):
             raise InfrastructureError(f"the nodes did not say what they have: {last_line}")
         raise InputError(

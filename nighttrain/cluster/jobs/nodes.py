@@ -30,6 +30,16 @@ def this_node_name() -> str:
     return f"{os.environ.get('RAY_CLOUD_INSTANCE_ID') or socket.gethostname()} ({ray.util.get_node_ip_address()})"
 
 
+def node_names() -> dict[str, str]:
+    """Of all nodes, living or dead, by their ids."""
+    names = {}
+    for node in ray.nodes():
+        address = node["NodeManagerAddress"]
+        name = node["NodeManagerHostname"] if node["NodeName"] == address else node["NodeName"]
+        names[node["NodeID"]] = f"{name} ({address})"
+    return names
+
+
 def is_one_host() -> bool:
     return len({node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}) == 1
 

@@ -13,6 +13,7 @@ from nighttrain.progress import Progress, RankStatus
 
 FIRST_REPORT_S = 4  # and then at twice that, and so on
 FRAMES = 5
+MOST_STACKS = 8
 
 _last_batch = 0.0
 
@@ -51,8 +52,8 @@ class RankTable:
     """The latest status of each rank of one job."""
 
     def __init__(self) -> None:
-        self.nodes: dict[int, str] = {}
-        self._stacks: dict[int, tuple[str, ...]] = {}
+        self.nodes: dict[int | None, str] = {}
+        self._stacks: dict[int | None, tuple[str, ...]] = {}
 
     def update(self, status: RankStatus) -> None:
         self.nodes[status.rank], self._stacks[status.rank] = status.node, status.frames
@@ -62,19 +63,21 @@ class RankTable:
 
     def silent(self) -> list[int]:
         """The ranks that say nothing while others say that they wait."""
-        return [rank for rank in sorted(self.nodes) if not self._stacks.get(rank)] if any(self._stacks.values()) else []
+        ranks = sorted(rank for rank in self.nodes if rank is not None)
+        return [rank for rank in ranks if not self._stacks.get(rank)] if any(self._stacks.values()) else []
 
     def stacks(self) -> list[str]:
         """Ranks that wait at the same place are shown once; the odd ones come first."""
         alike = defaultdict(list)
-        for rank, stack in sorted(self._stacks.items()):
-            if stack:
-                alike[stack].append(rank)
+        for rank in sorted(rank for rank, stack in self._stacks.items() if stack and rank is not None):
+            alike[self._stacks[rank]].append(rank)
         lines = [
             f"rank {rank} on {self.nodes[rank]} is silent: frozen, or in a call that holds the GIL"
             for rank in self.silent()
         ]
-        for stack, ranks in sorted(alike.items(), key=lambda pair: len(pair[1]))[:3]:
+        for stack, ranks in sorted(alike.items(), key=lambda pair: len(pair[1]))[:MOST_STACKS]:
             who = f"rank {ranks[0]} on {self.nodes[ranks[0]]} is" if len(ranks) == 1 else f"ranks {ranks} are"
             lines += [f"{who} at:", *(f"  {frame}" for frame in stack)]
+        if not lines and (stack := self._stacks.get(None, ())):
+            lines += ["the script is at:", *(f"  {frame}" for frame in stack)]
         return lines

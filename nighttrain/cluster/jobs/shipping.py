@@ -2,6 +2,7 @@
 
 import functools
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,18 @@ from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.jobs.project import Project
 
 PACKAGE = Path(nighttrain.__file__).parent
+CLEAN_UP_S = 25
+"""A job that starts processes has this long to end them, once it is told to stop."""
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What one kind of job needs beside the code."""
+
+    py_modules: list[bytes] = field(default_factory=list)
+    """Zip files."""
+    env_vars: dict[str, str] = field(default_factory=dict, repr=False)
+    starts_processes: bool = False
 
 
 @functools.cache
@@ -23,7 +36,18 @@ def own_code() -> Project:
     return Project(PACKAGE.parent, sorted(files), left_out={})
 
 
-def runtime_env(api: JobsApi, project: Project | None) -> dict[str, Any]:
+def runtime_env(
+    api: JobsApi, project: Project | None, extras: Extras | None = None, job_id: str = ""
+) -> dict[str, Any]:
     """Uploads afresh for each job, since Ray drops a package that no job uses."""
-    ours = {} if api.has_our_code else {"py_modules": [api.upload(own_code().archive)]}
-    return ours | ({"working_dir": api.upload(project.archive)} if project else {})
+    extras = extras or Extras()
+    modules = extras.py_modules if api.has_our_code else [own_code().archive, *extras.py_modules]
+    parts = {
+        "py_modules": [api.upload(archive) for archive in modules],
+        # Each job gets its own copy of the folder, so that none finds what an earlier one wrote there.
+        "working_dir": project and api.upload(project.archive, salt=job_id),
+        "env_vars": extras.env_vars
+        | ({"RAY_JOB_STOP_WAIT_TIME_S": str(CLEAN_UP_S)} if extras.starts_processes else {}),
+        "pip": api.pip_packages,
+    }
+    return {name: part for name, part in parts.items() if part}

@@ -9,7 +9,7 @@ from nighttrain.cluster.jobs.api import JobsApi, JobStatus
 from nighttrain.cluster.jobs.diagnosis import cluster_log, unmet_demand
 from nighttrain.cluster.jobs.project import Project
 from nighttrain.cluster.jobs.rank_status import RankTable
-from nighttrain.cluster.jobs.shipping import runtime_env
+from nighttrain.cluster.jobs.shipping import Extras, runtime_env
 from nighttrain.cluster.spec import JobSpec
 from nighttrain.common.redaction import redact
 from nighttrain.errors import InfrastructureError, NighttrainError
@@ -37,15 +37,22 @@ def run_job(
     stall_s: float,
     on_progress: Callable[[Progress], None],
     project: Project | None,
+    extras: Extras | None = None,
+    on_output: Callable[[str], None] = lambda text: None,
 ) -> StageResult:
-    job = _Job(api, spec, log_file, on_progress)
+    extras = extras or Extras()
+    spec.context.ends_at = time.time() + spec.timeout_s
+    job = _Job(api, spec, log_file, on_progress, on_output)
     try:
         with api.within(spec.timeout_s):
-            job.submit(project)
+            job.submit(project, extras)
             result = job.result(job.follow(stall_s))
     except NighttrainError as error:
         result = StageResult(name=spec.stage, failure=job.explain(error))
     if failure := result.failure:
+        if project and failure.log_end:
+            hints = project.why_missing("\n".join([failure.message, *failure.log_end[-3:]]))
+            failure.message += f".{hints} List what the job needs in code.include." if hints else ""
         if failure.rank is not None:
             failure.node = failure.node or job.ranks.nodes.get(failure.rank)
         if failure.kind == "infrastructure" and api.is_answering:
@@ -54,11 +61,21 @@ def run_job(
     if not job.has_ended and api.is_answering:
         with contextlib.suppress(InfrastructureError):
             api.stop(job.id)
+            if extras.starts_processes:  # they must be gone before the next stage starts, or the run ends
+                api.stop_all(STOP_TIMEOUT_S)
     return result
 
 
 class _Job:
-    def __init__(self, api: JobsApi, spec: JobSpec, log_file: Path, on_progress: Callable[[Progress], None]) -> None:
+    def __init__(
+        self,
+        api: JobsApi,
+        spec: JobSpec,
+        log_file: Path,
+        on_progress: Callable[[Progress], None],
+        on_output: Callable[[str], None],
+    ) -> None:
+        self._on_output = on_output
         self._api, self._spec, self._log_file, self._on_progress = api, spec, log_file, on_progress
         self.id, self._folder = spec.context.job_id, spec.context.job_folder
         self.has_ended = False
@@ -69,14 +86,14 @@ class _Job:
         self._last_progress, self._last_text = time.monotonic(), "starting"
         self._first_fraction: tuple[float, float] | None = None
 
-    def submit(self, project: Project | None) -> None:
+    def submit(self, project: Project | None, extras: Extras) -> None:
         api, folder = self._api, self._folder
         api.stop_all(STOP_TIMEOUT_S)  # a try that we lost touch with may still hold the GPUs
         retry(lambda: (folder / "spec.json").write_bytes(self._spec.model_dump_json(indent=2).encode()))
         arguments = [api.events_file(self.id), folder.uri, *filter(None, [folder.endpoint])]
-        command = api.command("nighttrain.cluster.jobs.entrypoint", *arguments)
+        command = api.command("nighttrain.cluster.jobs.entrypoint", *arguments, direct=extras.starts_processes)
         # Ray would fold the ranks' lines into one, since they differ only in their numbers.
-        api.submit(self.id, f"RAY_DEDUP_LOGS=0 {command}", runtime_env(api, project))
+        api.submit(self.id, f"RAY_DEDUP_LOGS=0 {command}", runtime_env(api, project, extras, api.prefix + self.id))
 
     def follow(self, stall_s: float) -> JobStatus:
         """Returns once the job has ended."""
@@ -148,7 +165,9 @@ class _Job:
         self._next_log_fetch += min(30, len(log) / LOG_BYTES_PER_S)
         new = log[self._log_read : len(log) if self.has_ended else log.rfind(b"\n") + 1]
         self._log_read += len(new)
-        self.append_to_log(redact(new.decode(errors="backslashreplace")))
+        if text := redact(new.decode(errors="backslashreplace")):
+            self.append_to_log(text)
+            self._on_output(text)
 
     def _read_events(self, node_id: str) -> None:
         lines = self._api.node_file(node_id, self._api.events_file(self.id))

@@ -16,12 +16,14 @@ from nighttrain.common.home import home, write_private
 from nighttrain.errors import InfrastructureError
 
 
-def start_detached(arguments: list[str], environment: Mapping[str, str], log_file: Path) -> subprocess.Popen[bytes]:
+def start_detached(
+    arguments: list[str], environment: Mapping[str, str], log_file: Path, python: str = sys.executable
+) -> subprocess.Popen[bytes]:
     """Runs `python -m ARGUMENTS…` in the folder of its log."""
     with log_file.open("ab") as log:
         # Its own session keeps Ctrl-C away. Its own stdout lets Prefect see the flow's end.
         process = subprocess.Popen(
-            [sys.executable, "-m", *arguments],
+            [python, "-m", *arguments],
             env={**environment, "NIGHTTRAIN_HOME": str(home())},  # the user's may be relative
             cwd=log_file.parent,
             stdin=subprocess.DEVNULL,
@@ -60,8 +62,12 @@ class ClusterState:
     def marker(self, process: str | None = None) -> str:
         return f"{self.id}/{process}/" if process else f"{self.id}/"
 
-    def start(self, process: str, arguments: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
-        return start_detached(arguments, environment | {MARKER: self.marker(process)}, self.folder / f"{process}.log")
+    def start(
+        self, process: str, arguments: list[str], environment: dict[str, str], python: str = sys.executable
+    ) -> subprocess.Popen[bytes]:
+        return start_detached(
+            arguments, environment | {MARKER: self.marker(process)}, self.folder / f"{process}.log", python
+        )
 
     def log_of(self, process: str) -> str:
         file = self.folder / f"{process}.log"

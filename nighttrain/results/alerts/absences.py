@@ -55,7 +55,7 @@ def _subject(series: list[Series]) -> str:
 
 
 def _selection(night: StageRun) -> list[str | None]:
-    return [night.facts.get(key) for key in SELECTING]
+    return [*map(night.facts.get, SELECTING), *sorted(key for key in night.facts if key.startswith("job.metrics."))]
 
 
 def _vanished(nights: StageHistory, alike: list[StageRun], gone: list[Series]) -> Alert:

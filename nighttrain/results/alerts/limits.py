@@ -81,6 +81,8 @@ def _expected_stage(metric: str, record: RunRecord, known: KnownMetrics) -> str 
     """None if the metric is occasional, or may be of a benchmark that this run left out, or that failed."""
     if metric in known.stage_of:
         return None if metric in known.occasional else known.stage_of[metric]
+    if (job := metric.partition(".")[0]) in record.settings.get("jobs", {}):
+        return job
     passed = [stage.name for stage in record.stages if stage.status == "completed"]
     benchmarks = setting(record, "code.benchmarks") or {}
     if any(name not in passed for name in benchmarks):

@@ -24,7 +24,7 @@ _OUTPUT_NAME = re.compile(r"\.(log(\.\d+)?|out|err|html|md)$|^(logs?|reports?)/|
 _TOP_LEVEL_KEY = re.compile(r"^[^\s#-][^\n:./]*", re.MULTILINE)
 _SETTINGS_KEY = re.compile(
     "version|nightly|cluster|storage|data|ingest|sizing|train|checkpoint|validate|validation|p2p|code|tracking"
-    f"|alerts|notify|retention|deadlines|schedule|project|{'|'.join(PROVIDERS)}"
+    f"|alerts|notify|retention|jobs|stages|deadlines|schedule|project|{'|'.join(PROVIDERS)}"
 )
 
 
@@ -39,7 +39,19 @@ class _Mentions:
 def code_digest(function: str, project: Tree, only_if_imported: Collection[str] = ()) -> str:
     """The modules in `only_if_imported` count only where an import statement names them."""
     module = function.partition(":")[0]
-    tree, mentions = dict(project), _Mentions(imports=_with_parents(module))
+    return _digest_from(_Mentions(imports=_with_parents(module)), dict(project), module, only_if_imported)
+
+
+def command_digest(command: str, project: Tree) -> str:
+    """A command that names no script, such as `make train`, may run any file."""
+    mentions = _Mentions(words=_words(command))
+    named = {name for name in project if name.name in {word.rpartition("/")[2] for word in mentions.words}}
+    if not any(name.suffix in (".py", ".sh") for name in named):
+        mentions.identifiers = IMPORTS_ANYTHING | READS_ANYTHING
+    return _digest_from(mentions, dict(project), "", ())
+
+
+def _digest_from(mentions: _Mentions, tree: Tree, module: str, only_if_imported: Collection[str]) -> str:
     packages: dict[str, str] = {}
     reached: set[PurePath] = set()
     while True:
@@ -143,7 +155,8 @@ def _read_mentions(name: PurePath, file: Path, mentions: _Mentions) -> None:
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"[\w./*-]+", text))
+    modules = {f"{name}.py" for name in re.findall(r" -m +([\w.]+)", text)}  # `python -m train`
+    return set(re.findall(r"[\w./*-]+", text)) | modules | {name.replace(".py", ".__main__") for name in modules}
 
 
 def _with_parents(module: str) -> set[str]:

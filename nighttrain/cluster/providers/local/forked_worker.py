@@ -4,6 +4,7 @@ import argparse
 import os
 import runpy
 import shlex
+import site
 import sys
 
 from ray._private.runtime_env.context import RuntimeEnvContext
@@ -12,7 +13,10 @@ from ray.core.generated.common_pb2 import Language  # type: ignore[attr-defined]
 
 # What Ray's jobs, Train and Data set for their own workers. No library reads these as it loads.
 READ_LATE = (
+    "AWS_ENDPOINT_URL_S3",
+    "NIGHTTRAIN_",
     "PYTHONPATH",
+    "RAY_JOB_STOP_WAIT_TIME_S",
     "RAY_EXPERIMENTAL_NOSET_",
     "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC",
     "RAY_worker_niceness",
@@ -33,6 +37,8 @@ def run_worker(arguments: list[str]) -> None:
     if context.command_prefix:
         os.chdir(*shlex.split(context.command_prefix[1]))
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    sys.modules.pop("sitecustomize", None)  # a new interpreter would import the first on this path
+    site.execsitecustomize()
     sys.argv = command
     runpy.run_path(command[0], run_name="__main__")
 

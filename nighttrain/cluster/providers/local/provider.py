@@ -16,6 +16,7 @@ from nighttrain.cluster.processes import MARKER, marked_processes
 from nighttrain.cluster.providers import Provider
 from nighttrain.cluster.providers.local import fork_client
 from nighttrain.cluster.providers.local.autoscaling import autoscaling_config
+from nighttrain.cluster.providers.local.packages import environment_with
 from nighttrain.cluster.providers.local.rehearsal import rehearse
 from nighttrain.cluster.providers.local.state import HEAD, LocalCluster, LocalConfig
 from nighttrain.cluster.providers.readiness import wait_for_nodes
@@ -60,8 +61,12 @@ def plan_rehearsal(request: ClusterRequest) -> ClusterPlan:
         cores=machine.cores(),
         gpus=0 if settings.logical_gpus else len(machine.gpu_ids()),
         data_nodes=settings.rehearsal_data_nodes,
+        has_only_jobs=needs.has_only_jobs,
     )
-    return ClusterPlan(settings, layout, file, is_on_this_machine=True, notes=file.notes)
+    python, installed = environment_with(request.packages)
+    return ClusterPlan(
+        settings, layout, file, python=python, installed=installed, is_on_this_machine=True, notes=file.notes
+    )
 
 
 def launch(lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
@@ -74,6 +79,7 @@ def launch(lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
         gcs_port=gcs_port,
         dashboard_port=dashboard_port,
         gpu_ids=[] if layout.emulated else machine.gpu_ids(),
+        python=plan.python,
         ray_folder=cluster.new_ray_folder(),
         # Neither macOS's libraries nor CUDA survive a fork.
         forks=sys.platform == "linux" and not shutil.which("nvidia-smi"),
@@ -114,7 +120,7 @@ def list_nodes(lease: Lease) -> list[str]:
 
 def _api(cluster: LocalCluster) -> JobsApi:
     config = cluster.config()
-    api = cluster.api_at(config.dashboard_port, sys.executable)
+    api = cluster.api_at(config.dashboard_port, config.python)
     api.has_our_code, api.launcher = True, [fork_client.__file__] if config.forks else []
     return api
 

@@ -8,6 +8,8 @@ from nighttrain.errors import InputError
 
 DEFAULT_TRAINERS = 2
 DEFAULT_VALIDATORS = 1
+JOB_CPUS = 8
+"""Logical ones. A script may start more actors than this machine has cores."""
 NODE_START_S = 45
 IDLE_TIMEOUT_S = 10
 
@@ -21,6 +23,7 @@ def rehearse(
     cores: int,
     gpus: int,
     data_nodes: int = 2,
+    has_only_jobs: bool = False,
 ) -> Layout:
     train = shape.with_role("train")[0]
     validation = shape.with_role("validate")[:1]
@@ -46,6 +49,8 @@ def rehearse(
     slots_per_node = math.ceil((cores + 1) / sum(group.max_nodes for group in groups if loads(group)))
     for group in groups:
         wanted = slots_per_node if loads(group) else max(1, cores // 2)
+        if has_only_jobs:
+            wanted = max(wanted, JOB_CPUS)
         group.cpus_per_node = min(wanted, group.cpus_per_node or 0)
 
     layout = at_full_size(ClusterShape(head=shape.head, groups=groups), placement, trainers, validators, IDLE_TIMEOUT_S)

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import subprocess
+import sys
 import tempfile
 from datetime import datetime
 from pathlib import Path
@@ -26,6 +27,7 @@ class LocalConfig(BaseModel):
     dashboard_port: int
     gpu_ids: list[str]
     ray_folder: Path
+    python: str = sys.executable
     forks: bool = False
     """Its workers and jobs come from a fork server."""
 
@@ -49,9 +51,8 @@ class LocalCluster(ClusterState):
 
     def start_node(self, node: str, node_type: str, environment: dict[str, str]) -> subprocess.Popen[bytes]:
         identity = {"RAY_CLOUD_INSTANCE_ID": node, "RAY_NODE_TYPE_NAME": node_type}
-        return self.start(
-            node, ["nighttrain.cluster.providers.local.node", self.id, node, node_type], environment | identity
-        )
+        arguments = ["nighttrain.cluster.providers.local.node", self.id, node, node_type]
+        return self.start(node, arguments, environment | identity, self.config().python)
 
     def destroy(self) -> None:
         self.stop()

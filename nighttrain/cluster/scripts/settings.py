@@ -1,0 +1,58 @@
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, StringConstraints, field_serializer, field_validator
+
+from nighttrain.cluster.model import Role
+from nighttrain.common.redaction import MASK, is_secret_name
+from nighttrain.common.settings import WEEK_S, Settings
+from nighttrain.record import Better
+
+REFERENCE = re.compile(r"\{\{\s*(?:\$(?P<variable>\w+)|prefect\.blocks\.secret\.(?P<block>[a-z0-9-]+))\s*\}\}")
+"""The two forms that prefect.yaml has too."""
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, bool | float):  # YAML has already lost how it was spelt: `off`, or 3.10
+        raise ValueError("put it in quotes, so that the script gets it as you wrote it")
+    if isinstance(value, str) and re.search(r"\{\{\s*(\$|prefect\.)", REFERENCE.sub("", value)):
+        raise ValueError("a reference is {{ $VARIABLE }} or {{ prefect.blocks.secret.NAME }}")
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("an environment variable cannot hold a null character")
+    return str(value) if isinstance(value, int) else value
+
+
+VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+MetricName = Annotated[str, StringConstraints(pattern=r"^[^\s{}]([^\n{}]{0,98}[^\s{}])?$")]
+
+
+class JobSettings(Settings):
+    run: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    """The shell command, such as python train.py --steps 200. It starts in a copy of your project's folder."""
+    launcher: Literal["ray", "torchrun"] = "ray"
+    """ray runs the command once, on the head. torchrun runs it once for each GPU of the role, as torchrun would."""
+    role: Role = "train"
+    """The nodes on which its ranks run: train, validate or data."""
+    extra_roles: list[Role] = []
+    """Other nodes that it needs, such as [data] for Ray Data. This matters where no other stage asks for them."""
+    env: dict[VariableName, Annotated[str, BeforeValidator(_as_text)]] = {}
+    """Environment variables. A value may hold {{ $VARIABLE }} or {{ prefect.blocks.secret.NAME }}."""
+    metrics: dict[MetricName, Better] = {}
+    """The script's own metrics, and whether higher or lower is better, such as {loss: lower}."""
+    deadline_s: float = Field(default=7200, gt=0, le=WEEK_S)
+    """The time allowed for the job, with all of its tries."""
+
+    @field_validator("env", "metrics", mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        """A null takes away what a lower layer of the settings gave."""
+        return {name: one for name, one in given.items() if one is not None} if isinstance(given, dict) else given
+
+    @field_serializer("env")
+    def _without_secrets(self, env: dict[str, str]) -> dict[str, str]:
+        return {name: MASK if is_secret_value(name, value) else value for name, value in env.items()}
+
+
+def is_secret_value(name: str, value: object) -> bool:
+    """Whether a secret was written out in the settings. A bare reference to one shows nothing."""
+    return is_secret_name(name) and not REFERENCE.fullmatch(str(value))
