@@ -34,6 +34,7 @@ nav:
   - Home: README.md
   - Tutorial: docs/tutorial.md
   - Tasks:
+      - docs/jobs.md
       - docs/act-on-an-alert.md
       - docs/fine-tuning.md
       - docs/ingest.md

@@ -16,7 +16,8 @@ def run_name() -> str:
     if (name := flow_run.get_name()) and not is_random(name):
         return name
     given = flow_run.get_parameters()
-    changes = [f"{key}={value}" for key, value in (given.get("overrides") or {}).items() if "notify" not in key]
+    overrides = [f"{key}={value}" for key, value in (given.get("overrides") or {}).items()]
+    changes = [change for change in overrides if "notify" not in change and "env" not in change]  # they hold secrets
     words = [
         flow_run.get_flow_name(),
         given.get("preset"),

@@ -8,13 +8,17 @@ from packaging.requirements import Requirement
 from nighttrain.cluster.machine import package_version
 from nighttrain.errors import InputError
 
-ONLY_FOR_THE_FLOW = {"prefect", "pathspec", "uvicorn", "typer", "jinja2", "matplotlib", "scipy", "rich"}
+ON_THE_NODES = """
+    boto3 charset-normalizer cronsim filelock httpx inflection numpy packaging pillow platformdirs psutil pyarrow
+    pydantic pyyaml ray ruamel.yaml s3torchconnector tenacity torch torchvision
+    """.split()  # noqa: SIM905
+"""Users' images must have these, so adding one is an upgrade step. Our other dependencies are for the flow alone."""
 
 
 def node_requirements() -> list[Requirement]:
     """Our own dependencies, with the ranges that we declare."""
     declared = map(Requirement, importlib.metadata.requires("nighttrain") or [])
-    return [one for one in declared if one.marker is None and one.name not in ONLY_FOR_THE_FLOW]
+    return [one for one in declared if one.marker is None and one.name in ON_THE_NODES]
 
 
 def applicable(packages: list[str]) -> list[Requirement]:
