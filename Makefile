@@ -1,5 +1,6 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
+LANES := --numprocesses 2 --dist loadgroup
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
 .PHONY: run test test-quick test-all drills lint reference site install lock
@@ -8,13 +9,13 @@ run: install
 	@$(BIN)/nighttrain run nightly $(ARGS)
 
 test: install
-	$(BIN)/pytest -m "not extended" $(ARGS)
+	$(BIN)/pytest $(LANES) -m "not extended" $(ARGS)
 
 test-all: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(LANES) $(ARGS)
 
 test-quick: install
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest $(LANES) -m "not slow" $(ARGS)
 
 drills: install
 	$(BIN)/pytest tests/drills -v $(ARGS)

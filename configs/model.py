@@ -172,7 +172,10 @@ class RunSettings(ClusterSections, StageSettings):
     def _may_be_text(cls, stages: Any) -> Any:
         return stages.replace(",", " ").split() if isinstance(stages, str) else stages
 
-    def deadline_of(self, step: str) -> float:
+    def deadline_of(self, step: str, stages: list[str]) -> float:
+        """The judge may have to run each job among the run's `stages` again."""
+        if step == "judge":
+            return self.deadlines.judge_s + sum(self.jobs[name].deadline_s for name in stages if name in self.jobs)
         return self.jobs[step].deadline_s if step in self.jobs else self.deadlines.of(step)
 
     def shown(self) -> dict[str, Any]:

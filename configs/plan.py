@@ -59,7 +59,7 @@ class Plan:
     @property
     def lifetime_s(self) -> float:
         """The longest that the cluster can be needed."""
-        return sum(self.settings.deadline_of(step) + 60 for step in ["provision", *self.stages, "judge"])
+        return sum(self.settings.deadline_of(step, self.stages) + 60 for step in ["provision", *self.stages, "judge"])
 
 
 def make_plan(request: Request, preset: Preset | None = None) -> Plan:

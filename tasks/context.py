@@ -139,7 +139,8 @@ class RunContext:
         return time.monotonic() - self._first_tried.setdefault(step, time.monotonic())
 
     def seconds_left(self, step: str) -> float:
-        deadline_s = CLOSING_DEADLINE_S if step in CLOSING_STEPS else self.settings.deadline_of(step)
+        stages = [stage.name for stage in self.record.stages]
+        deadline_s = CLOSING_DEADLINE_S if step in CLOSING_STEPS else self.settings.deadline_of(step, stages)
         return deadline_s - self.seconds_in(step)
 
     def set_result(self, result: StageResult) -> None:

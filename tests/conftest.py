@@ -13,6 +13,20 @@ from tests.support.fault_proxy import fault_proxy
 from tests.support.inbox import receiving
 from tests.support.serving import serving
 
+COMPUTING = (
+    "tests/cluster/files/",
+    "tests/cluster/test_project.py",
+    "tests/configs/",
+    "tests/ingest/",
+    "tests/results/",
+    "tests/scripts/",
+    "tests/test_docs.py",
+    "tests/test_properties.py",
+    "tests/test_yaml_file.py",
+    "tests/train/test_check.py",
+    "tests/train/test_weights.py",
+)
+
 
 def pytest_configure(config):
     """Nothing under test may reach another host, or the developer's own accounts and state."""
@@ -35,6 +49,14 @@ def pytest_configure(config):
         **NO_TELEMETRY,
         **proxy_exemption(),
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Two lanes run side by side. Only one starts clusters and servers, and waits for them with deadlines."""
+    for item in items:
+        computes_only = item.nodeid.startswith(COMPUTING) and "transfer_bottleneck" not in item.nodeid
+        item.add_marker(pytest.mark.xdist_group("computing" if computes_only else "servers"))
 
 
 @pytest.fixture(scope="session")

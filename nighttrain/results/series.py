@@ -108,7 +108,7 @@ def conditions(record: RunRecord, stage: str) -> dict[str, Any]:
     if cluster.get("provider", "local") == "local":  # elsewhere, this machine only gives the orders
         found["cpus"] = record.environment.get("cpus")
     if job := setting(record, f"jobs.{stage}"):  # its `env` says how the work is done, and so continues the series
-        found |= {f"jobs.{stage}.{key}": job.get(key) for key in ("run", "launcher", "role")}
+        found |= {f"jobs.{stage}.{key}": job.get(key) for key in ("run", "launcher", "role", "workers")}
     if stage in WORKLOAD:
         found |= {"data": record.data.get("path"), "placement": cluster.get("placement")}
         found |= {key: setting(record, key) for key in WORKLOAD[stage]}

@@ -24,6 +24,9 @@ def own_job(name: str, job: JobSettings, is_rehearsal: bool, stall_s: float) -> 
                     f"jobs.{name} needs {role} nodes, and the cluster has none. "
                     f"Add a group with `role: {role}` to cluster.file, or give the job another role."
                 )
+        gpus = cluster.layout.with_role(job.role)[0].max_gpus
+        if job.workers and 0 < gpus < job.workers and not is_rehearsal:
+            raise InputError(f"jobs.{name}.workers is {job.workers}, but the {job.role} nodes have {gpus} GPUs.")
 
     return Stage(
         name=name,

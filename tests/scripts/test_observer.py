@@ -75,12 +75,11 @@ def test_the_script_still_runs_when_hooks_have_moved_and_the_notes_say_what_is_m
     assert [one.name for one in figures.measured("j", seen, 1)] == ["j.steps_per_s", "j.seconds", "j.first_step_s"]
 
 
-def test_a_compiled_step_is_counted_and_compiled_no_more_often_than_without_the_observer(run):
-    script = f"{TRAINS}step = torch.compile(step, backend='eager')\n{LOOP}"
-    script += "print(dict(frames=torch._dynamo.utils.counters['frames']['total']))"
-    seen = run(script)
-    alone = subprocess.run([sys.executable, "job.py"], capture_output=True, text=True, env=os.environ, check=True)
-    assert (seen.ranks[0].steps, alone.stdout.strip()) == (12, f"{{'frames': {seen.values[None]['frames']}}}")
+def test_a_compiled_step_is_counted_and_the_observer_makes_it_compile_nothing_twice(run):
+    compiles = "torch._dynamo.config.error_on_recompile = True\nstep = torch.compile(step, backend='eager')\n"
+    seen = run(f"{TRAINS}{compiles}{LOOP}print(dict(frames=torch._dynamo.utils.counters['frames']['total']))")
+    assert (first_failure(seen, {}), seen.ranks[0].steps) == (None, 12)
+    assert int(seen.values[None]["frames"]) < 15  # 11 without the observer, and 38 if it is traced
 
 
 @pytest.mark.parametrize(
@@ -95,6 +94,7 @@ def test_a_compiled_step_is_counted_and_compiled_no_more_often_than_without_the_
             "the command exited with 0, but job.py exited with 3",
         ),
         ("import multiprocessing as m; m.Process(target=int, args='x').start()", "python job.py", "exited with 1"),
+        ("import sys\ntry: {}[1]\nexcept KeyError: sys.exit(1)", "python job.py", "KeyError: 1 (job.py, line 2)"),
         ("", "pyton job.py", "the command exited with status 127: a program was not found"),
         ("import os; os.abort()", "ulimit -c 0; exec python job.py", "was ended by signal 6"),
         ("import sys\ndef f():\n try: sys.exit(2)\n except SystemExit: pass\nf(); sys.exit()", "python job.py", None),

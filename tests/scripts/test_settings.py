@@ -92,6 +92,8 @@ def test_other_deployments_keep_their_stages_and_only_picks_a_job(plan):
         ("jobs: {mine: {run: ls, env: {A: '{{ $NOT_EXPORTED }}'}}}", "jobs.mine.env.A: NOT_EXPORTED is not set"),
         ("jobs: {mine: {run: ls, env: {A: '{{ prefect.blocks.a }}'}}}", "a reference is"),
         ("jobs:\n  mine:\n    env:\n      A: {{ $B }}", "in quotes"),
+        ("jobs: {mine: {run: ls, workers: 2}}", "workers is for `launcher: torchrun`"),
+        ("jobs: {mine: {run: cd a && A=1 torchrun a.py}}", "Set `launcher: torchrun`"),
         ("jobs: {train: {run: ls}}", "such as my-train"),
         ("jobs: {checkpoint: {run: ls}}", "such as my-checkpoint"),
         ("jobs: {Mine: {run: ls}}", "lower-case"),
@@ -204,3 +206,4 @@ def test_ranks_fill_as_few_nodes_as_they_can(plan, trainers, gpus, counts):
     layout = plan("stages: [signal]").layout
     layout.trainers, layout.train_group.gpus_per_node, layout.train_group.max_nodes = trainers, gpus, 2
     assert ranks_by_node(layout, "train") == counts
+    assert ranks_by_node(layout, "train", workers=1) == [1]

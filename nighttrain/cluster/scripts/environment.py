@@ -53,7 +53,9 @@ class JobEnvironment(BaseModel):
 
     def packed(self) -> dict[str, str]:
         """In base64, since Ray expands each $ in a runtime environment."""
-        return {VARIABLE: base64.b64encode(self.model_dump_json().encode()).decode()}
+        packed = base64.b64encode(self.model_dump_json().encode()).decode()
+        keep_secret(packed)
+        return {VARIABLE: packed}
 
     @classmethod
     def unpack(cls) -> Self:

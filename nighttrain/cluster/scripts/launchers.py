@@ -15,19 +15,18 @@ from nighttrain.cluster.loopback import free_ports
 from nighttrain.cluster.model import Layout, Role
 from nighttrain.cluster.scripts import environment
 from nighttrain.cluster.scripts.node import Launcher, Update
-from nighttrain.cluster.scripts.observer.config import COLLECTOR, Config
+from nighttrain.cluster.scripts.observer.config import COLLECTOR, JOB_CONFIG, Config
+from nighttrain.cluster.scripts.settings import JobSettings
 from nighttrain.progress import EventWriter
 
 Poll = Callable[[], dict[str, Update]]
 """Gives the news of each node on which a command runs, by the node's id."""
 
-JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
-"""What `ray.init()` passes on to the driver's workers. The Jobs API sets it."""
 DRIVER_DEFAULTS = {
     "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # the script's own runtime environment may overlap ours
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # so that a rank finds the project's files by their relative paths
     "RAY_COLOR_PREFIX": "0",
-    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",  # in a log, they are hundreds of lines
+    "RAY_TQDM": "0",  # Ray Data then logs its progress now and then, instead of drawing hundreds of bars
 }
 
 
@@ -47,22 +46,19 @@ def on_the_head(config: Config, command: str, variables: dict[str, str]) -> Iter
         ray.kill(collector)
 
 
-def ranks_by_node(layout: Layout, role: Role) -> list[int]:
-    """One rank for each GPU, as far as train.workers or validation.workers go; on data nodes, one for each node."""
+def ranks_by_node(layout: Layout, role: Role, workers: int | None = None) -> list[int]:
+    """By default one rank for each of the role's trainers or validators, or for each data node."""
     group = layout.with_role(role)[0]
-    ranks = {"train": layout.trainers, "validate": layout.validators, "data": group.max_nodes}[role]
-    if role == "data":
-        return [1] * ranks
+    ranks = workers or {"train": layout.trainers, "validate": layout.validators, "data": group.max_nodes}[role]
+    ranks = min(ranks, group.max_gpus or ranks)  # a rehearsal has fewer GPUs
     nodes = math.ceil(ranks / group.gpus_per_node) if group.gpus_per_node else min(ranks, group.max_nodes)
     return [len(range(node, ranks, nodes)) for node in range(nodes)]
 
 
 @contextlib.contextmanager
-def like_torchrun(
-    config: Config, command: str, variables: dict[str, str], layout: Layout, role: Role
-) -> Iterator[Poll]:
+def like_torchrun(config: Config, variables: dict[str, str], layout: Layout, job: JobSettings) -> Iterator[Poll]:
     """torchrun itself would listen on every interface, and could not say which rank failed first on another node."""
-    group, counts = layout.with_role(role)[0], ranks_by_node(layout, role)
+    group, counts = layout.with_role(job.role)[0], ranks_by_node(layout, job.role, job.workers)
     with holding_nodes(layout, group, len(counts)) as live:
         nodes = live[: len(counts)]
         address, port = ray.get(on_node(_master, nodes[0]))
@@ -77,7 +73,7 @@ def like_torchrun(
                 for local_rank in range(count)
             }
             gpus = min(count, group.gpus_per_node or 0)
-            agents[node] = _start(Launcher, node, num_gpus=gpus)(config, node, command, own)
+            agents[node] = _start(Launcher, node, num_gpus=gpus)(config, node, job.run, own)
         yield lambda: dict(zip(agents, ray.get([agent.poll.remote() for agent in agents.values()]), strict=True))
 
 

@@ -116,6 +116,6 @@ def _values_in(line: str) -> dict[str, object]:
     """Of a line that ends with a JSON object or a Python dict. Both are YAML, and this loader leaves values as text."""
     start = re.search(r"""\{\s*["']""", line) if line.endswith("}") else None
     with contextlib.suppress(yaml.YAMLError, RecursionError):
-        if start and isinstance(found := yaml.load(line[start.start() :], yaml.BaseLoader), dict):
+        if start and isinstance(found := yaml.load(line[start.start() :], yaml.CBaseLoader), dict):
             return found
     return {}

@@ -1,7 +1,7 @@
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_serializer, field_validator
+from pydantic import BeforeValidator, Field, StringConstraints, field_serializer, field_validator, model_validator
 
 from nighttrain.cluster.model import Role
 from nighttrain.common.redaction import MASK, is_secret_name
@@ -33,6 +33,8 @@ class JobSettings(Settings):
     """ray runs the command once, on the head. torchrun runs it once for each GPU of the role, as torchrun would."""
     role: Role = "train"
     """The nodes on which its ranks run: train, validate or data."""
+    workers: int | None = Field(default=None, ge=1, le=100_000)
+    """How many ranks torchrun starts. The default is one for each GPU of the role, or for each data node."""
     extra_roles: list[Role] = []
     """Other nodes that it needs, such as [data] for Ray Data. This matters where no other stage asks for them."""
     env: dict[VariableName, Annotated[str, BeforeValidator(_as_text)]] = {}
@@ -47,6 +49,12 @@ class JobSettings(Settings):
     def _without_nulls(cls, given: Any) -> Any:
         """A null takes away what a lower layer of the settings gave."""
         return {name: one for name, one in given.items() if one is not None} if isinstance(given, dict) else given
+
+    @model_validator(mode="after")
+    def _has_workers_only_with_torchrun(self) -> Self:
+        if self.workers and self.launcher == "ray":
+            raise ValueError("workers is for `launcher: torchrun`. A Ray script chooses its own, in ScalingConfig")
+        return self
 
     @field_serializer("env")
     def _without_secrets(self, env: dict[str, str]) -> dict[str, str]:

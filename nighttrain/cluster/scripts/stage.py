@@ -33,12 +33,12 @@ def run(context: StageContext, name: str, job: JobSettings, is_rehearsal: bool, 
     # A folder for each try, so that a script which resumes by itself still does all the work that is timed.
     checkpoints = context.run_folder / "checkpoints" / "jobs" / context.job_id
     config = _config(context, job, checkpoints, is_rehearsal)
-    counts = ranks_by_node(layout, job.role)
+    counts = ranks_by_node(layout, job.role, job.workers)
     variables = _variables(context, name, config, checkpoints, sum(counts)) | JobEnvironment.unpack().values
     if job.launcher == "ray":
         launching, commands = on_the_head(config, job.run, variables), 1
     else:
-        launching, commands = like_torchrun(config, job.run, variables, layout, job.role), sum(counts)
+        launching, commands = like_torchrun(config, variables, layout, job), sum(counts)
 
     Progress(text="starting the command").emit()
     seen, failure, has_passed = Observations(time.time()), None, False
@@ -56,7 +56,7 @@ def run(context: StageContext, name: str, job: JobSettings, is_rehearsal: bool, 
 
     notes = figures.notes(seen, node_names())
     if failure:
-        return StageResult(name=name, failure=_in_the_light_of(failure, _lost_nodes() - lost_before), notes=seen.notes)
+        return StageResult(name=name, failure=_with_lost_nodes(failure, _lost_nodes() - lost_before), notes=seen.notes)
     own, were_given = figures.own_metrics(name, job.metrics, seen)
     metrics = list({metric.name: metric for metric in [*figures.measured(name, seen, seconds), *own]}.values())
     checks = [
@@ -71,7 +71,7 @@ def run(context: StageContext, name: str, job: JobSettings, is_rehearsal: bool, 
         checks=checks,
         notes=notes,
         tables=figures.rank_table(name, seen, node_names()),
-        details={"command": job.run, "checkpoint_dir": checkpoints.uri, **figures.details(seen)},
+        details={"checkpoint_dir": checkpoints.uri, **figures.details(seen)},
     )
 
 
@@ -115,7 +115,7 @@ def _lost_nodes() -> set[str]:
     return {node["NodeID"] for node in ray.nodes() if not node["Alive"] and node["DeathReason"] in LOST}
 
 
-def _in_the_light_of(failure: Failure, lost: set[str]) -> Failure:
+def _with_lost_nodes(failure: Failure, lost: set[str]) -> Failure:
     """Whatever a script raises after losing a node, it is worth another try."""
     if lost:
         names = node_names()
@@ -142,7 +142,7 @@ def _check_placement(job: JobSettings, layout: Layout, seen: Observations) -> li
     if check.passed:
         return [check]
     if on_the_head:
-        fix = "The script trains in its own process, on the head. Give the job `launcher: torchrun`."
+        fix = "The script trains on the head. Set `launcher: torchrun`, and `workers: 1` if it is for one GPU."
     elif any(rank.trainer for rank in ranks):
         fix = "Take label_selector and accelerator_type out of the script's ScalingConfig, or change the job's role."
     else:

@@ -31,6 +31,7 @@ if launcher == "torchrun":
 else:
     import ray.train.torch
 
+    ray.init(runtime_env={"py_modules": ["library"], "env_vars": {"THEIRS": "1"}})
     selector = {"ray-subcluster": "data"} if fault == "strays" else None
     scaling = ray.train.ScalingConfig(num_workers=2, label_selector=selector)
     with contextlib.suppress(ray.train.TrainingFailedError):

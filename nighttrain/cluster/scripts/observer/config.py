@@ -10,6 +10,8 @@ NODE_VARIABLE = "NIGHTTRAIN_LAUNCHER_NODE"
 """The id of the node, in the processes that a launcher of ours started. Ray's workers lack it."""
 MARKER = "NIGHTTRAIN_JOB_PROCESS"
 """Every process that the job starts inherits it, and can be found by it."""
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+"""What `ray.init()` passes on to the driver's workers. The Jobs API sets it."""
 COLLECTOR = "statuses"
 """The name of the file to which processes append their statuses, and of the actor that does so for Ray's workers."""
 STACK_SIGNAL = signal.SIGURG

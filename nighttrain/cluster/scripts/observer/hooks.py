@@ -17,7 +17,21 @@ from types import FrameType
 from typing import Any
 
 from . import steering
-from .config import DATA, LEAKS, LOOPBACK, MARKER, PLACING, RANKS, REPORTS, SAVES, STEPS, STRAGGLERS, VARIABLE, Config
+from .config import (
+    DATA,
+    JOB_CONFIG,
+    LEAKS,
+    LOOPBACK,
+    MARKER,
+    PLACING,
+    RANKS,
+    REPORTS,
+    SAVES,
+    STEPS,
+    STRAGGLERS,
+    VARIABLE,
+    Config,
+)
 from .patching import Patcher
 from .process import Process
 
@@ -56,6 +70,7 @@ def hook_libraries(patcher: Patcher, process: Process) -> None:
     wrap("torch.nn.parallel.distributed:DistributedDataParallel._sync_buffers", STRAGGLERS, synchronising)
     wrap(f"{train}.context:TrainContext.report", REPORTS, partial(_report, process))
     wrap(f"{train}.worker_group.thread_runner:ThreadRunner.run", RANKS, partial(_run_rank, process))
+    wrap("ray._private.worker:init", RANKS, partial(_connect, process))
     wrap("ray.actor:ActorClass._remote", LEAKS, partial(_create_actor, process))
 
     trainer = "ray.train.v2.api.data_parallel_trainer:DataParallelTrainer.__init__"
@@ -131,6 +146,15 @@ def _print(process: Process, original: Function, /, *args: Any, **kwargs: Any) -
     if args and isinstance(args[-1], (str, dict)) and (line := str(args[-1]).rstrip()).endswith("}"):
         process.status["lines"].append(line)
     process.send_if_due()
+
+
+def _connect(process: Process, original: Function, /, *args: Any, **options: Any) -> Any:
+    """The script's own `py_modules` would replace ours, and its workers would go unobserved."""
+    with _guarded(process, RANKS):
+        if JOB_CONFIG in os.environ and (theirs := (options.get("runtime_env") or {}).get("py_modules")):
+            ours = json.loads(os.environ[JOB_CONFIG])["runtime_env"]["py_modules"]
+            options["runtime_env"] = {**options["runtime_env"], "py_modules": [*theirs, *ours]}
+    return original(*args, **options)
 
 
 def _create_actor(process: Process, original: Function, /, *args: Any, **options: Any) -> Any:

@@ -122,6 +122,8 @@ class Process:
 
 
 def _described(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, SystemExit) and error.__context__:  # as Hydra ends, having printed the error
+        error = error.__context__
     root: Any = error
     while isinstance(getattr(root, "cause", None), BaseException):  # Ray's wrapping of a task's error
         root = root.cause

@@ -1,0 +1,1 @@
+"""A package that the script ships to its workers itself."""
