@@ -26,6 +26,7 @@ COMPUTING = (
     "tests/train/test_check.py",
     "tests/train/test_weights.py",
 )
+WITH_SERVERS = ("test_transfer_bottleneck.py", "test_browser.py")
 
 
 def pytest_configure(config):
@@ -55,7 +56,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     """Two lanes run side by side. Only one starts clusters and servers, and waits for them with deadlines."""
     for item in items:
-        computes_only = item.nodeid.startswith(COMPUTING) and "transfer_bottleneck" not in item.nodeid
+        computes_only = item.nodeid.startswith(COMPUTING) and item.path.name not in WITH_SERVERS
         item.add_marker(pytest.mark.xdist_group("computing" if computes_only else "servers"))
 
 
