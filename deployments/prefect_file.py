@@ -13,9 +13,9 @@ from nighttrain.configs.preset import NIGHTLY, presets
 PREFECT_FILE = "prefect.yaml"
 SCHEDULE_SLUG = "nightly"
 HEADER = """\
-# For `prefect deploy --all`, after `prefect work-pool create nighttrain --type process`; or name your pool below.
-# Its workers need nighttrain installed, and this folder at this path.
-# `prefect deploy` takes names and schedules from here; `nighttrain deploy` and `serve`, from nighttrain.yaml.
+# This file is for `prefect deploy --all`. `nighttrain deploy` and `nighttrain serve` read nighttrain.yaml instead.
+# First run `prefect work-pool create nighttrain --type process`, or name an existing work pool below.
+# The pool's workers need nighttrain installed, and they need this folder at the same path.
 """
 
 

@@ -20,7 +20,7 @@ def check_schedule(settings: ScheduleSettings) -> None:
         problem = error.errors()[0]
         raise InputError(
             f"schedule.{problem['loc'][0]} is {problem['input']!r}, which Prefect does not take. "
-            "It takes a cron expression such as 0 4 * * *, and a time zone such as Europe/Paris."
+            "Give a cron expression such as 0 4 * * *, and a time zone such as Europe/Paris."
         ) from None
 
 

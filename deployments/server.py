@@ -72,7 +72,9 @@ def shell_variables() -> dict[str, str]:
     """What a Prefect client needs to reach the server of a running `nighttrain serve`."""
     folder = home() / "prefect"
     if (served := running_server()) is None:  # whoever has its port now must not be sent the password
-        raise InputError(f"No Prefect server of ours is running for {home()}. Start one with: nighttrain serve")
+        raise InputError(
+            f"nighttrain's own Prefect server is not running for {home()}. Start it with: nighttrain serve"
+        )
     return {"PREFECT_API_URL": served.url, "PREFECT_API_AUTH_STRING": _login(folder)}
 
 
@@ -91,7 +93,8 @@ def _require_answer(url: str) -> None:
         httpx.get(f"{url.rstrip('/')}/health", timeout=10)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise InputError(
-            f"PREFECT_API_URL is {without_passwords(url)}, which does not answer ({error}). Start it, or unset it."
+            f"PREFECT_API_URL is {without_passwords(url)}, which does not answer ({error}). "
+            "Start that server, or unset the variable to use nighttrain's own."
         ) from None
 
 
@@ -148,7 +151,7 @@ def _wait_until_healthy(url: str, process: subprocess.Popen[bytes], log_file: Pa
             if httpx.get(f"{url}/health", timeout=2, trust_env=False).is_success:
                 return
         time.sleep(0.1)
-    raise InfrastructureError(f"the Prefect server did not start; see {log_file}")
+    raise InfrastructureError(f"the Prefect server did not start. Its log is {log_file}")
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -2,6 +2,7 @@
 
 import textwrap
 from datetime import UTC, datetime
+from typing import Any
 
 from coolname.data import config as WORD_LISTS
 from prefect.runtime import flow_run
@@ -36,5 +37,5 @@ def is_random(name: str) -> bool:
 
 
 def _has(word_list: str, word: str) -> bool:
-    entry = WORD_LISTS.get(word_list, {})
+    entry: Any = WORD_LISTS.get(word_list, {})
     return word in entry.get("words", ()) or any(_has(part, word) for part in entry.get("lists", ()))

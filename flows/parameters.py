@@ -18,7 +18,7 @@ Rerun = Annotated[
 ]
 Config = Annotated[str | None, Field(description="The settings file. Default: nighttrain.yaml in the project folder.")]
 Project = Annotated[str | None, Field(description="The folder with your code. Relative paths start here.")]
-PRESET = Field(description="Which of the flow's deployments this is.")
+PRESET = Field(description="The preset, which decides the stages and their default settings.")
 
 
 def request_of(

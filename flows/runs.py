@@ -101,7 +101,7 @@ def _new_run_id() -> str:
     """The flow run's. Further runs in one flow get ids of their own, which a Retry finds again."""
     flow_run_id = flow_run.get_id()
     if flow_run_id is None or _is_in_a_run.get():
-        raise InputError("open_run belongs inside a Prefect flow, and outside any other open_run")
+        raise InputError("open_run must be called inside a Prefect flow, and cannot be nested in another open_run")
     this_try = flow_run_id, flow_run.get_run_count()
     earlier = _runs_opened[this_try]
     _runs_opened[this_try] += 1

@@ -41,7 +41,7 @@ def taking_turns(run: RunContext) -> Iterator[bool]:
     lock = FileLock(home() / "turns" / hashlib.sha256(shared.encode()).hexdigest()[:16])
     has_waited = not _acquire(lock, 0)
     if has_waited:
-        run.say(f"Another run is using {shared}, so this one waits. To run both, set cluster.exclusive=false.")
+        run.say(f"Another run is using {shared}, so this run waits. To run both at once, set cluster.exclusive=false.")
         run.show_progress("queue", None, "waiting for another run")
         with run.progress_log.during("queue"):
             if not _acquire(lock, run.settings.deadlines.queue_s):

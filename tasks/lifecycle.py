@@ -18,7 +18,7 @@ from nighttrain.train.checkpoints.uploads import abort_uploads
 
 @step_task()
 def check(run: RunContext, planner: Callable[[Request], Plan]) -> RunContext:
-    """Settings, data, storage and the cluster's shape, before anything starts."""
+    """Checks the settings, the data, the storage and the cluster's shape before anything is started."""
     with vital_step(run, "check"):
         plan = retry(lambda: planner(run.request))
         refuse_if_running(plan.rerun or run.id, None)
@@ -36,7 +36,7 @@ def plan_unattended(request: Request) -> Plan:
 
 @step_task()
 def provision(run: RunContext) -> Cluster:
-    """Ends clusters that dead runs left, then starts this run's."""
+    """Removes any cluster that a killed run left behind, and then starts this run's cluster."""
     with vital_step(run, "provision"):
         run.show_progress("provision", None, "starting the cluster")
         removed, run.troubles = reap(run.storage)
@@ -44,7 +44,7 @@ def provision(run: RunContext) -> Cluster:
             run.say(f"Removed cluster {lease.cluster_id}, which run {lease.run_id} had left behind.")
         api = run.connect("provision")
         if not api.has_our_code:
-            run.show_progress("provision", None, "asking the nodes what they have")
+            run.show_progress("provision", None, "reading the nodes' hardware and package versions")
             node, here = inspect_nodes(api, run.plan.cluster, run.seconds_left("provision")), run.record.environment
             here |= node | {"packages": here["packages"] | node["packages"]}
         seconds = run.seconds_in("provision")
@@ -55,9 +55,9 @@ def provision(run: RunContext) -> Cluster:
 
 @step_task()
 def teardown(run: RunContext) -> None:
-    """Ends the cluster, whatever state it is in. Of an attached cluster, it ends only our jobs."""
+    """Tears down the cluster, whatever state it is in. On an attached cluster, it only stops this run's jobs."""
     with vital_step(run, "teardown"):
-        run.show_progress("teardown", None, "ending the cluster")
+        run.show_progress("teardown", None, "tearing down the cluster")
         tear_down(run.id, run.storage)
         if any(stage.name == "train" and stage.status != "completed" for stage in run.record.stages):
             abort_uploads(run.attempt.run_folder / "checkpoints")

@@ -112,5 +112,5 @@ def _failure_of(error: Exception) -> Failure:
     if isinstance(error, StepFailed):
         return error.failure
     if isinstance(error, TimeoutError):
-        return Failure(kind="infrastructure", message="it missed its deadline, in a call that did not return")
+        return Failure(kind="infrastructure", message="the step missed its deadline while it was blocked in a call")
     return Failure.of(error, "infrastructure" if isinstance(error, OSError) else "check")

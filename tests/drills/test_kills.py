@@ -14,12 +14,14 @@ def kill(processes):
         process.kill()
 
 
-def test_ctrl_c_while_provisioning(drill):
+def test_ctrl_c_while_provisioning(drill, served):
     with drill.start(name="p2p/signal", options=()) as process:
         wait_until(lambda: drill.node("head"), "the head to start")
         process.send_signal(signal.SIGINT)
         status, record, _ = drill.end(process)
     assert (status, record.status, record.stages[0].status) == (130, "cancelled", "skipped")
+    assert served.state(record.run_id)["type"] == "CANCELLED"
+    wait_until(lambda: ("provision", "CANCELLED") in served.task_states(record.run_id), "its state", 60)
 
 
 def test_a_killed_flow_loses_its_cluster_and_the_next_run_closes_it(drill, served, inbox):

@@ -51,6 +51,9 @@ class Served:
     def of_run(self, kind, run_id):
         return self.post(f"/{kind}/filter", flow_runs={"id": {"any_": [run_id]}})
 
+    def task_states(self, run_id):
+        return {(task["name"].rpartition("-")[0], task["state_type"]) for task in self.of_run("task_runs", run_id)}
+
     def deployment(self, name):
         return self.call("GET", f"/deployments/name/{name}")
 
