@@ -116,17 +116,13 @@ def test_a_custom_run_fails_is_retried_is_cancelled_and_is_retried_to_its_end(dr
                 page.get_by_role("alertdialog").get_by_role("button").last.click()
         page.goto("about:blank")  # its animation would take a core from the cluster
 
-    def log():
-        logs = served.post("/logs/filter", logs={"flow_run_id": {"any_": [run.name]}}, sort="TIMESTAMP_DESC")
-        return "\n".join(line["message"] for line in logs)
-
     assert "my model is broken" in served.ended(run.name)["message"]
     first = read_run(storage, run.name)
     drill.plant("pause")
     visit("failed", click="Retry")
 
     wait_until((drill.project / "triggers/paused").exists, "the second attempt to train")
-    wait_until(lambda: "train, after " in log(), "the paused stage to log its progress")
+    wait_until(lambda: "train, after " in served.log(run.name), "the paused stage to log its progress")
     visit("running", click="Cancel")
     wait_until(lambda: not cluster_processes(), "Cancel to end the cluster", 60)
     assert served.ended(run.name)["type"] == "CANCELLED"
@@ -135,8 +131,7 @@ def test_a_custom_run_fails_is_retried_is_cancelled_and_is_retried_to_its_end(dr
     statuses = [stage.status for stage in cancelled.stages]
     assert (cancelled.status, statuses) == ("cancelled", ["completed", "cancelled", "skipped"])
     wait_until(lambda: ("train", "CANCELLED") in served.task_states(run.name), "the stage to show as cancelled", 60)
-    wait_until(lambda: "Cancelled('The run was cancelled. " in log(), "the run's last line", 60)
-    assert ("Crash detected" in log(), "state Running" in log()) == (False, False), log()
+    served.assert_logged_as_cancelled(run.name)
 
     visit("cancelled", click="Retry")
     assert served.ended(run.name)["type"] == "COMPLETED"

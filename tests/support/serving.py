@@ -54,6 +54,15 @@ class Served:
     def task_states(self, run_id):
         return {(task["name"].rpartition("-")[0], task["state_type"]) for task in self.of_run("task_runs", run_id)}
 
+    def log(self, run_id):
+        lines = self.post("/logs/filter", logs={"flow_run_id": {"any_": [run_id]}}, sort="TIMESTAMP_DESC")
+        return "\n".join(line["message"] for line in reversed(lines))
+
+    def assert_logged_as_cancelled(self, run_id):
+        wait_until(lambda: "Cancelled('The run was cancelled. " in self.log(run_id), "the run's last line", pause_s=1)
+        log = self.log(run_id)
+        assert ("Crash detected" in log, "state Running" in log) == (False, False), log
+
     def deployment(self, name):
         return self.call("GET", f"/deployments/name/{name}")
 
