@@ -3,14 +3,13 @@
 from typing import Any
 
 from prefect import State
-from prefect.states import Cancelled, Failed
 
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan
 from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import NighttrainError
-from nighttrain.flows.cancellation import cancelled
-from nighttrain.flows.runs import RunFailed, RunRegressed, running
+from nighttrain.flows.runs import RunFailed, running
+from nighttrain.flows.states import cancelled, failed, skipped
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.tasks import Cluster, provision, stage_task
 from nighttrain.tasks.admission import why_too_late
@@ -25,13 +24,11 @@ def run_deployment(request: Request, plan: Plan | None = None, listener: Listene
     """The record of a green run, or else the state that says what became of it."""
     try:
         if reason := why_too_late(request.settings.schedule):
-            return Cancelled(name="Skipped", message=reason)
+            return skipped(reason)
         with running(request, plan, listener) as run:
             run_stages(provision(run))
-    except RunRegressed as error:
-        return Failed(name="Regressed", message=str(error), data=error)
     except (RunFailed, NighttrainError) as error:
-        return Failed(message=str(error), data=error)
+        return failed(error)
     except INTERRUPTIONS as interruption:
         return cancelled(interruption, is_in_terminal=listener is not None)
     return run.record

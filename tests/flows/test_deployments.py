@@ -55,6 +55,7 @@ def test_a_scheduled_run_that_its_check_refuses_is_recorded_and_told(served, tmp
     served.post(f"/flow_runs/{run_id}/set_state", state={"type": "SCHEDULED", "name": "AwaitingRetry"}, force=True)
     assert served.ended(run_id)["type"] == "FAILED"
     assert served.call("GET", f"/flow_runs/{run_id}")["name"] == "lr-sweep"
+    assert "Traceback" not in served.log(run_id)  # the first attempt's process has ended, so all its lines are there
     artifacts = {(one["key"], one["description"][:10]): one["data"] for one in served.of_run("artifacts", run_id)}
     keys = [f"ingest-fixed-{kind}" for kind in ("report", "stages", "summary")]
     assert sorted(artifacts) == [(key, f"Attempt {number}:") for key in keys for number in (1, 2)]

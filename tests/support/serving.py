@@ -61,7 +61,7 @@ class Served:
     def assert_logged_as_cancelled(self, run_id):
         wait_until(lambda: "Cancelled('The run was cancelled. " in self.log(run_id), "the run's last line", pause_s=1)
         log = self.log(run_id)
-        assert ("Crash detected" in log, "state Running" in log) == (False, False), log
+        assert not any(text in log for text in ("Crash detected", "state Running", "Traceback")), log
 
     def deployment(self, name):
         return self.call("GET", f"/deployments/name/{name}")
