@@ -18,7 +18,10 @@ PRESIGNED_S = 7 * 24 * 3600  # the longest that S3 allows
 
 def flow_run_url(flow_run_id: str) -> str | None:
     """None if the Prefect server has no UI, as is so for the one that `nighttrain run` starts for itself."""
-    return f"{ui}/runs/flow-run/{flow_run_id}" if (ui := _ui_url()) else None
+    if (ui := _ui_url()) is None:
+        return None
+    version = "/v2" if _reports_url() else ""  # without it, our server would open Prefect's deprecated UI
+    return f"{ui}{version}/runs/flow-run/{flow_run_id}"
 
 
 def report_url(file: Location) -> str | None:

@@ -66,7 +66,7 @@ def test_a_runs_page_has_its_typed_name_its_mistyped_setting_and_a_link_to_its_r
     expect(page.get_by_text("lr-sweep", exact=True).first).to_be_visible()
     page.screenshot(path=tmp_path / "mistyped.png")
 
-    page.goto(f"{served.ui}/runs/flow-run/{refused}")  # as a notification links to it
+    page.goto(f"{served.ui}/v2/runs/flow-run/{refused}")
     link = page.get_by_role("link", name=f"{served.ui}/reports/{refused}/1")
     expect(link).to_be_visible()
     page.screenshot(path=tmp_path / "refused.png")
