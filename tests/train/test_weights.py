@@ -18,7 +18,6 @@ from nighttrain.storage import Location
 from nighttrain.train.models import build_model
 from nighttrain.train.weights import load_weights
 from nighttrain.train.weights_file import read_tensors
-from nighttrain.train.weights_pickle import DTYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 OLD_FORMAT = {"_use_new_zipfile_serialization": False}
@@ -180,7 +179,9 @@ def test_a_pickle_is_never_run(load, tmp_path, options):
 def test_tensors_that_torch_will_not_load_are_read_exactly(place, options):
     shared = torch.randn(4, 6)
     state = {"view": shared.T[1:, ::2], "parameter": nn.Parameter(shared), "empty": torch.ones(0, 3)}
-    state |= {str(dtype): (shared * 50).to(dtype) for dtype in DTYPES.values()}
+    dtypes = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.complex64, torch.complex128]
+    dtypes += [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool]
+    state |= {str(dtype): (shared * 50).to(dtype) for dtype in dtypes}
     (place / "weights").write_bytes(saved(state | ARGUMENTS, **options))
     torch.testing.assert_close(read_tensors(place / "weights"), state, rtol=0, atol=0)
 
