@@ -51,7 +51,9 @@ def gpu_ids() -> list[str]:
 
 
 def describe_machine(packages: list[str]) -> dict[str, Any]:
-    gpu, _, driver = _first_gpu().rpartition(", ")
+    gpu = driver = ""
+    with contextlib.suppress(OSError, IndexError):  # no driver, or no GPU
+        gpu, _, driver = _ask_driver("name,driver_version")[0].rpartition(", ")
     return {
         "host": platform.node(),
         "platform": platform.platform(),
@@ -77,13 +79,6 @@ def _cpu_model() -> str:
         if model := re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             return model[1]
     return platform.machine()
-
-
-def _first_gpu() -> str:
-    try:
-        return next(iter(_ask_driver("name,driver_version")), "")
-    except OSError:
-        return ""
 
 
 def _ask_driver(fields: str) -> list[str]:

@@ -7,11 +7,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from nighttrain.errors import CheckError
 from nighttrain.ingest.block import Block, Rows, Skipped
+from nighttrain.ingest.sources.names import some
 from nighttrain.record import Check
 
 EVERY_ROW_ONCE = "every row once"
-NAMED_AT_MOST = 5
+FEW_UNREADABLE = "few unreadable files"
 
 
 @dataclass
@@ -56,14 +58,13 @@ class Ledger:
 
     def check_readable(self, rows: int, max_share: float) -> Check:
         """Of `rows` different rows. Many rows of a table may name the same missing file."""
-        skipped, unreadable = len({row.id for row in self.skipped}), self.unreadable
-        named = [f"{name} ({reason})" for name, reason in list(unreadable.items())[:NAMED_AT_MOST]]
-        more = f" and {len(unreadable) - len(named):,} more" if len(unreadable) > len(named) else ""
+        skipped = len({row.id for row in self.skipped})
+        named = some(f"{name} ({reason})" for name, reason in self.unreadable.items())
         detail = f"{skipped:,} of {rows:,} skipped; data.max_unreadable allows {max_share * 100:g}%"
         return Check(
-            name="few unreadable files",
+            name=FEW_UNREADABLE,
             passed=skipped / rows <= max_share and skipped < rows,
-            detail=f"{detail}: {', '.join(named)}{more}" if named else "none",
+            detail=f"{detail}: {named}" if named else "none",
         )
 
 
@@ -87,6 +88,11 @@ def check_every_row_once(ledger: Ledger, due: Rows) -> Check:
 
 def _keys(rows: Rows) -> NDArray[np.int64]:
     return np.asarray(rows["epoch"] << 32 | rows["id"], np.int64)
+
+
+def require(check: Check) -> None:
+    if not check.passed:
+        raise CheckError(f"{check.name}: {check.detail}")
 
 
 def worst(checks: Iterable[Check]) -> Check:

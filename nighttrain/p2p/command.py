@@ -4,18 +4,15 @@ import argparse
 import os
 import socket
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 from datetime import timedelta
 
 from pydantic import ValidationError
-from rich.console import Console
-from rich.table import Column
-from rich.table import Table as RichTable
 
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError
 from nighttrain.p2p.settings import Benchmark, P2PSettings
 from nighttrain.record import Failure, StageResult, Table
+from nighttrain.results.summary import aligned
 
 _LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _LISTS = {"transports", "sizes", "directions", "channels", "patterns"}
@@ -23,12 +20,12 @@ _FOR_BOTH = {"transports", "pairs", "warmup", "slow_factor", "timeout_s"}
 _FOR_SIGNAL = {"channels", "patterns", "signal_count"}
 
 
-def main(benchmark: Benchmark, arguments: Sequence[str] | None = None) -> int:
+def main(benchmark: Benchmark) -> int:
     """Returns the exit status: 0 done, 1 the benchmark failed, 2 bad input."""
     parser = option_parser(benchmark, f"Measures {benchmark} between the ranks that torchrun starts.")
     parser.add_argument("--node-name", default=socket.gethostname(), help="This node's name. Default: the host name.")
     parser.add_argument("--json", action="store_true", help="Write the result to stdout as JSON, and nothing else.")
-    options = parser.parse_args(arguments)
+    options = parser.parse_args()
     try:
         with redirect_stdout(sys.stderr):  # a user's transport may print
             result = _run(benchmark, settings_from(options), options.node_name)
@@ -78,13 +75,7 @@ def settings_from(options: argparse.Namespace) -> P2PSettings:
 
 
 def print_table(table: Table) -> None:
-    columns = [Column(name, justify="right" if position else "left") for position, name in enumerate(table.columns)]
-    laid_out = RichTable(*columns, box=None, pad_edge=False)
-    for row in table.rows:
-        laid_out.add_row(*row)
-    print(table.title)
-    Console(markup=False, highlight=False, emoji=False, width=10_000).print(laid_out)  # a figure is never cut short
-    print()
+    print(table.title, aligned([table.columns, *table.rows], right=range(1, len(table.columns))), "", sep="\n")
 
 
 def _option(setting: str) -> str:

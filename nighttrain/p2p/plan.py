@@ -24,7 +24,7 @@ def make_plan(ranks: list[Rank], settings: P2PSettings) -> Plan:
     """Raises InputError for a transport that was asked for and that no pair can run."""
     plan = Plan(ranks)
     every_link = [Link(*ends) for ends in combinations(ranks, 2)]
-    chosen = every_link if settings.pairs == "all" else _sample(every_link)
+    sample = _sample(every_link)
     left_out: dict[str, list[str]] = {}
     for transport in settings.transports or BUILT_IN_TRANSPORTS:
         usable, reason = _usable_links(transport, every_link)
@@ -43,7 +43,9 @@ def make_plan(ranks: list[Rank], settings: P2PSettings) -> Plan:
             left_out.setdefault(reason, []).append(transport)
         elif reason and transport == "shm":
             plan.notes.append(f"shm was left out for some pairs: {reason}.")
-        for link in usable if settings.pairs == "all" else [link for link in chosen if link in usable] or usable[:1]:
+        if settings.pairs == "sample":
+            usable = [link for link in sample if link in usable] or usable[:1]
+        for link in usable:
             plan.transports.setdefault(link, []).append(transport)
     plan.notes += [f"Left out {' and '.join(names)}: {reason}." for reason, names in left_out.items()]
     plan.rounds = schedule([link for link in every_link if link in plan.transports])
@@ -54,11 +56,10 @@ def schedule(links: list[Link]) -> list[list[Link]]:
     """Rounds in which no rank appears twice, and no host runs more pairs than it has cores for."""
     rounds: list[list[Link]] = []
     for link in links:
-        joinable = next((links_now for links_now in rounds if _fits(link, links_now)), None)
-        if joinable is None:
-            rounds.append([link])
-        else:
+        if joinable := next((running for running in rounds if _fits(link, running)), None):
             joinable.append(link)
+        else:
+            rounds.append([link])
     return rounds
 
 

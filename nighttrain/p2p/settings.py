@@ -1,6 +1,5 @@
 """The `p2p` section of the settings."""
 
-import difflib
 import re
 from collections.abc import Callable
 from typing import Annotated, Literal, Self
@@ -8,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from nighttrain.common.settings import FUNCTION_NAME, Settings
-from nighttrain.common.text import format_size
+from nighttrain.common.text import did_you_mean, format_size
 from nighttrain.p2p.sizes import KIB, MIB, doubling, parse_size
 
 Benchmark = Literal["sendrecv", "signal"]
@@ -51,10 +50,8 @@ def _known_transports(written: object) -> list[str] | None:
     names = _items(written)
     for name in names:
         if name not in BUILT_IN_TRANSPORTS and not re.fullmatch(FUNCTION_NAME, name):
-            close = difflib.get_close_matches(name.lower(), BUILT_IN_TRANSPORTS, n=1)
-            hint = f" (did you mean {close[0]}?)" if close else ""
-            choices = ", ".join(BUILT_IN_TRANSPORTS)
-            raise ValueError(f"{name!r} is not a transport{hint}; choose from {choices}, or module:factory")
+            choices, hint = ", ".join(BUILT_IN_TRANSPORTS), did_you_mean(name.lower(), BUILT_IN_TRANSPORTS, cutoff=0.6)
+            raise ValueError(f"{name!r} is not a transport.{hint} Choose from {choices}, or module:factory")
     return names
 
 

@@ -92,8 +92,9 @@ class Attempt:
             return
         for name in ("emulated", "settings", "environment", "cluster", "data", "verdict"):
             setattr(record, name, getattr(earlier, name))
-        for alert in record.verdict.alerts if record.verdict else []:
-            alert.new = False
+        if record.verdict:
+            for alert in record.verdict.alerts:
+                alert.new = False
 
     def _stage(self, name: str) -> _StoredStage | None:
         try:

@@ -39,7 +39,8 @@ SCHEMA = pa.schema([*OF_THE_RUN, *OF_THE_METRIC, ("value", pa.float64())])
 def export(digests: Iterable[Digest], sink: BinaryIO, format: Format) -> int:
     """Returns the number of rows."""
     rows = 0
-    with (pyarrow.csv.CSVWriter if format == "csv" else pyarrow.parquet.ParquetWriter)(sink, SCHEMA) as writer:
+    open_writer = pyarrow.csv.CSVWriter if format == "csv" else pyarrow.parquet.ParquetWriter
+    with open_writer(sink, SCHEMA) as writer:
         for table in _tables(iter(digests), for_spreadsheets=format == "csv"):
             writer.write_table(table)
             rows += table.num_rows

@@ -95,16 +95,13 @@ def _prune(run: Location) -> None:
     for folder in [run / "checkpoints", *(attempt / name for attempt in attempts for name in ("logs", "data", "jobs"))]:
         files = folder.files()
         listed = {file for manifest in files if manifest.name == "manifest.json" for file in _listed_in(manifest)}
-        ours = [file for file in files if _is_inside(file, run) and (file in listed or _has_our_name(file, run))]
+        listed |= {file for file in files if _OURS.fullmatch(file.uri.removeprefix(f"{run.uri}/"))}
+        ours = [file for file in files if file in listed and _is_inside(file, run)]
         # Manifests go first, so that no moment shows a whole checkpoint that is not.
         for file in sorted(ours, key=lambda file: file.name != "manifest.json"):
             file.delete_file()
         if len(ours) == len(files) and _is_inside(folder, run):
             folder.delete_folder()
-
-
-def _has_our_name(file: Location, run: Location) -> bool:
-    return bool(_OURS.fullmatch(file.uri.removeprefix(f"{run.uri}/")))
 
 
 def _listed_in(manifest: Location) -> list[Location]:

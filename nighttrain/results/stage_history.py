@@ -54,7 +54,7 @@ class StageHistory:
         return [night for night in self.all if key in night.values]
 
     def values(self, key: str) -> list[float]:
-        return [night.values[key] for night in self.all if key in night.values]
+        return [night.values[key] for night in self.having(key)]
 
     @property
     def last_alerts(self) -> list[Alert]:

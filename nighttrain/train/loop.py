@@ -67,7 +67,8 @@ class _Training:
         self.audit = RowAudit(self.catalog, job.data.max_unreadable, trainer, skipped)
 
         self.learner = Learner(recipe, trainer.device, self.report.steps, None if self.resumed else job.weights)
-        self.report.notes += filter(None, [self.learner.origin])
+        if self.learner.origin:
+            self.report.notes.append(self.learner.origin)
         self.inline = InlineValidation(job, self.catalog, trainer) if job.validation.fn == "inline" else None
         self.saver = Saver(job.folder, job.checkpoint, validate=self.inline is None, check=self.learner.check_finite)
         if self.resumed:
@@ -79,7 +80,8 @@ class _Training:
         tick, losses, began = Ticker(), [], None
 
         for batch in self._batches():
-            began, report.began_at = began or time.perf_counter(), report.began_at or time.time()
+            if began is None:
+                began, report.began_at = time.perf_counter(), time.time()
             was_uploading, step_began = saver.is_uploading, time.perf_counter()
             losses.append(self.learner.step(batch.images, batch.labels).item())
             self.step += 1

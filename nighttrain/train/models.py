@@ -1,6 +1,5 @@
 """Builds the model that `train.model` names."""
 
-import difflib
 import inspect
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -8,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import nn
 
+from nighttrain.common.text import did_you_mean
 from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import InputError, UserCodeError
 from nighttrain.train.settings import SMALL_MODEL, TRANSFORMING_INPUT, is_users
@@ -50,8 +50,7 @@ def refuse_unknown_model(name: str) -> None:
 
     classifiers = models.list_models(models)
     if name not in classifiers:
-        close = difflib.get_close_matches(name.lower(), [SMALL_MODEL, *classifiers], n=1)
-        hint = f" Did you mean {close[0]}?" if close else ""
+        hint = did_you_mean(name.lower(), [SMALL_MODEL, *classifiers], cutoff=0.6)
         raise InputError(
             f"train.model is {name!r}, but must be small, a classifier of torchvision's, or module:function.{hint}"
         )

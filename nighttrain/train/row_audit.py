@@ -3,9 +3,8 @@
 import numpy as np
 
 from nighttrain.cluster.jobs.trainers import Trainer
-from nighttrain.errors import CheckError
 from nighttrain.ingest.block import ROW, Rows, Skipped, rows_of
-from nighttrain.ingest.ledger import EVERY_ROW_ONCE, Ledger, check_every_row_once
+from nighttrain.ingest.ledger import EVERY_ROW_ONCE, Ledger, check_every_row_once, require
 from nighttrain.ingest.sources import Catalog
 from nighttrain.ingest.work import ReadPlan
 from nighttrain.record import Check
@@ -47,13 +46,12 @@ class RowAudit:
         self.rows += total.rows
         self.nodes |= total.nodes
         self._skipped |= {row.id: row for row in total.skipped}
-        for check in (check_every_row_once(total, due), self._readable()):
-            if not check.passed:
-                raise CheckError(f"{check.name}: {check.detail}")
+        require(check_every_row_once(total, due))
+        require(self.check_readable())
 
     def checks(self, step: int) -> list[Check]:
         """What `verify` has shown up to `step`."""
-        return [Check(name=EVERY_ROW_ONCE, passed=True, detail=f"in all {step:,} steps, by id"), self._readable()]
+        return [Check(name=EVERY_ROW_ONCE, passed=True, detail=f"in all {step:,} steps, by id"), self.check_readable()]
 
-    def _readable(self) -> Check:
+    def check_readable(self) -> Check:
         return Ledger(skipped=list(self._skipped.values())).check_readable(self._files, self._max_unreadable)

@@ -7,6 +7,7 @@ from functools import partial
 from nighttrain.cluster.jobs.nodes import check_placement, nodes_by_group, wait_for_trainers_nodes
 from nighttrain.cluster.jobs.trainers import run_trainers
 from nighttrain.cluster.spec import StageContext
+from nighttrain.ingest.ledger import FEW_UNREADABLE
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.progress import Progress
 from nighttrain.record import Better, Metric, Role, StageResult
@@ -52,7 +53,7 @@ def run_training(job: Job) -> StageResult:
     if report.resumed_at:
         notes.append(f"Resumed from the checkpoint of step {report.resumed_at:,}.")
     if report.unreadable:
-        notes.append(f"Unreadable files: {checks[1].detail}.")
+        notes += [f"Unreadable files: {check.detail}." for check in checks if check.name == FEW_UNREADABLE]
     if changes := {"light": "shifts and flips", "shift": "shifts"}.get(recipe.augmentation):
         notes.append(f"Images are augmented lightly, by {changes}, at {recipe.image_size} pixels.")
     result = StageResult(

@@ -38,7 +38,7 @@ def test_sizes_are_read_as_people_write_them(written, sizes):
         ({"sizes": "1M..4"}, "smaller end first"),
         ({"sizes": []}, "empty"),
         ({"transports": ""}, "empty"),
-        ({"transports": "glo"}, "did you mean gloo"),
+        ({"transports": "glo"}, "Did you mean gloo"),
         ({"channels": 33}, "from 1 to 32"),
         ({"staging_size": "4k", "chunk_size": "8k"}, "must not exceed staging_size"),
         ({"staging_size": "1GiB"}, "must not exceed 1 GiB"),

@@ -74,7 +74,7 @@ def read_anyscale(top: Section, schema: Schema) -> ClusterFile:
         format=schema.format,
         head=head,
         groups=groups,
-        cloud=next(filter(None, map(cloud_of, filter(None, types))), None),
+        cloud=next((cloud for name in types if name and (cloud := cloud_of(name))), None),
         region=placement.text("region") or _region_of(zones),
         zones=zones,
         max_workers=max_workers,

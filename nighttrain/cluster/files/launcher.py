@@ -28,7 +28,7 @@ def read_launcher(top: Section) -> ClusterFile:
     provider.expect("type region availability_zone")
     cloud = provider.resolved("type").choice("type", {name: name for name in _PROVIDERS})
     max_workers = top.count("max_workers")
-    head_name, types = (_node_types if top.has("available_node_types") else _default_node_types)(top, cloud)
+    head_name, types = _node_types(top, cloud) if top.has("available_node_types") else _default_node_types(top, cloud)
 
     nodes = {name: _node(name, section) for name, section in types.items()}
     for name, node in nodes.items():

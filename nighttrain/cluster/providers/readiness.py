@@ -37,7 +37,7 @@ def wait_for_nodes(
 
 
 def is_reachable(api: JobsApi, timeout_s: float) -> bool:
-    """Whether the head does, within that time."""
+    """Whether the head answers within that time."""
     try:
         with api.within(timeout_s):
             return bool(api.retrying(timeout_s)(api.live_nodes))

@@ -17,10 +17,10 @@ STALL_TIMEOUT_S = 600
 
 class _Images(IterableDataset[Block]):
     def __init__(self, reads: list[ReadPlan], config: LoaderConfig) -> None:
-        self._reads, self._feed = reads, config
+        self._reads, self._config = reads, config
 
     def __iter__(self) -> Iterator[Block]:
-        worker, config = get_worker_info(), self._feed
+        worker, config = get_worker_info(), self._config
         assert worker is not None
         recipe, size = pillow_first(config.transform), config.transform.size
 

@@ -58,11 +58,8 @@ def run_trials(
     context: StageContext, settings: SizingSettings, ingest: IngestSettings, data: DataSettings, trainer: Trainer
 ) -> Trials:
     layout, catalog = context.layout, Catalog.load(context.data_folder)
-    group, index, config = (
-        layout.with_role("data")[0],
-        catalog.splits["train"],
-        loader_config(catalog, ingest, data, layout),
-    )
+    group, index = layout.with_role("data")[0], catalog.splits["train"]
+    config = loader_config(catalog, ingest, data, layout)
     held, tick, batch_size = contextlib.ExitStack(), Ticker(), ingest.batch_size
 
     def hold_nodes(count: int) -> tuple[list[str], float | None]:

@@ -49,7 +49,7 @@ def image_column(sheet: Sheet, chosen: str | None, layout: Layout) -> str:
 
 def label_columns(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | None]) -> list[str]:
     """One column, or several that are one-hot; none if the table has no column that could be one."""
-    if chosen := settings.label_columns or [name for name in [settings.label_column] if name]:
+    if chosen := settings.label_columns or ([settings.label_column] if settings.label_column else []):
         return [_only(sheet, _named(sheet, name, "label_column"), "labels", "label_column") for name in chosen]
     if settings.label_pattern or settings.label_suffix:
         return []

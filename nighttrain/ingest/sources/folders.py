@@ -87,10 +87,11 @@ def _doubt(folders: Split, level: int, sizes: Counter[str], notes: list[str]) ->
         return f"{some(sorted(recurring))} recur inside them. {_BY_OWN_FOLDER}"
     if inner and all(len(top) == 1 and name.startswith(top) for top, name in inner):
         return f"they are the initials of the folders inside them. {_BY_OWN_FOLDER}"
-    for name, size in sizes.items() if len(sizes) > 1 else []:
-        if _NO_CLASS.fullmatch(name) or (size > 0.9 * sizes.total() and sum(name == at for at, _ in inner) > 1):
+    subfolders = Counter(top for top, _ in inner)
+    for name, size in sizes.items():
+        if len(sizes) > 1 and (_NO_CLASS.fullmatch(name) or (size > 0.9 * sizes.total() and subfolders[name] > 1)):
             return f"{some([name])} seems to hold something else. Give the folder that holds the classes."
-    if len(inner) > len({name for name, _ in inner}):
+    if len(inner) > len(subfolders):
         notes.append("Class folders hold further folders. data.class_depth=2 makes a class of each of those.")
     return None
 

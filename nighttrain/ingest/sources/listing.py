@@ -1,7 +1,6 @@
 """Lists what lies under a folder or an S3 prefix, without opening a file and without the clutter."""
 
 import contextlib
-import difflib
 import fnmatch
 import functools
 import os
@@ -12,7 +11,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nighttrain.common.text import count
+from nighttrain.common.text import count, did_you_mean
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.ingest.sources import names
 from nighttrain.storage import Location
@@ -79,11 +78,11 @@ def is_file(location: Location) -> bool:
     try:
         if path.exists():
             return not path.is_dir()
-        near = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*")], n=1)
+        hint = did_you_mean(path.name, [other.name for other in path.parent.glob("*")], cutoff=0.6)
     except OSError as error:
         raise InputError(f"data.path: {path} cannot be reached: {error.strerror}.") from error
-    fix = f"Did you mean {names.displayed(near[0])}?" if near else "Give a folder, a table file or an s3:// prefix."
-    raise InputError(f"data.path: {path} does not exist. {fix}")
+    fix = names.displayed(hint) or " Give a folder, a table file or an s3:// prefix."
+    raise InputError(f"data.path: {path} does not exist.{fix}")
 
 
 def list_files(place: Location, may_be_pattern: bool = False) -> Listing:
@@ -150,7 +149,8 @@ def _walk(root: str, passed_over: list[str]) -> Iterator[tuple[Folder, list[str]
             for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
                 # A link with an image's name is not looked up: a million look-ups take minutes on a network drive.
                 if entry.is_symlink() and not names.is_image(entry.name) and os.path.isdir(entry):  # noqa: PTH112
-                    pending += [] if names.is_clutter(entry.name) else [(*folder, entry.name)]
+                    if not names.is_clutter(entry.name):
+                        pending.append((*folder, entry.name))
                 elif entry.is_symlink() or entry.is_file():
                     files.append(entry.name)
                 elif entry.is_dir() and not names.is_clutter(entry.name):

@@ -20,10 +20,12 @@ _CHOOSE = "choose each split's files with a pattern, as in data.train="
 
 def current_files(listing: Listing, names: list[str]) -> list[str]:
     """Files that were chosen by name need not be a whole export."""
+    if not names:
+        return []
     root = f"{listing.root}/"
     folders = {f"{root}{folder}/" for name in names for folder in PurePosixPath(name).parents[:-1]}
     # A table's log lies above its partitions, even if only one of those was asked for.
-    for table in {re.sub(r"([^/]*=[^/]*/)+$", "", folder) for folder in folders | {root}} if names else []:
+    for table in {re.sub(r"([^/]*=[^/]*/)+$", "", folder) for folder in folders | {root}}:
         if log := joined(listing.root, f"{table}_delta_log").children():
             kept = {(table + name).removeprefix(root) for name in _delta_files(log) if (table + name).startswith(root)}
             if not listing.is_chosen and (missing := sorted(kept - set(names))):

@@ -1,6 +1,7 @@
 """Turns the paths, names or ids in a table into absolute paths and S3 URLs."""
 
 import functools
+import math
 import posixpath
 import re
 from collections import defaultdict
@@ -33,7 +34,7 @@ class ImageFinder:
     def resolve(self, rows: pa.Table, sheet: Sheet, notes: list[str]) -> pa.Table:
         """The rows, which are of one split, with whole paths."""
         cells, split = list(map(_tidied, rows["path"].to_pylist())), rows["split"][0].as_py()
-        step = -(-len(cells) // _SAMPLES)
+        step = math.ceil(len(cells) / _SAMPLES)
         sample, folder = cells[::step], parent(sheet.file)
         bases = [self._root.uri] if self._is_stated else [folder.uri, self._root.uri, parent(folder).uri]
         lost = {base: len(self._missing([_joined(base, cell) for cell in sample])) for base in dict.fromkeys(bases)}
@@ -66,9 +67,8 @@ class ImageFinder:
         if len(found) > 1:
             found = [path for path in found if self.split_of(path) == split] or found
         if len(found) > 1:
-            raise (InputError if is_image(cell) else NoColumn)(
-                f"{sheet} names {cell}, which could be any of {some(found, 3)}. Set data.image_folder."
-            )
+            error = InputError if is_image(cell) else NoColumn
+            raise error(f"{sheet} names {cell}, which could be any of {some(found, 3)}. Set data.image_folder.")
         return found[0] if found else None
 
     def _named(self, ending: str) -> list[str]:

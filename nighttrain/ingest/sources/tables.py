@@ -51,7 +51,9 @@ def _candidates(listing: Listing, settings: SplitSettings) -> list[str]:
     # Athena and Hive give their Parquet files no extension.
     parquet = listing.with_suffix(PARQUET_SUFFIXES) or ([] if listing.images else listing.with_suffix({""}))
     names = current_files(listing, parquet)
-    for suffixes in [] if settings.layout == "parquet" else [{"csv", "tsv", "jsonl"}, {"txt", "lst", "list"}]:
+    if settings.layout == "parquet":
+        return sorted(names)
+    for suffixes in ({"csv", "tsv", "jsonl"}, {"txt", "lst", "list"}):
         text = listing.with_suffix(suffixes - {settings.label_suffix})
         if len(text) <= _MAX_TEXT_TABLES or settings.layout == "table" or not listing.images:
             names += [name for name in text if "submission" not in name.lower()]

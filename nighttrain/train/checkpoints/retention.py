@@ -54,8 +54,10 @@ def prune(store: CheckpointStore, settings: CheckpointSettings) -> list[StoredCh
     ranked = best_first(checkpoints, settings)
     keepers = {one.step: one for one in [*ranked[: settings.keep_best], *checkpoints[-1:]]}
     surplus = [one for one in ranked if one.step not in keepers]
+    if not surplus:
+        return []
     try:
-        for keeper in keepers.values() if surplus else []:
+        for keeper in keepers.values():
             keeper.verify()
     except DamagedCheckpoint:
         return []  # a whole checkpoint must not make way for this one, which the validate stage will name

@@ -66,8 +66,9 @@ class Saver:
 
     def allocate(self, state: dict[str, Any]) -> None:
         """Call once the optimiser has its state, so that no checkpoint waits for memory."""
-        for snapshot in self._snapshots if self._writes else []:
-            snapshot.take(state)
+        if self._writes:
+            for snapshot in self._snapshots:
+                snapshot.take(state)
 
     def save(self, state: Callable[[], dict[str, Any]], manifest: Manifest, when_durable: WhenDurable) -> None:
         timing, began = Timing(manifest.step, time.time()), time.perf_counter()
@@ -80,7 +81,10 @@ class Saver:
             whole = manifest.model_copy(update={"files": files})
             write_manifest(folder, whole)
             timing.durable_s = time.perf_counter() - began
-            (when_durable if is_async else committed.append)(StoredCheckpoint(folder, whole))
+            if is_async:
+                when_durable(StoredCheckpoint(folder, whole))
+            else:
+                committed.append(StoredCheckpoint(folder, whole))
             return checkpoint
 
         live = state()

@@ -32,8 +32,10 @@ class Trackers:
             return
         named = {"/".join(filter(None, [progress.variant, name])): value for name, value in progress.metrics.items()}
         new = {name: value for name, value in named.items() if (progress.step, name) not in self._sent}
+        if not new:
+            return
         self._sent |= {(progress.step, name) for name in new}
-        for tracker in self._settings.trackers if new else []:
+        for tracker in self._settings.trackers:
             if tracker not in self._relays:
                 self._relays[tracker] = _Relay(tracker, self._folder / f"{tracker}.log")
                 self._relays[tracker].lines.put(json.dumps(self._opening))

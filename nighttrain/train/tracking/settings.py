@@ -18,8 +18,9 @@ class TrackingSettings(Settings):
     @field_validator("mlflow")
     @classmethod
     def _anchor_database(cls, uri: str | None) -> str | None:
-        is_database_file = uri is not None and uri.startswith("sqlite:///")
-        return f"sqlite:///{local_path(uri.removeprefix('sqlite:///'))}" if uri and is_database_file else uri
+        if uri and uri.startswith("sqlite:///"):
+            return f"sqlite:///{local_path(uri.removeprefix('sqlite:///'))}"
+        return uri
 
     @property
     def trackers(self) -> list[str]:

@@ -22,9 +22,8 @@ def to_mlflow(settings: TrackingSettings, opening: Message, messages: Iterator[M
     # A rerun from the Prefect UI continues its MLflow run.
     earlier = client.search_runs([experiment_id], f"tags.nighttrain_run = '{opening['run_id']}'")
     tags = {"nighttrain_run": opening["run_id"]}
-    run_id = (
-        earlier[0] if earlier else client.create_run(experiment_id, tags=tags, run_name=opening["name"])
-    ).info.run_id
+    run = earlier[0] if earlier else client.create_run(experiment_id, tags=tags, run_name=opening["name"])
+    run_id = run.info.run_id
     passed = False
     for message in messages:
         passed, now = message.get("passed", False), int(time.time() * 1000)

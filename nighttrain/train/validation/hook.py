@@ -57,8 +57,9 @@ def validate_and_record(job: Job, checkpoint: StoredCheckpoint) -> StoredCheckpo
 def conclude(job: Job, checkpoint: StoredCheckpoint) -> None:
     """Makes a checkpoint's news known, and prunes those that its scores have outranked."""
     job.announce(checkpoint)
-    for pruned in prune(job.store, job.checkpoint) if checkpoint.scores else []:
-        job.announce(pruned, "pruned")
+    if checkpoint.scores:
+        for pruned in prune(job.store, job.checkpoint):
+            job.announce(pruned, "pruned")
 
 
 def validate(job: Job, checkpoint: StoredCheckpoint) -> Validation:

@@ -23,8 +23,8 @@ from nighttrain.train.validation.scoring import score
 class InlineValidation:
     def __init__(self, job: Job, catalog: Catalog, trainer: Trainer) -> None:
         self._job, self._trainer = job, trainer
-        self._work, feed = validation_rows(job, catalog, trainer.world_size)
-        self._blocks = open_tuned(self._work, feed, trainer)
+        self._work, config = validation_rows(job, catalog, trainer.world_size)
+        self._blocks = open_tuned(self._work, config, trainer)
 
     def run(self, model: nn.Module) -> Validation:
         """Every rank calls this together. A failure is returned, not raised: training goes on."""

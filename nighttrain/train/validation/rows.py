@@ -15,11 +15,11 @@ from nighttrain.cluster.jobs.nodes import nodes_by_group
 from nighttrain.errors import CheckError, InputError
 from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.decode import Transform
-from nighttrain.ingest.ledger import Ledger, check_every_row_once
+from nighttrain.ingest.ledger import Ledger, check_every_row_once, require
 from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.sources import Catalog
 from nighttrain.ingest.work import BLOCK_ROWS, ReadPlan, cycle
-from nighttrain.record import Check, Failure
+from nighttrain.record import Failure
 from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.job import Job
 
@@ -78,7 +78,7 @@ def judge(job: Job, validation: Validation, tally: Tally, work: ReadPlan) -> Non
     validation.nodes = nodes_by_group(job.context.layout, ledger.nodes)
     validation.rows = ledger.rows
     judge_unreadable(job, validation, ledger, work)
-    _require(check_every_row_once(ledger, rows_of(work.rows)))
+    require(check_every_row_once(ledger, rows_of(work.rows)))
     if not math.isfinite(tally.loss):
         raise CheckError(f"the validation loss is {tally.loss}")
     validation.metrics = {"accuracy": tally.correct / ledger.rows, "loss": tally.loss / ledger.rows}
@@ -86,9 +86,4 @@ def judge(job: Job, validation: Validation, tally: Tally, work: ReadPlan) -> Non
 
 def judge_unreadable(job: Job, validation: Validation, ledger: Ledger, work: ReadPlan) -> None:
     validation.unreadable = ledger.unreadable
-    _require(ledger.check_readable(len(work.rows), job.data.max_unreadable))
-
-
-def _require(check: Check) -> None:
-    if not check.passed:
-        raise CheckError(f"{check.name}: {check.detail}")
+    require(ledger.check_readable(len(work.rows), job.data.max_unreadable))

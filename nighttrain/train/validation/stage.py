@@ -41,9 +41,9 @@ def validate_one(
     job = Job(context, data, stored.manifest.recipe, checkpoint, settings)
     Progress(text=f"scoring step {stored.step:,}").emit()
     is_same_data = Catalog.load(context.data_folder).describe()["fingerprint"] == job.recipe.data_fingerprint
-    notes = (
-        [] if is_same_data else ["The data or its hold-out has changed since training, which may have seen these rows."]
-    )
+    notes = []
+    if not is_same_data:
+        notes.append("The data or its hold-out has changed since training, which may have seen these rows.")
     return _result(job, [dataclasses.replace(stored, validation=hook.validate(job, stored))], [], notes)
 
 
@@ -96,7 +96,8 @@ def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], no
     ]
     nodes: Counter[str] = Counter()
     for validation in validations:
-        nodes |= Counter(validation.nodes if validation.way != "inline" else {})
+        if validation.way != "inline":
+            nodes |= Counter(validation.nodes)
     if nodes:
         checks.append(check_placement("validation on its own nodes", nodes, job.context.layout.with_role("validate")))
     counts = {validation.rows for validation in validations if not validation.failure} - {None}
@@ -117,7 +118,7 @@ def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], no
     directions = BUILT_IN_METRICS | job.validation.metrics
     if metric and (better := ranking_direction(metric, job.checkpoint)):
         directions[metric] = better
-    if unstated := [name for one in scored[-1:] for name in one.scores if name not in directions]:
+    if scored and (unstated := [name for name in scored[-1].scores if name not in directions]):
         notes.append(f"No alert watches {', '.join(unstated)}. Say which way is better in validation.metrics.")
     result = StageResult(
         name="validate",

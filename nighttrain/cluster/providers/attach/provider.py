@@ -20,13 +20,15 @@ def require_address(settings: ClusterSettings) -> None:
 
 
 def launch(lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
-    wait_for_nodes(api := _api(lease), plan.layout, timeout_s)
+    api = _api(lease)
+    wait_for_nodes(api, plan.layout, timeout_s)
     return api
 
 
 def connect(lease: Lease, timeout_s: float) -> JobsApi | None:
     """A head that does not answer is not ours to replace, but a tunnel to it may come back."""
-    is_reachable(api := _api(lease), min(timeout_s, RECONNECT_S))
+    api = _api(lease)
+    is_reachable(api, min(timeout_s, RECONNECT_S))
     return api
 
 

@@ -61,9 +61,8 @@ def aws_errors(action: str, *, harmless: tuple[str, ...] = ()) -> Iterator[None]
             raise ErrorResponse(details.get("Code", ""), details.get("Message", "")).to_exception(action) from None
     except exceptions.BotoCoreError as error:
         is_network = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
-        raise ErrorResponse("Unreachable" if is_network else type(error).__name__, str(error)).to_exception(
-            action
-        ) from None
+        code = "Unreachable" if is_network else type(error).__name__
+        raise ErrorResponse(code, str(error)).to_exception(action) from None
 
 
 def account_id(region: str) -> str:

@@ -135,8 +135,8 @@ def _profile(name: str | None) -> dict[str, str] | None:
 def _refuse_incomplete(nodes: list[NodeType]) -> None:
     if missing := [setting for key, setting in _REQUIRED.items() if not all(node.config.get(key) for node in nodes)]:
         raise InputError(
-            f"cluster.provider is aws, which guesses nothing that costs money, and the cluster file does not say "
-            f"everything. Set {', '.join(missing)}; docs/aws.md describes them."
+            "A launch on AWS needs settings that have no default, and that the cluster file does not give. "
+            f"Set {', '.join(missing)}; docs/aws.md describes them."
         )
     for node in nodes:
         if cloud_of(node.config.get("InstanceType", "")) != "aws":

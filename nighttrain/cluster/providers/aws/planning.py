@@ -32,7 +32,8 @@ def plan_launch(request: ClusterRequest) -> ClusterPlan:
     shape = request.wanted_of(file)
     placement = place_work(shape, needs, request.file_title)
     layout = at_full_size(shape, placement, needs.trainers, needs.validators, file.idle_timeout_s)
-    place, is_simulated = check_launch(aws, file, layout), "AWS_ENDPOINT_URL" in os.environ
+    place = check_launch(aws, file, layout)
+    is_simulated = "AWS_ENDPOINT_URL" in os.environ
     return ClusterPlan(
         request.settings, layout, file, aws, request.packages, place, is_simulated=is_simulated, notes=file.notes
     )

@@ -48,7 +48,8 @@ def _confirm_gone(ec2: Client, lease: Lease, left: list[str]) -> None:
         failures = _terminate(ec2, billed)
         left[:] = failures or [instance.id for instance in billed]
         if failures:  # what may pass is tried again, before what cannot pass ends the teardown
-            raise min(failures.values(), key=lambda error: isinstance(error, InputError))
+            errors = list(failures.values())
+            raise next((error for error in errors if not isinstance(error, InputError)), errors[0])
         if billed:
             raise InfrastructureError(f"instances kept appearing for {DEADLINE_S:g} s.")
         if any(instance.is_head for instance in found) and time.monotonic() - started < DYING_HEAD_S:
