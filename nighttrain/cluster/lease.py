@@ -156,7 +156,7 @@ def our_leases(storage: Location | None = None) -> list[Lease]:
             for lease in leases_in(folder):
                 leases.setdefault(lease.cluster_id or lease.id, lease)
         except NighttrainError as error:
-            log.warning("Leases were not read: %s", error)
+            log.warning("Could not read the leases that record running clusters: %s", error)
     return list(leases.values())
 
 
@@ -206,4 +206,4 @@ def _best_effort() -> Iterator[None]:
     try:
         yield
     except NighttrainError as error:
-        log.warning("A lease that is no longer needed remains until the next run: %s", error)
+        log.warning("Could not delete a lease that is no longer needed. The next run will try again: %s", error)

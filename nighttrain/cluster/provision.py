@@ -44,7 +44,10 @@ def ensure_cluster(
 def refuse_if_running(run_id: str, storage: Location | None) -> None:
     for lease in leases_of(run_id, storage):
         if not (lease.is_ours or lease.is_orphaned()):
-            raise InputError(f"run {run_id} is still going, as process {lease.owner.pid} on {lease.owner.host}")
+            raise InputError(
+                f"run {run_id} is still going, as process {lease.owner.pid} on {lease.owner.host}. "
+                "Wait for it to end, or cancel it."
+            )
 
 
 def why_nodes_are_missing(run_id: str) -> str:

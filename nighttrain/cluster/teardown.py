@@ -41,6 +41,7 @@ def end(lease: Lease) -> None:
         provider_named(lease.provider).terminate(lease)
     except NighttrainError as error:
         raise InfrastructureError(
-            f"cluster {lease.cluster_id} of run {lease.run_id} was not removed: {error}. Run: nighttrain cluster reap"
+            f"cluster {lease.cluster_id} of run {lease.run_id} was not removed: {str(error).rstrip('.')}. "
+            "To try again, run: nighttrain cluster reap"
         ) from error
     lease.release_cluster()

@@ -85,11 +85,14 @@ class Alert(BaseModel):
 
     def details(self) -> list[str]:
         if self.kind == "unverified":
-            return [f"It is listed until a later run passes every stage, or: nighttrain alerts accept {self.id}"]
+            return [
+                "It stays listed until a later run passes every stage. "
+                f"To dismiss it: nighttrain alerts accept {self.id}"
+            ]
         if self.kind == "missed" or self.state in ("recovered", "accepted"):
             return []
         if self.state == "suspect":
-            return [f"Rerun: {self.rerun}" if self.rerun else "It becomes an alert if the next run agrees."]
+            return [f"Rerun: {self.rerun}" if self.rerun else "It becomes an alert if the next run shows it too."]
         shown = [str(one) for one in self.differences[:MOST_DIFFERENCES_SHOWN]]
         if more := len(self.differences) - len(shown):
             shown.append(f"{more} more")

@@ -31,7 +31,7 @@ def find_bottleneck(repeats: list[list[Trace]], slots: float, readers: int | Non
     reading, decoding = ledger.read_s / (readers or slots) / seconds, ledger.decode_s / slots / seconds
     busy = max(reading, decoding) if readers else reading + decoding
     if busy < BUSY:
-        reason = f"yet data tasks work only {busy:.0%} of theirs, so rows are held up on the way"
+        reason = f"although data tasks are busy only {busy:.0%} of the time, so rows are delayed in transit"
         return Bottleneck("transfer", f"The bottleneck is transfer: {waiting}, {reason}.")
 
     cause: Cause = "reading" if reading > decoding else "decoding"

@@ -60,7 +60,7 @@ class Ledger:
         """Of `rows` different rows. Many rows of a table may name the same missing file."""
         skipped = len({row.id for row in self.skipped})
         named = some(f"{name} ({reason})" for name, reason in self.unreadable.items())
-        detail = f"{skipped:,} of {rows:,} skipped; data.max_unreadable allows {max_share * 100:g}%"
+        detail = f"{skipped:,} of {rows:,} rows were skipped, and data.max_unreadable allows {max_share * 100:g}%"
         return Check(
             name=FEW_UNREADABLE,
             passed=skipped / rows <= max_share and skipped < rows,
@@ -83,7 +83,8 @@ def check_every_row_once(ledger: Ledger, due: Rows) -> Check:
         for fault, keys in faults.items()
         if len(keys)
     ]
-    return Check(name=EVERY_ROW_ONCE, passed=not found, detail="; ".join(found) or f"{len(expected):,} rows, by id")
+    detail = "; ".join(found) or f"{len(expected):,} rows, checked by id"
+    return Check(name=EVERY_ROW_ONCE, passed=not found, detail=detail)
 
 
 def _keys(rows: Rows) -> NDArray[np.int64]:

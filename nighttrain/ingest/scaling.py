@@ -111,11 +111,11 @@ def judge_nodes(intervals: list[Interval], nodes_at_start: int, layout: Layout, 
         Metric(name="cluster.first_data_node_s", value=first, unit="s", better="lower", role="detail"),
         Metric(name="cluster.last_data_node_s", value=last, unit="s", better="lower", role="detail"),
     ]
-    detail = f"from {nodes_at_start} to {peak}; the first after {first:.0f} s, the last after {last:.0f} s"
+    detail = f"from {nodes_at_start} to {peak}; the first joined after {first:.0f} s, the last after {last:.0f} s"
     findings.checks.append(Check(name="data nodes come on demand", passed=True, detail=detail))
     findings.notes.append(
         f"Data nodes went {detail}. They used {node_seconds:,.0f} node-seconds, "
-        f"where a fixed group of {most} uses {most * seconds:,.0f}."
+        f"where a fixed group of {most} would use {most * seconds:,.0f}."
     )
     findings.notes.append(_worth(intervals, peak))
     return findings
@@ -131,11 +131,11 @@ def _worth(intervals: list[Interval], peak: int) -> str:
             by_nodes.setdefault(interval.data_nodes, []).append(interval)
     rates = {n: _rate(span) for n, span in by_nodes.items() if sum(m.seconds for m in span) >= SECONDS_TO_JUDGE}
     if peak not in rates or len(rates) < 2:
-        return "Too little was measured before and after the nodes came to say what they bought; raise ingest.rows."
+        return "The run was too short to compare throughput before and after the data nodes joined. Raise ingest.rows."
     fewest = min(rates)
-    figures = f"{rates[peak]:,.0f} rows/s with {peak}, against {rates[fewest]:,.0f} with {fewest}"
+    figures = f"{rates[peak]:,.0f} rows/s with {peak} nodes, against {rates[fewest]:,.0f} with {fewest}"
     if rates[peak] < rates[fewest] * (1 + WORTHWHILE_GAIN):
-        return f"The added data nodes bought nothing: {figures}."
+        return f"The added data nodes did not help: {figures}."
     return f"The added data nodes helped: {figures}."
 
 
@@ -151,5 +151,5 @@ def wait_for_shrinking(layout: Layout) -> Check:
             break
         Progress(text=f"waiting for {nodes - floor} idle data nodes to leave").emit()
         time.sleep(1)
-    detail = f"{nodes} left {time.monotonic() - began:.0f} s after ingest; the minimum is {floor}"
+    detail = f"{nodes} were still up {time.monotonic() - began:.0f} s after ingest; the minimum is {floor}"
     return Check(name="idle data nodes leave", passed=nodes <= floor, detail=detail)

@@ -8,6 +8,7 @@ from nighttrain.cluster.jobs.watch import Sample, count_data_nodes, watching
 from nighttrain.cluster.machine import cores
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.spec import StageContext
+from nighttrain.common.text import count
 from nighttrain.ingest import figures, scaling
 from nighttrain.ingest.benchmark import ModelStep, measure
 from nighttrain.ingest.bottleneck import WELL_FED, find_bottleneck
@@ -69,7 +70,7 @@ def ingest(context: StageContext, settings: IngestSettings, data: DataSettings, 
     )
     rates = [figures.rows_per_s(ranks) for ranks in repeats]
     rate, spread = statistics.median(rates), f" ({min(rates):,.0f}–{max(rates):,.0f})" if len(rates) > 1 else ""
-    result.summary = f"{rate:,.0f} rows/s{spread} to {layout.trainers} trainers, {settings.loader} loader"
+    result.summary = f"{rate:,.0f} rows/s{spread} to {count(layout.trainers, 'trainer')}, {settings.loader} loader"
     result.notes = [bottleneck.sentence, *_are_gpus_starved(repeats, settings, layout), *nodes.notes]
     if ledger.unreadable and readable.passed:
         result.notes.append(f"Unreadable files: {readable.detail}.")
@@ -92,10 +93,10 @@ def _are_gpus_starved(repeats: list[list[Trace]], settings: IngestSettings, layo
     accelerator, needed = settings.accelerator_for(layout)
     if settings.step == "skip":
         each = statistics.median(map(figures.rows_per_s, repeats)) / layout.trainers
-        return [f"Each trainer can get {each:,.0f} rows/s; {accelerator} takes {needed:,.0f}."]
+        return [f"Each trainer can get {each:,.0f} rows/s, and {accelerator} needs {needed:,.0f}."]
     if not (shares := [share for share in map(figures.utilization, repeats) if share is not None]):
         return []
     what = f"Emulating {accelerator}" if settings.step == "emulated" else "Training the model"
     busy = statistics.median(shares)
-    verdict = "well fed" if busy >= WELL_FED else "starved"
-    return [f"{what}, the trainers are {busy:.0%} busy: {verdict} ({WELL_FED:.0%} passes)."]
+    verdict = "ingest keeps up" if busy >= WELL_FED else "they are starved of data"
+    return [f"{what}, the trainers are {busy:.0%} busy, so {verdict} (the target is {WELL_FED:.0%})."]

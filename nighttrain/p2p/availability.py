@@ -11,7 +11,7 @@ RING_SOURCE = Path(__file__).parent / "transports" / "ring.c"
 
 def load_ring() -> ctypes.CDLL:
     if sys.platform != "linux":
-        raise NativeUnavailable("it needs Linux, whose anonymous shared memory cannot outlive a killed process")
+        raise NativeUnavailable("it needs Linux, for anonymous shared memory (memfd)")
     return load_library(RING_SOURCE)
 
 

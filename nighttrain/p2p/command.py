@@ -107,7 +107,7 @@ def _run(benchmark: Benchmark, settings: P2PSettings, node: str) -> StageResult 
     except ValueError as error:
         raise InputError(f"{', '.join(_LAUNCHER_VARIABLES)} do not describe a rank: {error}") from error
     except RuntimeError as error:
-        raise InfrastructureError(f"the ranks did not all arrive: {str(error).splitlines()[0]}") from error
+        raise InfrastructureError(f"not all ranks joined the rendezvous: {str(error).splitlines()[0]}") from error
     gpus = torch.cuda.device_count()
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", rank)) % gpus) if gpus else torch.device("cpu")
     # torchrun keeps its store when it restarts the ranks, with whatever the failed attempt left there.

@@ -45,7 +45,9 @@ class Coordinator:
                 beats, deadline = now_beats, time.monotonic() + timeout_s
             if time.monotonic() > deadline:
                 late = ", ".join(str(rank) for rank in ranks if not self.store.check([f"{topic}/{rank}"]))
-                raise InfrastructureError(f"no word from rank {late} in {timeout_s:g} s, waiting for {topic}")
+                raise InfrastructureError(
+                    f"rank {late} did not respond in {timeout_s:g} s, while the others waited for {topic}"
+                )
             self.on_tick()
             time.sleep(sleep_s)
             sleep_s = min(sleep_s * 1.5, LONGEST_SLEEP_S)

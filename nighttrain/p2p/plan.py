@@ -33,7 +33,7 @@ def make_plan(ranks: list[Rank], settings: P2PSettings) -> Plan:
             if within_nodes := [link for link in usable if link.within_node]:
                 usable = within_nodes
             elif settings.transports:
-                plan.notes.append(f"{transport} ran across nodes, which it can only because they share a host.")
+                plan.notes.append(f"{transport} ran across nodes, which is possible only because they share a host.")
             else:
                 usable, reason = [], "no two ranks share a node"
         if not usable and settings.transports:

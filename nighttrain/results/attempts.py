@@ -121,7 +121,9 @@ def _read_record(file: Location) -> RunRecord:
 def _versioned(file: Location) -> Any:
     content = json.loads(file.read_bytes())
     if content["schema_version"] > SCHEMA_VERSION:
-        raise InputError(f"{file} has version {content['schema_version']}, from a newer nighttrain. Upgrade.")
+        raise InputError(
+            f"{file} has version {content['schema_version']}, from a newer nighttrain. Upgrade to read it."
+        )
     return content
 
 

@@ -61,7 +61,9 @@ def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
         found = differences(facts(a, a.stage(stage)), facts(b, b.stage(stage)))
         result.differences += [one for one in found if one not in result.differences and one.what not in unlike]
     if unlike:
-        result.warnings.append(f"These runs are not of one series: {'; '.join(map(str, unlike.values()))}")
+        result.warnings.append(
+            f"These runs had different conditions, so alerts never compare them: {'; '.join(map(str, unlike.values()))}"
+        )
     result.warnings += [
         f"Left out: {stage.name} of run {short_id(record.run_id)} "
         f"({'resumed' if stage.status == 'completed' else stage.status})"

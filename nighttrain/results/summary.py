@@ -11,10 +11,10 @@ WIDTH = 100
 LONGEST_MESSAGE = 900  # the record has the rest
 MARKS = {"completed": "✓", "failed": "✗"}
 ADVICE = {
-    "input": "Change what the message names. Then",
+    "input": "Correct the setting, data or file that the error names. Then",
     "user code": "Fix the error in your code. Then",
     "check": "A result was wrong, so read the log before you trust a rerun. To rerun only what failed,",
-    "infrastructure": "Once the cause has passed,",
+    "infrastructure": "Once the cluster, network or storage works again,",
 }
 
 

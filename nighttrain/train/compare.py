@@ -36,7 +36,7 @@ def train(
         results[job.variant] = run_training(job)
 
     digests = {result.details["weights_sha256"] for result in results.values()}
-    same = Check(name="all variants end with the same weights", passed=len(digests) == 1, detail="by checksum")
+    same = Check(name="all variants end with the same weights", passed=len(digests) == 1, detail="compared by checksum")
     # A rehearsal's CPUs compute exactly; cuDNN's kernels need not.
     merged = _merge("train", results, [same] if context.layout.emulated else [])
     figures = {variant: {m.name: m.value for m in result.metrics} for variant, result in results.items()}

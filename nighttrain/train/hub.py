@@ -34,7 +34,7 @@ def download(uri: str) -> tuple[Path, str]:
     assert parts is not None
     names = [parts["file"]] if parts["file"] else USUAL_FILES
     failure: Exception = InputError(
-        f"the hub has no {' or '.join(names)} at {uri}. Name the file after the repository."
+        f"the hub has no {' or '.join(names)} at {uri}. Add the file's name, as in hf://owner/name/weights.pt."
     )
     for name in names:
         try:
@@ -43,7 +43,10 @@ def download(uri: str) -> tuple[Path, str]:
         except errors.RemoteEntryNotFoundError:
             continue
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
-            raise InputError(f"the hub has no {uri}, or it needs an HF_TOKEN that may read it") from error
+            raise InputError(
+                f"the hub has no {uri}. "
+                "Check its name; if it is private or gated, set HF_TOKEN to a token that can read it."
+            ) from error
         except OSError as error:  # the cache may still hold the next name
             failure = InfrastructureError(f"{uri} could not be fetched from the hub: {error}")
     raise failure

@@ -125,7 +125,9 @@ class _Training:
                 self.audit.ledger.used.append(batch.rows)
                 yield batch
             if self.step != until:
-                raise CheckError(f"Ray Data ran out of rows after step {self.step}, and not {until}")
+                raise CheckError(
+                    f"Ray Data ran out of rows after step {self.step}, but should have had rows up to step {until}"
+                )
 
     def _state(self) -> dict[str, Any]:
         epoch, step_in_epoch = divmod(self.step, self.schedule.steps_per_epoch)

@@ -21,7 +21,9 @@ def weights_digest(weights: Mapping[str, Any]) -> str:
 
 def check_ranks_agree(digests: list[str]) -> Check:
     others = [str(rank) for rank, digest in enumerate(digests) if digest != digests[0]]
-    detail = f"ranks {', '.join(others)} differ from rank 0" if others else f"{len(digests)} ranks, by checksum"
+    detail = (
+        f"ranks {', '.join(others)} differ from rank 0" if others else f"{len(digests)} ranks, compared by checksum"
+    )
     return Check(name="all ranks end with the same weights", passed=not others, detail=detail)
 
 

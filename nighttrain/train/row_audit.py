@@ -51,7 +51,10 @@ class RowAudit:
 
     def checks(self, step: int) -> list[Check]:
         """What `verify` has shown up to `step`."""
-        return [Check(name=EVERY_ROW_ONCE, passed=True, detail=f"in all {step:,} steps, by id"), self.check_readable()]
+        return [
+            Check(name=EVERY_ROW_ONCE, passed=True, detail=f"in all {step:,} steps, checked by id"),
+            self.check_readable(),
+        ]
 
     def check_readable(self) -> Check:
         return Ledger(skipped=list(self._skipped.values())).check_readable(self._files, self._max_unreadable)

@@ -7,6 +7,7 @@ from functools import partial
 from nighttrain.cluster.jobs.nodes import check_placement, nodes_by_group, wait_for_trainers_nodes
 from nighttrain.cluster.jobs.trainers import run_trainers
 from nighttrain.cluster.spec import StageContext
+from nighttrain.common.text import count
 from nighttrain.ingest.ledger import FEW_UNREADABLE
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.progress import Progress
@@ -58,7 +59,7 @@ def run_training(job: Job) -> StageResult:
         notes.append(f"Images are augmented lightly, by {changes}, at {recipe.image_size} pixels.")
     result = StageResult(
         name="train",
-        summary=f"{recipe.model} model, {report.steps:,} steps on {layout.trainers} trainers",
+        summary=f"{recipe.model} model, {report.steps:,} steps on {count(layout.trainers, 'trainer')}",
         metrics=_metrics(job, report, final_wait_s) if report.timings else [],
         checks=checks,
         notes=notes,

@@ -29,10 +29,12 @@ def load_weights(model: nn.Module, weights: Location, classes: int | None = None
     inner = [name for name in fresh if not name.startswith((*heads, *AUXILIARY_HEADS))]
     if wrong := inner if fitting else fresh:
         name = wrong[0]
-        found = list(given[name].shape) if name in given else f"missing (its names begin with {next(iter(given))})"
+        found = (
+            list(given[name].shape) if name in given else f"missing (the file's first tensor is {next(iter(given))})"
+        )
         raise InputError(
             f"{weights} is not for this model: {len(wrong)} of {len(own)} tensors do not fit, and only the last layer "
-            f"may differ. {name} is {list(own[name].shape)} in the model, and in the file {found}."
+            f"may differ. {name} is {list(own[name].shape)} in the model, but in the file it is {found}."
         )
     # A deeper model of the same family has all of our layers, and more among them. A head of its own does no harm.
     unused, parts = [name for name in given if name not in own], {name.partition(".")[0] for name in own}
@@ -61,7 +63,10 @@ def _renamed(given: Tensors, own: Collection[str], weights: Location) -> Tensors
         likely = [prefix for prefix in likely if USUAL_PREFIX.fullmatch(prefix)] or likely
         if len(likely) > 1:
             places = " and ".join(prefix.removesuffix(".") or "the top" for prefix in likely[:4])
-            raise InputError(f"{weights} holds several sets of weights, under {places}. Save one of them alone.")
+            raise InputError(
+                f"{weights} holds several sets of weights, under {places}. "
+                "Save the one that you want in a file of its own."
+            )
         if likely:
             return {ours + name.removeprefix(likely[0]): given[name] for name in given if name.startswith(likely[0])}
     return given

@@ -52,7 +52,7 @@ def intervals(*spans):
     return [Interval(at + 1, 1, nodes, rows, True) for at, (nodes, rows) in enumerate(seconds)]
 
 
-@pytest.mark.parametrize(("rows", "verdict"), [(1050, "bought nothing"), (1150, "helped")])
+@pytest.mark.parametrize(("rows", "verdict"), [(1050, "did not help"), (1150, "helped")])
 def test_added_nodes_are_costed_and_judged(rows, verdict):
     spans = intervals((0, 1000), (1, 1000), (2, 1000), (2, rows))  # Ray Data takes 20 s to use a new node
     found = judge_nodes(spans, 0, layout_of("autoscaling"), starved=True)

@@ -33,7 +33,7 @@ def test_autoscaling_wins_once_idle_nodes_cost_more_than_the_trainers_wait():
 
 def test_advice_is_marked_as_run_or_extrapolated():
     run = advice([100, 200], 4, (4, 385), prices={"data": 1, "g4dn.12xlarge": 40})
-    assert (run.status, run.summary) == ("completed", "4 data nodes keep the trainers 96% busy, as run")
+    assert (run.status, run.summary) == ("completed", "use 4 data nodes (measured: 4 nodes kept the trainers 96% busy)")
     assert "A fixed group is cheaper" in run.notes[-1]
     beyond = advice([50, 100], 8, (4, 198))
     assert (beyond.details["data_nodes"], "extrapolated" in beyond.summary) == (8, True)
@@ -43,7 +43,7 @@ def test_advice_is_marked_as_run_or_extrapolated():
 
 
 def test_a_prediction_that_the_run_refutes_fails_the_stage():
-    assert "400 rows/s predicted for 4 nodes, 250 run" in advice([100, 200], 4, (4, 250)).failure.message
+    assert "predicted 400 rows/s for 4 nodes and measured 250" in advice([100, 200], 4, (4, 250)).failure.message
 
 
 def test_a_run_that_meets_the_target_outweighs_a_model_that_never_would():

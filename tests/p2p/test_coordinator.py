@@ -10,7 +10,7 @@ from nighttrain.p2p.coordinator import Coordinator
 def test_a_rank_that_never_comes_is_named_by_the_deadline():
     coordinator = Coordinator(HashStore(), "test", 0, timeout_s=0.01)
     coordinator.post("start")
-    with pytest.raises(InfrastructureError, match="no word from rank 1, 2 "):
+    with pytest.raises(InfrastructureError, match="rank 1, 2 did not respond"):
         coordinator.wait_for("start", range(3))
 
 

@@ -45,7 +45,9 @@ def test_two_loaders_can_be_compared_with_a_warning():
     b.settings["ingest"]["loader"], b.environment["git_commit"] = "torch", "new"
     comparison = compare(a, b, 0.015)
     assert comparison.changes[0].change == -0.5
-    assert comparison.warnings == ["These runs are not of one series: ingest.loader tuned → torch"]
+    assert comparison.warnings == [
+        "These runs had different conditions, so alerts never compare them: ingest.loader tuned → torch"
+    ]
     assert list(map(str, comparison.differences)) == ["git commit 0123456789ab → new"]
 
 

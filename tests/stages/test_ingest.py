@@ -70,7 +70,7 @@ def test_a_slow_bucket_is_named_as_reading_and_too_many_unreadable_files_fail(cl
     assert result.details["bottleneck"] == "reading", result
     assert (result.metric("ingest.rows").value, result.metric("ingest.skipped_rows").value) == (376, 8)
     assert result.failure.kind == "check"
-    assert "2 of 96 skipped" in result.failure.message
+    assert "2 of 96 rows were skipped" in result.failure.message
     assert "train/blue/0000.jpg" in result.failure.message
 
 

@@ -71,7 +71,7 @@ def test_their_validation_fails_when_most_of_its_rows_are_unreadable(cluster, pr
     for file in sorted((tmp_path / "damaged/val").rglob("*.jpg"))[1:]:
         file.write_bytes(b"not a picture")
     run = cluster.new_run(THEIRS | {"data.path": photos.uri, "train.epochs": 1}, project)
-    assert "5 of 6 skipped" in run.validate(run.train()).failure.message
+    assert "5 of 6 rows were skipped" in run.validate(run.train()).failure.message
 
 
 def test_an_error_in_their_model_is_theirs(cluster, project):

@@ -28,7 +28,7 @@ def test_training_alone_is_still_held_to_its_validations(plan):
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        ({"checkpoint.best_by": "mae", "validation.fn": "mine:score"}, "best_is=lowest or highest"),
+        ({"checkpoint.best_by": "mae", "validation.fn": "mine:score"}, "best_is to lowest or highest"),
         ({"checkpoint.best_by": "top1_err", "checkpoint.best_is": "lowest"}, "gives only accuracy and loss"),
         ({"checkpoint.best_is": "lowest"}, "the worst accuracy"),
         ({"checkpoint.best_by": "loss", "checkpoint.best_is": "highest"}, "the worst loss"),
@@ -55,7 +55,7 @@ def test_a_manifest_does_not_decide_what_is_imported(plan, tmp_path, model):
     recipe = RECIPE.model_copy(update={"model": model})
     settings = {"validation.checkpoint": save(CheckpointStore(Location(uri=str(tmp_path)), recipe), 1, recipe).uri}
     with pytest.raises(
-        InputError, match=f"^validation.checkpoint: .* '{model}', (and train.model is|but must be) small"
+        InputError, match=f"^validation.checkpoint: .* '{model}', (but train.model is|but must be) small"
     ):
         plan(settings, "validate/checkpoint")
     assert not (tmp_path / "imported").exists()

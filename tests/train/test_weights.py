@@ -136,7 +136,7 @@ def test_another_models_weights_are_refused_and_a_spare_head_is_named(load):
     deeper, small = halves(build_model("resnet34", 3)), halves(build_model("small", 3))
     with pytest.raises(InputError, match=r"larger model: this one has no layer1\.2"):
         load(build_model("resnet18", 3), deeper)
-    with pytest.raises(InputError, match=r"not for this model.*begin with conv1"):
+    with pytest.raises(InputError, match=r"not for this model.*first tensor is conv1"):
         load(build_model("small", 3), deeper)
     assert "aux.weight, are not used" in load(build_model("small", 3), small | {"aux.weight": torch.ones(1)})
 

@@ -125,7 +125,7 @@ def _give_names(groups: list[FileGroup], sections: list[Section]) -> None:
     """A group without a name takes its instance type's, as in Anyscale, with a number if that is taken."""
     for group, section in zip(groups, sections, strict=True):
         if (name := section.text("name")) in {other.name for other in groups}:
-            raise section.error("name", ", as is an earlier group's", "Give each group a name of its own")
+            raise section.error("name", ", but an earlier group has that name", "Give each group a name of its own")
         group.name = name or ""
     for group in groups:
         base, taken = group.instance_type or "workers", {other.name for other in groups}

@@ -42,7 +42,10 @@ def read_launcher(top: Section) -> ClusterFile:
     groups = [node for name, node in nodes.items() if name != head_name or node.max_nodes]
     apply_limit(groups, [1] * len(groups), top, "max_workers")
     if max_workers is None and sum(group.max_nodes for group in groups) > DEFAULT_MAX_WORKERS:
-        top.note(f"With no max_workers at the top, `ray up` would stop at {DEFAULT_MAX_WORKERS}; nighttrain does not.")
+        top.note(
+            f"The file has no top-level max_workers. `ray up` would launch at most {DEFAULT_MAX_WORKERS} workers, "
+            "but nighttrain lets each group reach its own maximum."
+        )
     read_roles(groups, [types[group.name] for group in groups], top)
 
     provider = provider.resolved("region", "availability_zone")

@@ -32,7 +32,7 @@ def new_node(section: Section, instance_type: str | None) -> FileGroup:
 
 def as_head(node: FileGroup, section: Section) -> FileHead:
     if node.gpus_per_node:
-        section.note("The head has a GPU, which gets no work: only worker groups do.")
+        section.note("The head has a GPU, which will be idle because work runs only on worker groups.")
     return FileHead(instance_type=node.instance_type, node_config=node.node_config)
 
 
@@ -40,7 +40,9 @@ def read_roles(groups: list[FileGroup], sections: list[Section], top: Section) -
     top.context.notes += assign_roles(groups, [_stated_role(section) for section in sections])
     for group in groups:
         for kind in filter(group.custom_resources.get, _OTHER_ACCELERATORS):
-            top.note(f"The {kind} accelerators of {group.name} get no work: only NVIDIA GPUs and CPUs do.")
+            top.note(
+                f"The {kind} accelerators of {group.name} get no work, because only CPUs and NVIDIA GPUs are supported."
+            )
 
 
 def override_resources(node: FileGroup, resources: Section) -> None:
@@ -84,13 +86,15 @@ def apply_limit(groups: list[FileGroup], shares: list[int], section: Section, ke
     least = sum(group.min_nodes * share for group, share in zip(groups, shares, strict=True))
     if least > limit:
         raise section.error(
-            key, f", but the groups' minimums add up to {least}", f"Raise it to {least} or more, or lower those"
+            key, f", but the groups' minimums add up to {least}", f"Raise it to {least} or more, or lower the minimums"
         )
     for group, share in zip(groups, shares, strict=True):
         # Trainers wait for all of their nodes, so they cannot count on the room that other groups' minimums take.
         room = limit - least + group.min_nodes * share if group.gpus_per_node else limit
         if share and group.max_nodes > (most := int(room // share)):
-            section.note(f"{section.dotted(key)} holds {group.name} to {most} of its {group.max_nodes} nodes.")
+            section.note(
+                f"{section.dotted(key)} limits the group {group.name} to {most} of its {group.max_nodes} nodes."
+            )
             group.max_nodes = most
     if sum(group.max_nodes * share for group, share in zip(groups, shares, strict=True)) > limit:
         section.note(f"{section.dotted(key)} is {limit:g}, so not every group can be at its maximum at once.")

@@ -83,5 +83,5 @@ def _read(top: Section) -> ClusterFile:
             "Give it with --config, and name the cluster file in the setting cluster.file."
         )
     if "apiVersion" in keys:
-        raise InputError(f"{path} is a Kubernetes manifest, which is not read. {_FORMATS}")
+        raise InputError(f"{path} is a Kubernetes manifest, which nighttrain cannot read. {_FORMATS}")
     raise InputError(f"{path} describes no nodes: its keys are {shown(list(keys))}. {_FORMATS}")

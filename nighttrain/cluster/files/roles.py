@@ -33,7 +33,8 @@ def assign_roles(groups: list[FileGroup], stated: list[Role | None]) -> list[str
             notes.append(f"No GPU group is free to train, so {undecided[0].name} trains on CPUs.")
     for role in ("train", "validate"):
         names = [group.name for group in groups if group.role == role and group.max_nodes]
-        notes += [f"{name} gets no work: only the first group to {role}, {names[0]}, does." for name in names[1:]]
+        for name in names[1:]:
+            notes.append(f"{name} gets no work, because only the first group with the role {role} is used: {names[0]}.")
     return notes
 
 

@@ -95,7 +95,7 @@ class Section:
         return self._scalar(key, _AMOUNT, "a number, 0 or more")
 
     def text(self, key: str) -> str | None:
-        return self._scalar(key, _TEXT, "a name, in quotes if need be")
+        return self._scalar(key, _TEXT, "a name, in quotes if YAML would read it as something else")
 
     def flag(self, key: str) -> bool:
         return bool(self._scalar(key, _FLAG, "true or false"))

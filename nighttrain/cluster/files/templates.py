@@ -66,7 +66,7 @@ def _fill(value: Any, expressions: dict[str, str]) -> Any:
         return _MARKER.sub(lambda marker: _JINJA.from_string(expressions[marker[0]]).render(), value)
     except Exception as error:  # an expression can fail in any way that Python can
         unresolved = Unresolved(_MARKER.sub(lambda marker: expressions.get(marker[0], marker[0]), value))
-        unresolved.reason = str(error) if isinstance(error, UndefinedError) else "that is no expression with one value"
+        unresolved.reason = str(error) if isinstance(error, UndefinedError) else "its template gives no text or number"
         return unresolved
 
 

@@ -76,7 +76,9 @@ class ClusterState:
     def stop(self, process: str | None = None) -> None:
         """Ends that process, or all but the caller, with their descendants."""
         if survivors := kill_marked(self.marker(process)):
-            raise InfrastructureError(f"processes {' '.join(str(one.pid) for one in survivors)} outlived it")
+            raise InfrastructureError(
+                f"processes {' '.join(str(one.pid) for one in survivors)} are still alive after SIGKILL"
+            )
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -15,7 +15,7 @@ def refuse_nothing_to_size(layout: Layout) -> None:
     if not groups or groups[0].max_nodes < max(MEASURED_SIZES):
         raise InputError(
             f"Sizing needs a data group that may have {max(MEASURED_SIZES)} nodes or more. "
-            "Raise its max_nodes in the cluster file, or for a rehearsal cluster.rehearsal_data_nodes."
+            "Raise its max_nodes in the cluster file. In a rehearsal, also raise cluster.rehearsal_data_nodes."
         )
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from nighttrain.cluster.jobs.nodes import wait_for_trainers_nodes
 from nighttrain.cluster.model import Layout, NodeGroup
 from nighttrain.cluster.spec import StageContext
+from nighttrain.common.text import count
 from nighttrain.ingest.ledger import worst
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sizing.model import costs
@@ -29,9 +30,8 @@ def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: Ing
     demand, checked, every = each * layout.trainers, trials.checked, [*trials.measured, trials.checked]
     predicted = min(demand, trials.supply.rows_per_s(checked.nodes))
     error, busy = abs(predicted / checked.rows_per_s - 1), checked.busy(demand)
-    detail = (
-        f"{predicted:,.0f} rows/s predicted for {checked.nodes} nodes, {checked.rows_per_s:,.0f} run: {error:.1%} off"
-    )
+    tried = count(checked.nodes, "node")
+    detail = f"predicted {predicted:,.0f} rows/s for {tried} and measured {checked.rows_per_s:,.0f}, {error:.1%} off"
     holds = Check(name=f"the prediction is within {TOLERANCE:.0%}", passed=error <= TOLERANCE, detail=detail)
     # Where the run and the model disagree about the target, the run is right.
     nodes: int | None = checked.nodes
@@ -46,8 +46,8 @@ def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: Ing
             *([Metric(name="sizing.data_nodes", value=nodes, unit="nodes", better="lower")] if nodes else []),
         ],
         notes=[
-            f"{layout.trainers} trainers, each emulating {accelerator}, take {demand:,.0f} rows/s.",
-            f"Checked: {detail}.",
+            f"The demand is {demand:,.0f} rows/s, from {count(layout.trainers, 'trainer')} emulating {accelerator}.",
+            f"Sizing {detail}.",
         ],
         tables=[_table(trials, demand, nodes)],
         details={"data_nodes": nodes, "extrapolated": nodes != checked.nodes, "utilization": busy},
@@ -58,14 +58,11 @@ def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: Ing
         ceiling = 1 / trials.supply.serial_s
         result.summary = (
             f"no number of data nodes keeps the trainers {settings.target:.0%} busy: supply levels off near "
-            f"{ceiling:,.0f} rows/s (extrapolated; {checked.nodes} nodes kept them {busy:.0%} busy)"
+            f"{ceiling:,.0f} rows/s (extrapolated; {tried} kept them {busy:.0%} busy)"
         )
         return result
-    result.summary = (
-        f"{nodes} data nodes keep the trainers {busy:.0%} busy, as run"
-        if nodes == checked.nodes
-        else f"{nodes} data nodes (extrapolated: {checked.nodes} kept the trainers {busy:.0%} busy)"
-    )
+    basis = "measured" if nodes == checked.nodes else "extrapolated"
+    result.summary = f"use {count(nodes, 'data node')} ({basis}: {tried} kept the trainers {busy:.0%} busy)"
     result.notes += _fixed_or_autoscaling(nodes, trials, layout, settings)
     return result
 
@@ -96,9 +93,10 @@ def _fixed_or_autoscaling(nodes: int, trials: Trials, layout: Layout, settings: 
     cheaper = "Autoscaling" if cost.autoscaling < cost.fixed else "A fixed group"
     unit = " node-hours" if unpriced else ""
     return [
-        f"{cheaper} is cheaper for {settings.loading_hours:g} h of loading and {settings.other_hours:g} h without: "
-        f"fixed {cost.fixed:,.2f}{unit}, autoscaling {cost.autoscaling:,.2f}{unit} (extrapolated from "
-        f"a node's start of {start_s:.0f} s, {'as measured' if starts else 'assumed'}). Autoscaling wins from "
-        f"{60 * cost.break_even_hours:,.0f} min without loading.",
-        *([f"For money instead of node-hours, add {' and '.join(unpriced)} to sizing.prices."] if unpriced else []),
+        f"{cheaper} is cheaper for a job that loads data for {settings.loading_hours:g} h and does other work for "
+        f"{settings.other_hours:g} h: a fixed group costs {cost.fixed:,.2f}{unit}, and autoscaling "
+        f"{cost.autoscaling:,.2f}{unit}. This is extrapolated from {'a measured' if starts else 'an assumed'} node "
+        f"start-up time of {start_s:.0f} s. Autoscaling is cheaper once the other work takes more than "
+        f"{60 * cost.break_even_hours:,.0f} min.",
+        *([f"To see costs in money, add {' and '.join(unpriced)} to sizing.prices."] if unpriced else []),
     ]

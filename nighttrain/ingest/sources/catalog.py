@@ -37,7 +37,7 @@ class Catalog:
         for split, shared in overlaps(self.source, self.splits).items():
             overlap = f"{shared.sum():,} of the {len(shared):,} images of the {split} split are in the train split too"
             if is_many(shared.sum(), len(shared)):
-                raise InputError(f"data.path: in {self.path}, {overlap}. Remove them. {STATE_SPLITS}")
+                raise InputError(f"data.path: in {self.path}, {overlap}. Remove them from one split. {STATE_SPLITS}")
             splits[split] = splits[split].filter(~shared)
             notes.append(f"{overlap}, and are not scored.")
         if "val" not in splits:

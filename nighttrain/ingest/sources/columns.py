@@ -43,7 +43,9 @@ def image_column(sheet: Sheet, chosen: str | None, layout: Layout) -> str:
     others = names if chosen and layout != "parquet" else binary or ids
     candidates = [name for name in paths if name in known] or paths or known or others
     if not candidates or (len(candidates) > 1 and not any(is_label_name(sheet, name) for name in sheet.types)):
-        raise NoColumn(f"{sheet} has no clear column of images or their paths. {_listed(sheet)} Set data.image_column.")
+        raise NoColumn(
+            f"{sheet} has no column that clearly holds images or their paths. {_listed(sheet)} Set data.image_column."
+        )
     return _only(sheet, candidates, "images", "image_column")
 
 
@@ -97,7 +99,9 @@ def split_column(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | No
     exact = [name for name in exact if sheet.head(name) or f"{name}=" in sheet.name]  # an empty column says nothing
     found = exact or [name for name in free if _holds_splits(sheet, name, settings)]
     if settings.split_values and not found:
-        raise NoColumn(f"{sheet} has no clear column of splits. {_listed(sheet)} Set data.split_column.")
+        raise NoColumn(
+            f"{sheet} has no column that clearly names each row's split. {_listed(sheet)} Set data.split_column."
+        )
     return _only(sheet, found, "splits", "split_column") if found else None
 
 

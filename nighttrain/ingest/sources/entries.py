@@ -78,7 +78,9 @@ def _labels(sheet: Sheet, column: str, settings: SplitSettings) -> pa.Array:
 def _label_name(value: object, sheet: Sheet, column: str) -> str:
     if isinstance(value, int | float) and (declared := sheet.class_names.get(column)):
         if value >= len(declared):
-            raise InputError(f"{sheet} has the label {value}, but names {len(declared)} classes: export it again.")
+            raise InputError(
+                f"{sheet} has the label {value}, but its metadata names only {len(declared)} classes. Export it again."
+            )
         value = declared[int(value)] if value >= 0 else ""
     return class_name(value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value))
 
@@ -86,7 +88,10 @@ def _label_name(value: object, sheet: Sheet, column: str) -> str:
 def _one_hot(sheet: Sheet, names: list[str]) -> pa.Array:
     marks = columns.marks(sheet, names)
     if (marks.sum(axis=1) > 1).any():
-        raise InputError(f"data.label_columns: {some(names)} of {sheet} must hold one 1 in a row, and else 0.")
+        raise InputError(
+            f"data.label_columns: {some(names)} of {sheet} must be one-hot: a 1 in one column of each row, "
+            "and 0 in the others."
+        )
     return pa.array(map(class_name, names), pa.string()).take(pa.array(marks.argmax(axis=1), mask=~marks.any(axis=1)))
 
 
@@ -99,6 +104,9 @@ def _splits(sheet: Sheet, column: str, settings: SplitSettings, notes: list[str]
         unknown = some(repr(value) for value, split in meanings.items() if split is None)
         unused = f"{count(left, 'row')} of {sheet} whose {column} is {unknown}"
         if is_many(left, len(values)) and not settings.split_values:
-            raise InputError(f"No split takes the {unused}. Set data.split_values, such as {{train: [0, 1], val: 2}}.")
+            raise InputError(
+                f"No split is known for the {unused}. "
+                "Map values to splits with data.split_values, such as {train: [0, 1], val: 2}."
+            )
         notes.append(f"Left out {unused}.")
     return splits

@@ -25,7 +25,11 @@ Split = dict[Folder, Folder]
 
 
 def read_folders(listing: Listing, settings: SplitSettings) -> Part:
-    notes = [f"Passed over links to folders that are read already: {some(listing.links)}."] if listing.links else []
+    notes = (
+        [f"Skipped symbolic links to folders that are already in the data set: {some(listing.links)}."]
+        if listing.links
+        else []
+    )
     if not settings.label_suffix and 2 * len(listing.with_suffix({"cls"})) > listing.image_count:
         settings = settings.model_copy(update={"label_suffix": "cls"})  # as WebDataset names them
     by_file = settings.label_pattern or settings.label_suffix
@@ -84,15 +88,18 @@ def _doubt(folders: Split, level: int, sizes: Counter[str], notes: list[str]) ->
     recurring = [name for name, count in Counter([*sizes, *(name for _, name in inner)]).items() if count > 1]
     are_takes = look_like_batches(recurring, beside_labels=True) and not look_like_batches(sizes, beside_labels=True)
     if (len(recurring) > 1 and not are_takes) or "masks" in recurring:
-        return f"{some(sorted(recurring))} recur inside them. {_BY_OWN_FOLDER}"
+        return (
+            f"{some(sorted(recurring))} appear more than once among these folders and their subfolders. "
+            f"{_BY_OWN_FOLDER}"
+        )
     if inner and all(len(top) == 1 and name.startswith(top) for top, name in inner):
         return f"they are the initials of the folders inside them. {_BY_OWN_FOLDER}"
     subfolders = Counter(top for top, _ in inner)
     for name, size in sizes.items():
         if len(sizes) > 1 and (_NO_CLASS.fullmatch(name) or (size > 0.9 * sizes.total() and subfolders[name] > 1)):
-            return f"{some([name])} seems to hold something else. Give the folder that holds the classes."
+            return f"{some([name])} seems not to be a class. Give the folder that holds the class folders."
     if len(inner) > len(subfolders):
-        notes.append("Class folders hold further folders. data.class_depth=2 makes a class of each of those.")
+        notes.append("The class folders have subfolders. To make each subfolder a class, set data.class_depth=2.")
     return None
 
 

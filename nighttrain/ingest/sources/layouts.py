@@ -37,7 +37,10 @@ def scan(settings: DataSettings, generated_in: Location | None = None) -> Catalo
     try:
         if len(image_columns) > 1:
             uses = some(f"{name} in {column or 'files'}" for column, name in image_columns.items())
-            raise InputError(f"They keep their images differently ({uses}). Choose with data.train and data.val.")
+            raise InputError(
+                f"They store their images in different ways ({uses}). "
+                "Choose files of one kind with data.train and data.val."
+            )
         named = sensible_splits(parts, settings, notes)
     except InputError as error:
         raise InputError(f"data.path: {place} was read from {some(dict.fromkeys(map(str, parts)))}. {error}") from None

@@ -156,7 +156,9 @@ def _walk(root: str, passed_over: list[str]) -> Iterator[tuple[Folder, list[str]
                 elif entry.is_dir() and not names.is_clutter(entry.name):
                     pending.appendleft((*folder, entry.name))
         except PermissionError as error:
-            raise InputError(f"{names.displayed(str(path))} cannot be listed: let this user read it.") from error
+            raise InputError(
+                f"{names.displayed(str(path))} cannot be listed. Give this user permission to read it."
+            ) from error
         except OSError as error:
             raise InfrastructureError(f"could not list {names.displayed(str(path))}: {error}") from error
         yield folder, files

@@ -17,7 +17,7 @@ from nighttrain.ingest.sources.table_paths import ImageFinder
 from nighttrain.ingest.sources.tables import choose_tables, read_tables
 from nighttrain.storage import Location
 
-_STATE_FOLDERS = "To go by the folders alone, set data.layout=folders."
+_STATE_FOLDERS = "To take the classes from the folders alone, set data.layout=folders."
 
 
 def read_place(place: Location, root: Location, settings: SplitSettings, split: str | None = None) -> list[Part]:
@@ -34,7 +34,9 @@ def read_place(place: Location, root: Location, settings: SplitSettings, split: 
     elif tables or failures:
         parts = _labelled(chosen, root, settings)
     elif listing.images:
-        raise InputError(f"data.path: {place} holds no table for data.layout or the columns. {_STATE_FOLDERS}")
+        raise InputError(
+            f"data.path: {place} holds no table, but data.layout or a column setting asks for one. {_STATE_FOLDERS}"
+        )
     else:
         found = f"holds no images, only {listing.describe_others()}" if listing.others else "is empty."
         raise InputError(f"data.path: {place} {found} Give class folders, Parquet files, or a table of paths.")
@@ -49,7 +51,7 @@ def read_place(place: Location, root: Location, settings: SplitSettings, split: 
     if (tables or failures) and listing.images:
         notes.append(f"Rows come from {some(parts)}.")
     elif listing.images and listing.others.keys() - {"cls", settings.label_suffix}:
-        notes.append(f"Left out what is not a known kind of image: {listing.describe_others()}")
+        notes.append(f"Left out files that are not a known kind of image: {listing.describe_others()}")
     return [replace(parts[0], notes=parts[0].notes + notes), *parts[1:]]
 
 
@@ -127,7 +129,7 @@ def _check_folders(listing: Listing, folders: Part, unused: list[str]) -> None:
     unread = listing.with_suffix({"json", "mat", "xlsx", "xls", "ods"})
     has_sidecars = len(unread + listing.with_suffix({"txt"})) >= listing.image_count
     if (len(classes) < 2 and unread) or look_like_batches(classes, bool(unused) or has_sidecars):
-        beside = f"{some(unused + unread)} may hold the labels" if unused or unread else "they are numbered parts"
+        beside = f"{some(unused + unread)} may hold the labels" if unused or unread else "they look like numbered parts"
         doubt = f"{beside}. {STATE_LABELS}"
     if doubt:
         where = f"data.path: the folders of {listing.root} ({some(classes)})"

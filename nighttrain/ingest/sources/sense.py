@@ -27,12 +27,12 @@ def sensible_splits(parts: list[Part], settings: DataSettings, notes: list[str])
     if not any(rows["label"].null_count < len(rows) for rows in splits.values()):
         raise InputError(f"There is no row with both an image and a label. {STATE_LABELS}")
     if len(splits) == 1 and "train" not in splits and not settings.stated_splits():
-        notes.append(f"The {some(splits)} split is all that there is, so it is taken for the whole data set.")
+        notes.append(f"The {some(splits)} split is the only one, so it is used as the whole data set.")
         splits = {"train": splits.popitem()[1]}
     trained = distinct(splits["train"]["label"]) if "train" in splits else set()
     for split, rows in list(splits.items()):
         if split == "test" and trained and trained.isdisjoint(distinct(rows["label"])):
-            notes.append("The test split has no labels, or none that training has.")
+            notes.append("The test split has no labels, or none that the train split has.")
             splits[split] = rows.set_column(1, "label", [pa.nulls(len(rows), pa.string())])
         elif labelled := _with_labels(rows, split, settings.max_unlabelled, notes):
             splits[split] = labelled if parts[0].image_column else _each_file_once(labelled, split, notes)
@@ -62,7 +62,9 @@ def _each_file_once(rows: pa.Table, split: str, notes: list[str]) -> pa.Table:
     first: dict[str, int] = {}
     for position, file in enumerate(files):
         if (label := labels[first.setdefault(file, position)]) != labels[position]:
-            raise InputError(f"{displayed(file)} is of both class {label} and class {labels[position]}: keep one.")
+            raise InputError(
+                f"{displayed(file)} is labelled as both class {label} and class {labels[position]}. Keep one label."
+            )
     notes.append(f"Left out {count(len(files) - len(first), 'row')} of the {split} split for repeating an image.")
     return rows.take(list(first.values()))
 
@@ -79,9 +81,15 @@ def _check_classes(splits: dict[str, pa.Table], guessed: bool, settings: DataSet
     for name in classes:
         spellings[name.casefold() if len(name) > 1 else name].append(name)  # letters are classes in either case
     if settings.layout == "auto" and (alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]):
-        raise InputError(f"{some(alike)} differ only in case. Spell them alike, or set data.layout to keep them apart.")
+        raise InputError(
+            f"{some(alike)} differ only in case. "
+            "Spell them alike, or set data.layout explicitly to keep them as separate classes."
+        )
     if len(classes) == 1:
-        notes.append(f"All rows are of one class, {classes[0]}: enough to measure ingest, not to learn. {STATE_LABELS}")
+        notes.append(
+            f"All rows are of one class, {classes[0]}. That is enough to measure ingest, but not to train. "
+            f"{STATE_LABELS}"
+        )
     if "train" in splits and "val" in splits:
         trained, val = distinct(splits["train"]["label"]), splits["val"]["label"]
         untrained = sorted(distinct(val) - trained)
@@ -91,7 +99,9 @@ def _check_classes(splits: dict[str, pa.Table], guessed: bool, settings: DataSet
                 f"train has {some(sorted(trained))}, and val has {some(untrained)}. {STATE_SPLITS}"
             )
         if untrained and all(map(str.isdecimal, classes)) and _is_shifted(trained, distinct(val)):
-            raise InputError("One of train and val counts its classes from 0, and the other from 1: number them alike.")
+            raise InputError(
+                "One of the train and val splits numbers its classes from 0, and the other from 1. Number them alike."
+            )
         if untrained:
             notes.append(f"These classes have no rows in the train split: {some(untrained)}.")
 

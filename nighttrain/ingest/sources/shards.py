@@ -39,14 +39,15 @@ def current_files(listing: Listing, names: list[str]) -> list[str]:
         kinds |= {f"{shards[0]['folder']}{shards[0]['stem'][:-1]}.parquet"}.intersection(names)
         where, total = f"data.path: {listing.root} has {some(sorted(kinds))}", int(shards[0]["total"])
         if len(kinds) > 1 or len({shard["number"] for shard in shards}) < len(shards):
-            raise InputError(f"{where}, which are of several exports. Keep one, or {_CHOOSE}{max(kinds)}*")
+            raise InputError(f"{where}, which come from several exports. Keep one export, or {_CHOOSE}{max(kinds)}*")
         if not listing.is_chosen and (lost := total - len(shards)) > 0:
             raise InputError(
                 f"{where} with {lost} of the {total} shards missing. Fetch them, or {_CHOOSE}{max(kinds)}*"
             )
-    if names and any(name.endswith(".metadata.json") for name in listing.with_suffix({"json"})):
+    if any(name.endswith(".metadata.json") for name in listing.with_suffix({"json"})):
         raise InputError(
-            f"data.path: {listing.root} is an Iceberg table, whose old files lie among the new. Export it."
+            f"data.path: {listing.root} is an Iceberg table, whose folder can also hold files of old snapshots. "
+            "Export it as plain Parquet files."
         )
     return names
 
@@ -69,5 +70,8 @@ def _delta_files(log: list[Location]) -> set[str]:
             files -= {unquote(action["remove"]["path"]) for action in actions if action.get("remove")}
             files |= {unquote(action["add"]["path"]) for action in actions if action.get("add")}
     except (ValueError, KeyError, AttributeError) as error:
-        raise InputError(f"data.path: the log with {log[0]} cannot be followed: {error}. Export the table.") from error
+        raise InputError(
+            f"data.path: the Delta log that starts with {log[0]} cannot be replayed: {error}. "
+            "Export the table as plain Parquet files."
+        ) from error
     return files

@@ -44,8 +44,8 @@ class ImageFinder:
             paths = [self._search(cell, split, sheet) or path for cell, path in zip(cells, paths, strict=True)]
             if 2 * len(missing := self._missing(paths[::step])) > len(sample):
                 raise NoColumn(
-                    f"{sheet} mostly names images that are not there, such as {some(missing[:1])}. Give paths from "
-                    "the table's folder or s3:// URLs; or set data.image_folder, to look for the names in it."
+                    f"{sheet} mostly names images that are not there, such as {some(missing[:1])}. Write paths "
+                    "relative to the table's folder, or s3:// URLs. Or set data.image_folder to the folder to search."
                 )
             notes.append(f"In {displayed(sheet.name)}, {cells[0]} is taken to mean {displayed(paths[0])}, and so on.")
         else:  # a file copied from a Mac often spells its accents in another way than the table that names it

@@ -10,7 +10,7 @@ _REASONS = {
     errno.ENOENT: "the file is missing",
     errno.ENOTDIR: "the file is missing",
     errno.ENAMETOOLONG: "the name is too long for a file",
-    errno.ELOOP: "the link leads in a circle",
+    errno.ELOOP: "it is a loop of symbolic links",
     errno.EISDIR: "it is a folder",
     errno.EACCES: "permission denied",
     errno.EPERM: "permission denied",

@@ -78,7 +78,7 @@ def _find_fault(seen: list[int], pattern: Pattern, channels: int, first: int) ->
         expected = first + step
         lead = 1 if pattern == "exchange" and expected < last else 0  # the peer cannot pass the end of a batch
         if not expected <= counter <= expected + lead:
-            return f"channel {channel} read {counter} where {expected} was due"
+            return f"channel {channel} read {counter}, but {expected} was expected"
     return ""
 
 

@@ -140,4 +140,4 @@ def _sensitivity(verdict: Verdict, judged: list[StageHistory]) -> list[str]:
         for key, series in nights.tonight.series.items()
         if series.role == "headline" and key in verdict.detectable
     ]
-    return [f"Smallest change that would show: {', '.join(sizes)}"] if sizes else []
+    return [f"The smallest lasting change that would be detected: {', '.join(sizes)}"] if sizes else []

@@ -27,12 +27,15 @@ def check_ranking(settings: CheckpointSettings, validation_fn: str) -> None:
     if is_users(validation_fn):
         if settings.best_by and ranking_direction(metric, settings) is None:
             raise InputError(
-                f"checkpoint.best_by is {metric}. Say which is best: checkpoint.best_is=lowest or highest."
+                f"checkpoint.best_by is {metric}. "
+                "Say which of its values is best: set checkpoint.best_is to lowest or highest."
             )
     elif metric not in BUILT_IN_METRICS:
-        raise InputError(f"checkpoint.best_by is {metric}, but {validation_fn} gives only accuracy and loss.")
+        raise InputError(
+            f"checkpoint.best_by is {metric}, but validation.fn={validation_fn} gives only accuracy and loss."
+        )
     elif ranking_direction(metric, settings) != BUILT_IN_METRICS[metric]:
-        raise InputError(f"checkpoint.best_is would keep the checkpoints of the worst {metric}. Remove it.")
+        raise InputError(f"checkpoint.best_is would keep the checkpoints with the worst {metric}. Remove that setting.")
 
 
 def best_first(checkpoints: list[StoredCheckpoint], settings: CheckpointSettings) -> list[StoredCheckpoint]:

@@ -114,7 +114,7 @@ def open_for_scoring(folder: Location, model: str) -> StoredCheckpoint:
     its_model = found.manifest.recipe.model
     if is_users(its_model) and its_model != model:
         raise InputError(
-            f"{folder} is of the model {its_model!r}, and train.model is {model}. "
+            f"{folder} is a checkpoint of the model {its_model!r}, but train.model is {model}. "
             "Scoring it would run that model's code. If you trust it, name it in train.model."
         )
     return found
@@ -129,7 +129,7 @@ def _parse_manifest(file: Location) -> Manifest:
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedCheckpoint(f"{file} is damaged: it is not a manifest") from error
     if STATE_FILE not in manifest.files or any("/" in name for name in manifest.files):
-        raise DamagedCheckpoint(f"{file} is damaged: it does not list {STATE_FILE} and files beside it")
+        raise DamagedCheckpoint(f"{file} is damaged: it must list {STATE_FILE}, and only files in its own folder")
     return manifest
 
 
@@ -169,10 +169,13 @@ class CheckpointStore:
                     return checkpoint, notes
                 except DamagedCheckpoint as error:
                     checkpoint.retire("damaged")
-                    notes.append(f"Passed over a checkpoint: {error}.")
+                    notes.append(f"Did not resume from a checkpoint: {error}.")
         changes = {name for one in self._of_any_recipe() for name in self.recipe.differences(one.manifest.recipe)}
         if changes:
-            notes.append(f"Started afresh after a change in {', '.join(sorted(changes))}. Earlier checkpoints stay.")
+            notes.append(
+                f"Training started from the beginning, because of a change in {', '.join(sorted(changes))}. "
+                "The earlier checkpoints are kept."
+            )
         return None, notes
 
     def clear_abandoned(self) -> None:

@@ -48,7 +48,7 @@ def validate_and_record(job: Job, checkpoint: StoredCheckpoint) -> StoredCheckpo
         hung = earlier.validation
         if hung and hung.failure and hung.timed_out and hung.job_id == job.context.job_id:
             # Waiting out every other one too would take all night.
-            message = f"not tried, since the validation of step {earlier.step} hung"
+            message = f"validation was skipped, because that of step {earlier.step} hung"
             failure = Failure(kind=hung.failure.kind, message=message)
             return checkpoint.record(begin_validation(job).model_copy(update={"failure": failure}))
     return checkpoint.record(validate(job, checkpoint))

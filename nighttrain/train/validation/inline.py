@@ -51,6 +51,8 @@ class InlineValidation:
         tick, limit_s = Ticker(), self._job.validation.timeout_s
         for block in self._blocks():
             if time.perf_counter() - began > limit_s:
-                raise CheckError(f"inline timed out: it did not finish within {limit_s:g} s (validation.timeout_s)")
+                raise CheckError(
+                    f"inline validation timed out: it did not finish within {limit_s:g} s (validation.timeout_s)"
+                )
             tick(None, "")
             yield block

@@ -5,6 +5,7 @@ from collections import Counter
 
 from nighttrain.cluster.jobs.nodes import check_placement
 from nighttrain.cluster.spec import StageContext
+from nighttrain.common.text import count
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.progress import Progress
 from nighttrain.record import Better, Check, Failure, Metric, Role, StageResult, Table
@@ -43,7 +44,9 @@ def validate_one(
     is_same_data = Catalog.load(context.data_folder).describe()["fingerprint"] == job.recipe.data_fingerprint
     notes = []
     if not is_same_data:
-        notes.append("The data or its hold-out has changed since training, which may have seen these rows.")
+        notes.append(
+            "The data or its hold-out has changed since training, so the model may have been trained on these rows."
+        )
     return _result(job, [dataclasses.replace(stored, validation=hook.validate(job, stored))], [], notes)
 
 
@@ -90,9 +93,13 @@ def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], no
         Check(
             name="every checkpoint has metrics",
             passed=bool(usable) and not unscored,
-            detail=f"none for step {', '.join(unscored)}" if unscored else f"{len(usable)} checkpoints",
+            detail=f"no metrics for step {', '.join(unscored)}" if unscored else count(len(usable), "checkpoint"),
         ),
-        Check(name="kept checkpoints are whole", passed=not damage, detail="; ".join(damage) or "by size and checksum"),
+        Check(
+            name="kept checkpoints are whole",
+            passed=not damage,
+            detail="; ".join(damage) or "checked by size and checksum",
+        ),
     ]
     nodes: Counter[str] = Counter()
     for validation in validations:
@@ -103,9 +110,11 @@ def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], no
     counts = {validation.rows for validation in validations if not validation.failure} - {None}
     if counts:
         rows = " or ".join(map(str, counts))
-        checks.append(Check(name="every row scored once", passed=len(counts) == 1, detail=f"{rows} rows, by id"))
+        checks.append(
+            Check(name="every row scored once", passed=len(counts) == 1, detail=f"{rows} rows, checked by id")
+        )
     if unreadable := {name for validation in validations for name in validation.unreadable}:
-        notes.append(f"Skipped {len(unreadable):,} unreadable validation files, such as {min(unreadable)}.")
+        notes.append(f"Skipped {count(len(unreadable), 'unreadable validation file')}, such as {min(unreadable)}.")
 
     ranked, metric = best_first(usable, job.checkpoint), ranking_metric(usable, job.checkpoint)
     scored = [one for one in usable if one.scores]
@@ -113,13 +122,17 @@ def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], no
     if scored and not best:
         names = ", ".join(scored[-1].scores)
         notes.append(
-            f"No checkpoint is ranked best, so all stay. Set checkpoint.best_is, and best_by to one of: {names}."
+            "No checkpoint is ranked best, so all are kept. "
+            f"To rank them, set checkpoint.best_by to one of {names}, and checkpoint.best_is to lowest or highest."
         )
     directions = BUILT_IN_METRICS | job.validation.metrics
     if metric and (better := ranking_direction(metric, job.checkpoint)):
         directions[metric] = better
     if scored and (unstated := [name for name in scored[-1].scores if name not in directions]):
-        notes.append(f"No alert watches {', '.join(unstated)}. Say which way is better in validation.metrics.")
+        notes.append(
+            f"No alert watches {', '.join(unstated)}. "
+            "To get alerts, say in validation.metrics whether higher or lower is better."
+        )
     result = StageResult(
         name="validate",
         metrics=_metrics(job, best or scored[-1], usable, directions) if scored else [],
@@ -130,7 +143,8 @@ def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], no
         failure=_first_failure(usable),
     )
     if best and metric:
-        result.summary = f"best {metric} {best.scores[metric]:.3f} at step {best.step:,}, of {len(usable)} checkpoints"
+        among = count(len(usable), "checkpoint")
+        result.summary = f"best {metric} {best.scores[metric]:.3f} at step {best.step:,}, of {among}"
     return result
 
 

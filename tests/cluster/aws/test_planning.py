@@ -47,7 +47,7 @@ def test_every_missing_setting_is_named_at_once_without_asking_aws(cloud, plan):
         (advanced("{ImageId: latest_dlami}"), {"image": None}, "Set aws.image"),
         (advanced("{BlockDeviceMapping: []}"), {}, 'Unknown parameter in input: "BlockDeviceMapping". Write'),
         (advanced("{SubnetIds: subnet-1}"), {}, "SubnetIds is not a list"),
-        (advanced(f"{{UserData: {'x' * 16000}}}"), {}, "no room for the expiry timer"),
+        (advanced(f"{{UserData: {'x' * 16000}}}"), {}, "no room for nighttrain's shutdown timer"),
         (advanced("{LaunchTemplate: {LaunchTemplateName: none}}"), {}, "read the launch template of the head"),
         (SMALL, {"image": "ami-0123456789abcdef0"}, "is not in us-west-2"),
         (SMALL.replace("r6i", "r6g"), {}, "group loaders is for x86_64, but r6g.4xlarge needs one for arm64"),

@@ -107,7 +107,7 @@ def test_a_cluster_that_cannot_be_listed_does_not_count_as_gone(cloud, lease, mo
 
 
 def test_nor_does_one_in_another_account(lease):
-    with pytest.raises(InfrastructureError, match="it is in the AWS account 999, and these credentials are for 1234"):
+    with pytest.raises(InfrastructureError, match="it is in the AWS account 999, but these credentials are for 1234"):
         end(lease.model_copy(update={"place": lease.place | {"account": "999"}}))
     assert our_leases() == [lease]
 

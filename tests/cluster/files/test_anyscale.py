@@ -72,7 +72,7 @@ def test_legacy_schema(read):
     assert shape(file) == [("mock", 0, 6, 16, 0, None), ("half", 2, 6, 48, 2, "A10G")]
     assert (file.groups[0].spot, file.groups[0].custom_resources) == (True, {"MOCK_GPU": 2})
     assert file.head.node_config == {"KeyName": "ours"}
-    assert "max_workers holds half to 6 of its 9 nodes." in file.notes
+    assert "max_workers limits the group half to 6 of its 9 nodes." in file.notes
 
 
 def test_required_resources_stand_in_for_an_instance_type(read):

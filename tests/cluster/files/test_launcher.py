@@ -57,7 +57,7 @@ def test_the_head_type_is_also_a_group_if_it_has_workers(read):
     node = {"node_config": {"InstanceType": "g5.xlarge"}, "max_workers": 3}
     file = read({"provider": {"type": "aws"}, "head_node_type": "all", "available_node_types": {"all": node}})
     assert [(group.name, group.max_nodes) for group in file.groups] == [("all", 3)]
-    assert "would stop at 2" in file.notes[0]
+    assert "would launch at most 2" in file.notes[0]
 
 
 def test_a_file_from_before_node_types(read):

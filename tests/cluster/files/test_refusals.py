@@ -36,7 +36,7 @@ def launcher(top=(), **change):
         (workers({"max_nodes": 10**400}), "Write a whole number, from 0 to"),
         (workers({"resources": {"accelerator_type:" + "k" * 2000: 1}}), "a name of 2,017 characters"),
         (workers({"max_nodes": True}), "max_nodes is true. Write a whole number"),
-        (workers({"name": "a"}, {"name": "a"}), 'worker_nodes.1.name is "a", as is an earlier'),
+        (workers({"name": "a"}, {"name": "a"}), 'worker_nodes.1.name is "a", but an earlier group'),
         (workers({"market_type": "cheap"}), "Write one of ON_DEMAND, SPOT, PREFER_SPOT"),
         (workers({"resources": {"GPU": -1}}), "resources.GPU is -1"),
         (workers({"resources": {"num_gpus": 1}}), "Rename it to GPU"),

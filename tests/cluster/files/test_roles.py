@@ -32,4 +32,4 @@ def test_roles(read, groups, roles):
 
 def test_a_spare_gpu_group_is_said_to_get_no_work(read):
     file = read({"worker_nodes": [{**GPU, "name": name, "max_nodes": 1} for name in "abc"]})
-    assert file.notes == ["c gets no work: only the first group to validate, b, does."]
+    assert file.notes == ["c gets no work, because only the first group with the role validate is used: b."]

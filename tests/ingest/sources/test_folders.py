@@ -147,7 +147,7 @@ def test_classes_that_link_to_each_other_are_read_once(tmp_path):
         (tmp_path / name / f"see_{other}").symlink_to(f"../{other}")
     catalog = scanned(tmp_path)
     assert (labels(catalog), len(catalog.splits["train"])) == ({"train": images}, 20)
-    assert noted(catalog, "Passed over links")
+    assert noted(catalog, "Skipped symbolic links")
 
 
 def test_labels_in_a_file_beside_each_image(place):
@@ -186,9 +186,9 @@ def test_unusable_paths_name_the_cause(tmp_path, files, path, message):
 @pytest.mark.parametrize(
     ("folders", "why"),
     [
-        (["2023/cat", "2023/dog", "phone/cat", "phone/dog"], "cat, dog recur inside them"),
+        (["2023/cat", "2023/dog", "phone/cat", "phone/dog"], "cat, dog appear more than once"),
         (["a/abbey", "a/alley", "b/barn"], "the initials of the folders inside them"),
-        (["images/cat", "images/dog", "docs"], "seems to hold something else"),
+        (["images/cat", "images/dog", "docs"], "seems not to be a class"),
     ],
 )
 def test_folders_that_only_wrap_the_classes_are_not_taken_for_them(tmp_path, folders, why):

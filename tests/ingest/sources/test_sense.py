@@ -30,7 +30,7 @@ SENSELESS = {
     ),
     "one file has two labels": (
         {"all.csv": ("path,label", [*ROWS, ("img/0.jpg", "b")])},
-        r"0.jpg is of both class a and class b",
+        r"0.jpg is labelled as both class a and class b",
     ),
     "one class, while a table lies unused": (
         {"all.csv": ("path,colour,shape", [(*row, "round") for row in ROWS])},

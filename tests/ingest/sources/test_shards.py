@@ -62,7 +62,7 @@ def test_the_shards_of_two_exports_need_a_choice(place):
     names = ["train-00000-of-00001.parquet", "train-00000-of-00002.parquet", "train-00001-of-00002.parquet"]
     for name in names:
         shard(place, name)
-    with pytest.raises(InputError, match=r"-of-00001, train-\*-of-00002, which are of several exports"):
+    with pytest.raises(InputError, match=r"-of-00001, train-\*-of-00002, which come from several exports"):
         scanned(place)
     assert list(labels(scanned(place, train="train-*-of-00002.parquet"))["train"]) == names[1:]
 

@@ -73,7 +73,10 @@ def test_another_recipes_checkpoint_is_neither_resumed_from_nor_touched(store):
     other = save(store, 5, RECIPE.model_copy(update={"seed": 1}), metrics={"accuracy": 0})
     abandoned = save(store, 6, whole=False)
     store.clear_abandoned()
-    assert store.latest_whole() == (None, ["Started afresh after a change in seed. Earlier checkpoints stay."])
+    assert store.latest_whole() == (
+        None,
+        ["Training started from the beginning, because of a change in seed. The earlier checkpoints are kept."],
+    )
     assert ((other / "state.pt").exists(), (abandoned / "state.pt").exists()) == (True, False)
 
 

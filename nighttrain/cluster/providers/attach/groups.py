@@ -41,7 +41,10 @@ def find_groups(nodes: list[Node], file: ClusterFile | None) -> tuple[ClusterSha
     stated = [ROLES.get(group.labels.get(ROLE_LABEL, "")) or _role_in(file, group) for group in live]
     notes = assign_roles(live, stated)
     if file:
-        notes.append("No label ties the nodes to the file's groups, so only the nodes that are up now get work.")
+        notes.append(
+            "No label matches the running nodes to the groups in cluster.file, "
+            "so only the nodes that are up now get work."
+        )
     return ClusterShape(head=Head(instance_type=None), groups=[*live]), notes
 
 
@@ -51,8 +54,9 @@ def selector_of(groups: list[NodeGroup], what: str) -> dict[str, str]:
     if len(subclusters) > 1:
         found = ", ".join(f"{group.name} ({group.labels.get(SUBCLUSTER_LABEL, 'none')})" for group in groups)
         raise InputError(
-            f"{what} would run on groups with different {SUBCLUSTER_LABEL} labels: {found}. Ray Data uses only one. "
-            "Give them one label, or keep data tasks off the trainers with ingest.placement=data-nodes."
+            f"{what} would run on groups with different {SUBCLUSTER_LABEL} labels: {found}. "
+            "Ray Data schedules on one value of that label only. Give these groups the same value, "
+            "or keep data tasks off the trainers with ingest.placement=data-nodes."
         )
     selector = {
         key: any_of(one for group in groups for one in values_of(group.selector[key])) for key in groups[0].selector
@@ -84,10 +88,16 @@ def _warn_of_stuck_groups(groups: list[NodeGroup], file: ClusterFile) -> list[st
     """Only a running node has the label NODE_GROUP, so Ray's autoscaler starts none for work that asks for it."""
     stated = {group.name: group.labels for group in file.groups}
     stuck = [group for group in groups if group.autoscales and not group.selector.keys() <= stated[group.name].keys()]
-    fix = "give each group its own value of one label, such as `group`, both in the cluster and in cluster.file"
+    fix = "Give each group its own value of one label, such as `group`, both in the cluster and in cluster.file."
     if empty := [group.name for group in stuck if not group.min_nodes]:
-        raise InputError(f"The autoscaler could not start a node of {' or '.join(empty)} for our work: {fix}.")
-    return [f"The group {group.name} will not grow for our work unless you {fix}." for group in stuck]
+        raise InputError(
+            f"The autoscaler could not start a node of {' or '.join(empty)} for this run, "
+            f"because no label selects that group while it has no nodes. {fix}"
+        )
+    return [
+        f"The group {group.name} will not grow for this run, because no label selects its new nodes. {fix}"
+        for group in stuck
+    ]
 
 
 def _with_live_facts(group: FileGroup, selector: dict[str, str], workers: list[Node]) -> NodeGroup:

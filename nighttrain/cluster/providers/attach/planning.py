@@ -56,7 +56,7 @@ def live_nodes(address: str) -> tuple[list[Node], bool]:
             "~/.ray/auth_token is sent only with RAY_AUTH_MODE=token."
         ) from None
     except InfrastructureError as error:
-        raise Unreachable(f"cluster.address: {error}. It is the dashboard's URL, usually on port 8265.") from None
+        raise Unreachable(f"cluster.address: {error}. Give the URL of Ray's dashboard, usually on port 8265.") from None
     ours = {one.address for interface in psutil.net_if_addrs().values() for one in interface}
     is_here = all(state["node_ip"] in ours or _is_loopback(state["node_ip"]) for state in states)
     return [Node.of(state) for state in states], is_here

@@ -31,7 +31,9 @@ def open_tunnel(state: AwsCluster, head: Instance) -> JobsApi:
     access = state.access()
     access.address, access.tunnel_port = head.addresses[access.connect], free_ports(1)[0]
     if access.address is None:
-        raise InfrastructureError(f"the head {head.id} has no {access.connect} address; see aws.connect")
+        raise InfrastructureError(
+            f"the head {head.id} has no {access.connect} address to connect to. Change aws.connect, or the subnets."
+        )
     state.save(access)
     forward = f"{LOOPBACK}:{access.tunnel_port}:{LOOPBACK}:{DASHBOARD_PORT}"
     state.supervise("tunnel", _ssh(state, access, "-N", "-L", forward), "restart")

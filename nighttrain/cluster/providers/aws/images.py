@@ -21,8 +21,8 @@ def resolve_images(ec2: Client, nodes: list[NodeType], disk_gb: int | None) -> N
         image_id, instance_type = node.config["ImageId"], node.config["InstanceType"]
         if (image := images.get(image_id)) is None:
             raise InputError(
-                f"The image {image_id} of {node.title} is not in {ec2.meta.region_name}, and each region has its own "
-                "ids. Set aws.image."
+                f"The image {image_id} of {node.title} is not in {ec2.meta.region_name}. "
+                "Image ids differ between regions, so set aws.image to the id in this one."
             )
         if image["Architecture"] not in (wanted := processors[instance_type]["SupportedArchitectures"]):
             raise InputError(
@@ -42,6 +42,6 @@ def _disks(node: NodeType, image: dict[str, Any], disk_gb: int | None) -> list[d
     if root_disk["VolumeSize"] < least:
         raise InputError(
             f"The disk of {node.title} has {root_disk['VolumeSize']} GB, but its image needs {least}. "
-            f"Set aws.disk_gb to {least + ROOM_ON_DISK_GB} or so."
+            f"Set aws.disk_gb to about {least + ROOM_ON_DISK_GB}."
         )
     return list(disks.values())

@@ -60,8 +60,8 @@ def launch_request(node: NodeType, lease: Lease, aws: AwsSettings, public_key: s
     config["UserData"] = user_data(lease.cluster_id, lease.expires_at, aws.ssh_user, public_key, config.get("UserData"))
     if len(config["UserData"].encode()) > MAX_BYTES:
         raise InputError(
-            f"The UserData of {node.title} leaves no room for the expiry timer within EC2's {MAX_BYTES >> 10} KiB. "
-            "Move some of it to aws.setup_commands."
+            f"The UserData of {node.title} leaves no room for nighttrain's shutdown timer: "
+            f"EC2 allows {MAX_BYTES >> 10} KiB in all. Move some of it to aws.setup_commands."
         )
     config["InstanceInitiatedShutdownBehavior"] = "terminate"
     config.pop("DisableApiTermination", None)

@@ -35,7 +35,10 @@ def resolve_network(ec2: Client, aws: AwsSettings, file: ClusterFile, nodes: lis
 def _refuse_several_vpcs(resources: Described) -> None:
     if len({resource["VpcId"] for resource in resources.values()}) > 1:
         places = ", ".join(f"{name} in {resource['VpcId']}" for name, resource in resources.items())
-        raise InputError(f"A cluster lives in one VPC, not {places}. Correct aws.subnets or aws.security_groups.")
+        raise InputError(
+            f"All subnets and security groups must be in one VPC, but are in several: {places}. "
+            "Correct aws.subnets or aws.security_groups."
+        )
 
 
 def _refuse_open_to_the_world(groups: Described) -> None:

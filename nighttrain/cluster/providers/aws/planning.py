@@ -63,7 +63,7 @@ def check_launch(aws: AwsSettings, file: ClusterFile, layout: Layout) -> dict[st
         nodes = launchable_node_types(ec2, aws, file, layout)
         for node in nodes:
             _dry_run(ec2, aws, node)
-        with aws_errors("list instances, as teardown must"):
+        with aws_errors("list instances, which teardown needs to do"):
             ec2.describe_instances(MaxResults=5)
     if missing := [program for program in PROGRAMS if not shutil.which(program)]:
         raise InputError(f"Ray's launcher needs {' and '.join(missing)} on this machine. Install OpenSSH and rsync.")

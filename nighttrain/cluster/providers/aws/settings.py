@@ -54,5 +54,5 @@ class AwsSettings(Settings):
     @classmethod
     def _are_not_reserved(cls, tags: dict[str, str]) -> dict[str, str]:
         if any(key.startswith(RESERVED_TAGS) for key in tags):
-            raise ValueError(f"must not start with {', '.join(RESERVED_TAGS)}: teardown finds instances by those")
+            raise ValueError(f"must not start with {', '.join(RESERVED_TAGS)}, because those prefixes are reserved")
         return tags

@@ -86,20 +86,20 @@ def _refuse_another_account(lease: Lease) -> None:
     """Seen from another account every cluster looks gone, and its lease would be dropped."""
     expected = lease.place.get("account")
     if expected and (actual := account_id(lease.place["region"])) != expected:
-        raise InputError(f"it is in the AWS account {expected}, and these credentials are for {actual}.")
+        raise InputError(f"it is in the AWS account {expected}, but these credentials are for {actual}.")
 
 
 def _what_is_left(lease: Lease, left: list[str]) -> str:
     region = f"--region {lease.place['region']}"
     if left:
         ids = " ".join(left)
-        what = f"Left: {ids}."
+        what = f"These instances are left: {ids}."
     else:
         filters = " ".join(f"Name=tag:{key},Values={value}" for key, value in identity_of(lease).items())
         query = "--query 'Reservations[].Instances[].InstanceId' --output text"
         ids = f"$(aws ec2 describe-instances {region} --filters {filters} {query})"
         what = "Any of its instances may be left."
     return (
-        f"{what} They end themselves at {lease.expires_at:%Y-%m-%d %H:%M %Z}; to end them now: "
+        f"{what} They terminate themselves at {lease.expires_at:%Y-%m-%d %H:%M %Z}. To do it now, run "
         f"`aws ec2 terminate-instances {region} --instance-ids {ids}`"
     )
