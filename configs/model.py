@@ -110,9 +110,9 @@ def _check_stage_name(name: str) -> None:
 
 class CodeSettings(Settings):
     packages: list[str] = []
-    """What your code needs on the nodes, as pip requirements, such as timm>=1. What they lack is installed."""
+    """The pip requirements of your code, such as `timm>=1`. They are installed on nodes that lack them."""
     include: list[str] = []
-    """Files or folders of your project that go to the nodes even if they are hidden, large, or ignored by git."""
+    """Files or folders of your project that are sent to the nodes even if they are hidden, large or ignored by git."""
     benchmarks: dict[str, FunctionName] = {}
     """Your own benchmark functions, which the nightly runs as extra stages, such as `{matmul:
     my_benchmarks:matmul}`."""
@@ -153,7 +153,7 @@ class RunSettings(ClusterSections, StageSettings):
     jobs: dict[str, JobSettings] = {}
     """Your own scripts, by name. Each is a stage of the nightly."""
     stages: list[str] | None = Field(default=None, min_length=1)
-    """What the nightly runs, in this order. Default: the built-in stages, then your benchmarks, then your jobs."""
+    """The stages that the nightly runs, in order. The default is the built-in stages, your benchmarks and your jobs."""
 
     @field_validator("jobs")
     @classmethod

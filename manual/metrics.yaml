@@ -1,6 +1,34 @@
 # What each built-in metric means. tests/test_docs.py checks that none is missing, and the tests that run the stages
 # check each unit, direction and role (the list in `is`) against what was measured.
 
+jobs:
+  about: >-
+    `NAME` is the name of [your job](jobs.md). The metrics that you list for it are recorded too, as `NAME.loss` and so
+    on, with the role `watched`. Steps are timed after the first tenth of them. A figure is missing if the script does
+    nothing that it could be measured on; see [What is measured](jobs.md#what-is-measured).
+  metrics:
+    NAME.steps_per_s:
+      is: [steps/s, higher, headline]
+      meaning: The rate of optimizer steps, including the waits for data and the checkpoints between them.
+    NAME.seconds:
+      is: [s, lower, watched]
+      meaning: How long the command ran. It is the headline of a job that takes no optimizer steps.
+    NAME.first_step_s:
+      is: [s, lower, part]
+      meaning: The time from the start of the command until every rank had taken a step.
+    NAME.step_s:
+      is: [s, lower, part]
+      meaning: The time of one step, without waits for data and checkpoints.
+    NAME.data_wait_share:
+      is: ["", lower, part]
+      meaning: The share of the timed steps that was spent waiting for a `DataLoader` or for Ray Data.
+    NAME.checkpoint_blocked_s:
+      is: [s, lower, part]
+      meaning: The total time for which checkpoints held up training.
+    NAME.slowest_rank_lag_s:
+      is: [s, lower, detail]
+      meaning: How much later than the other ranks the slowest one reached `backward` in each step.
+
 ingest:
   about: >-
     Each figure is the median over the timed passes, unless it describes the warm-up, the object store or the nodes. Those

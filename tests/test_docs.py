@@ -17,15 +17,17 @@ from typer.testing import CliRunner
 
 from manual import reference
 from nighttrain.cli import app
+from nighttrain.cluster.scripts.settings import JobSettings
 from nighttrain.common.yaml_file import parse_yaml
 from nighttrain.configs.loader import KEYS, Request, load_settings, parse_assignments
-from nighttrain.configs.model import SECTIONS
+from nighttrain.configs.model import SECTIONS, RunSettings
 from nighttrain.configs.plan import make_plan
 from nighttrain.configs.preset import presets
 from nighttrain.configs.schema import settings_schema
 from nighttrain.configs.template import settings_template
 from nighttrain.record import Metric, StageResult
 from nighttrain.stages import METRICS
+from nighttrain.stages.job import own_job
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import CheckpointStore
 from tests.support.data import RECIPE, picture, write_folders
@@ -40,7 +42,9 @@ SOURCE = "".join(file.read_text() for folder in ("nighttrain", "tasks") for file
 
 def settings_examples():
     texts = [(page.name, text) for page in PAGES for text in blocks(page, "yaml")]
-    found = [(name, text) for name, text in texts if parse_yaml(text, name).keys() & {*SECTIONS, *presets()}]
+    found = [
+        (name, text) for name, text in texts if parse_yaml(text, name).keys() & {*RunSettings.model_fields, *presets()}
+    ]
     return [*found, ("examples", (ROOT / "examples/nighttrain.yaml").read_text()), ("init", settings_template())]
 
 
@@ -155,6 +159,14 @@ def test_a_reader_can_follow_the_page(page, reader, tmp_path, monkeypatch):
         before = words
 
 
+def test_the_readmes_five_lines_make_a_nightly_of_one_script(tmp_path):
+    [settings] = blocks(ROOT / "README.md", "yaml")
+    (tmp_path / "nighttrain.yaml").write_text(settings)
+    (tmp_path / "train.py").touch()
+    plan = make_plan(Request("nightly", tmp_path))
+    assert (settings.count("\n"), plan.stages, plan.project.files) == (5, ["mine"], [tmp_path / "train.py"])
+
+
 def test_the_backtest_example_gives_the_output_that_is_shown(reader):
     shown = blocks(ROOT / "docs/alerts.md", "text")[0]
     assert output_of(["alerts", "backtest", str(reader.files / "series.jsonl")]) == shown
@@ -194,7 +206,8 @@ def test_every_setting_is_in_the_reference():
 
 def test_every_metric_that_a_stage_declares_is_described_under_that_stage():
     stages = reference.metrics_by_stage()
-    assert {name: stage for stage in stages for name in stages[stage]["metrics"]} == METRICS.stage_of
+    of_a_job = dict.fromkeys(own_job("NAME", JobSettings(run="true"), True, 600).metrics, "jobs")
+    assert {name: stage for stage in stages for name in stages[stage]["metrics"]} == METRICS.stage_of | of_a_job
 
 
 def test_a_metric_with_another_unit_than_the_manuals_is_noticed():
@@ -203,12 +216,16 @@ def test_a_metric_with_another_unit_than_the_manuals_is_noticed():
     assert unlike_the_manual([StageResult(name="train", metrics=[metric.model_copy(update={"unit": "bits"})])])
 
 
+def words_of(text):
+    return " ".join(re.findall(r"\w+", text))
+
+
 @pytest.mark.parametrize("command", [*reference.commands(typer.main.get_command(app))], ids=lambda one: one["name"])
 def test_help_loses_no_word_to_its_markup(command, monkeypatch):
-    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)
-    shown = set(re.findall(r"\w+", output_of([*command["name"].split()[1:], "--help"])))
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 300)
+    shown = words_of(output_of([*command["name"].split()[1:], "--help"]))
     written = [command["help"], *(text.partition(" The default is `")[0] for _, text in command["parameters"])]
-    assert set(re.findall(r"\w+", " ".join(written))) <= shown
+    assert [text for text in written if words_of(text) not in shown] == []
 
 
 def test_the_readme_links_to_every_page():

@@ -10,6 +10,7 @@ import pytest
 
 from nighttrain.storage import Location
 from tests.support.commands import cluster_processes, ending, is_loopback, started, watching_sockets
+from tests.support.docs import unlike_the_manual
 
 pytestmark = pytest.mark.slow
 
@@ -54,6 +55,7 @@ def test_the_examples_run_on_two_nodes_and_a_rerun_repeats_only_the_job_whose_co
         stage = record.stage(name)
         assert (stage.details["steps"], stage.details["ranks"], stage.details["checkpoints"]) == (100, 2, 2)
         assert stage.metric(f"{name}.loss").value < 0.3
+        assert not unlike_the_manual([stage])
         assert 0 < stage.metric(f"{name}.data_wait_share").value < 1
         assert list(Path(stage.details["checkpoint_dir"]).rglob("*.pt"))
     assert [record.stage("score").metric(f"score.{name}").value for name in ("workers", "nodes")] == [2, 2]

@@ -38,5 +38,12 @@ def follow(page, folder, stand_ins):
 
 def unlike_the_manual(stages):
     """The metrics whose unit, direction or role is not the one in manual/metrics.yaml."""
-    measured = {(one.name, (one.unit, one.better, one.role)) for stage in stages for one in stage.metrics}
-    return measured - {(name, (one.unit, one.better, one.role)) for name, one in DOCUMENTED_METRICS.items()}
+    return [
+        one
+        for stage in stages
+        for one in stage.metrics
+        if (
+            shown := DOCUMENTED_METRICS.get(one.name) or DOCUMENTED_METRICS.get(one.name.replace(stage.name, "NAME", 1))
+        )
+        and (one.unit, one.better, one.role) != (shown.unit, shown.better, shown.role)
+    ]

@@ -28,21 +28,21 @@ MetricName = Annotated[str, StringConstraints(pattern=r"^[^\s{}]([^\n{}]{0,98}[^
 
 class JobSettings(Settings):
     run: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-    """The shell command, such as python train.py --steps 200. It starts in a copy of your project's folder."""
+    """The shell command, such as `python train.py --steps 200`. It starts in a copy of your project folder."""
     launcher: Literal["ray", "torchrun"] = "ray"
-    """ray runs the command once, on the head. torchrun runs it once for each GPU of the role, as torchrun would."""
+    """`ray` runs the command once, on the head. `torchrun` runs it once for each GPU of the role, as torchrun would."""
     role: Role = "train"
-    """The nodes on which its ranks run: train, validate or data."""
+    """The role of the nodes on which the job's ranks run."""
     workers: int | None = Field(default=None, ge=1, le=100_000)
     """How many ranks torchrun starts. The default is one for each GPU of the role, or for each data node."""
     extra_roles: list[Role] = []
-    """Other nodes that it needs, such as [data] for Ray Data. This matters where no other stage asks for them."""
+    """The roles of any other nodes that the job needs, such as `[data]` for Ray Data."""
     env: dict[VariableName, Annotated[str, BeforeValidator(_as_text)]] = {}
-    """Environment variables. A value may hold {{ $VARIABLE }} or {{ prefect.blocks.secret.NAME }}."""
+    """Environment variables. A value may contain `{{ $VARIABLE }}` or `{{ prefect.blocks.secret.NAME }}`."""
     metrics: dict[MetricName, Better] = {}
-    """The script's own metrics, and whether higher or lower is better, such as {loss: lower}."""
+    """The script's own metrics, each with the direction that is better, such as `{loss: lower}`."""
     deadline_s: float = Field(default=7200, gt=0, le=WEEK_S)
-    """The time allowed for the job, with all of its tries."""
+    """Seconds allowed for the job, including all of its tries."""
 
     @field_validator("env", "metrics", mode="before")
     @classmethod
