@@ -15,7 +15,7 @@ from nighttrain.errors import InputError
 def report(
     run: Annotated[str, typer.Argument(help="A run's id as history shows it, or latest, or previous.")] = "latest",
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The file to write. Default: report-<run>.html, here.")
+        Path | None, typer.Option("--output", "-o", help="The file to write. The default is `report-RUN.html`.")
     ] = None,
     config: Config = None,
     assignments: Assignments = None,
