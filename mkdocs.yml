@@ -40,6 +40,7 @@ nav:
       - docs/ingest.md
       - docs/p2p.md
       - docs/scheduling.md
+      - docs/notifications.md
       - docs/aws.md
       - docs/extending.md
   - Reference:

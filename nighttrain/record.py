@@ -15,6 +15,8 @@ from nighttrain.errors import FailureKind, NighttrainError
 
 SCHEMA_VERSION = 1
 MOST_FRAMES = 6
+CLUSTER_LOG_HEADING = "\n==== The cluster\n"
+"""In a stage's log, this ends the job's own output. After an infrastructure failure, Ray's logs follow it."""
 
 Status = Literal["completed", "failed", "skipped", "cancelled", "crashed"]
 Better = Literal["higher", "lower"]
@@ -135,6 +137,8 @@ class RunRecord(BaseModel):
     failure: Failure | None = None
     """A failure outside the stages: of provisioning, or of the teardown."""
     warnings: list[str] = []
+    links: dict[str, str] = {}
+    """The run's pages in other tools, such as Prefect and MLflow, by the name to show."""
     verdict: Verdict | None = None
     """What changed since the runs before; None if the run ended before it was judged."""
 

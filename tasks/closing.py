@@ -13,15 +13,17 @@ from nighttrain.record import RunRecord
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.end_markers import follows_a_failure, mark_ended
 from nighttrain.results.history import remember
+from nighttrain.results.incidents import solved
 from nighttrain.results.notice import notice_of
 from nighttrain.results.published import mark_latest
 from nighttrain.results.report import render_report
 from nighttrain.results.retention import CHECKPOINT_SETTINGS, prune_old_runs
-from nighttrain.storage import retry
+from nighttrain.storage import Location, retry
 from nighttrain.tasks.artifacts import publish_report, publish_run
+from nighttrain.tasks.channels import ping
 from nighttrain.tasks.context import RunContext
 from nighttrain.tasks.links import report_url
-from nighttrain.tasks.notifications import Outbox, ping
+from nighttrain.tasks.notifications import Outbox
 from nighttrain.tasks.steps import one_try, step_task, vital_step
 
 log = logging.getLogger("prefect.nighttrain")
@@ -35,7 +37,9 @@ def store_record(run: RunContext) -> RunRecord:
         attempt = run.attempt if run.has_begun else Attempt.next_of(run_folder(run.storage, run.id))
         record.attempt = attempt.number
         attempt.fill_unreached(record)
-        if not run.has_begun:
+        if run.has_begun:
+            record.links |= run.trackers.links()
+        else:
             attempt.fill_conditions(record)
         retry(lambda: attempt.write_end(record))
         run.links = [f"Record: {attempt.record_file}"]
@@ -53,20 +57,30 @@ def store_record(run: RunContext) -> RunRecord:
 
 def _store_report(run: RunContext, attempt: Attempt) -> None:
     record, file = run.record, attempt.folder / "report.html"
-    file.write_bytes(render_report(record, run.storage).encode(), "text/html; charset=utf-8")
+    file.write_bytes(render_report(record, run.storage, _earlier_report).encode(), "text/html; charset=utf-8")
     url, deployed_name = report_url(file), run.settings.project.deployed_name(record.name)
     run.links.insert(0, f"Report: {url or file}")
     if url:
+        run.report_url = url
         publish_report(record, deployed_name, url)
     if _is_whole(run) and (run.has_begun or "scheduled_for" in record.environment):
         mark_latest(deployed_name, record, attempt)
 
 
+def _earlier_report(file: Location) -> str | None:
+    """A report gets passed on, so it holds no presigned URL: that would open the reports before it too."""
+    if url := report_url(file):
+        return None if "X-Amz-Signature" in url else url
+    return None if file.is_s3 else "/".join(["../../..", *file.uri.split("/")[-4:]])
+
+
 def queue_notice(run: RunContext) -> Outbox:
-    """Of a failure, a recovery or an alert. Once it is queued, even a kill cannot lose it."""
+    """Queues the run's notice, and the end of the incidents that it solved. Even a kill cannot lose them then."""
     outbox = Outbox(run.storage, run.record.name, run.settings.notify)
-    if notice := notice_of(run.record, run.follows_a_failure and _is_whole(run), run.links, run.troubles):
+    links = ({"Report": run.report_url} if run.report_url else {}) | run.record.links
+    if notice := notice_of(run.record, run.follows_a_failure and _is_whole(run), links, run.troubles):
         outbox.put(notice)
+    outbox.resolve(lambda keys: solved(keys, run.record, run.storage, _is_whole(run), run.troubles))
     return outbox
 
 

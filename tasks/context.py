@@ -31,6 +31,7 @@ from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.storage import retry
 from nighttrain.tasks.artifacts import CheckpointTable
 from nighttrain.tasks.environment import describe_environment
+from nighttrain.tasks.links import flow_run_url
 from nighttrain.tasks.listener import Listener
 from nighttrain.tasks.progress_log import ProgressLog
 from nighttrain.train.tracking.relay import Trackers
@@ -60,6 +61,7 @@ class RunContext:
             started_at=datetime.now(UTC),
             settings=self.settings.shown(),
             environment={"scheduled_for": due.isoformat()} if (due := scheduled_time()) else {},
+            links={"Prefect run": url} if (url := flow_run_url(str(flow_run.get_id()))) else {},
         )
         self._expect([name for name in stages if name in request.only] or stages)
         asked = {key: getattr(request, key) for key in ("name", "project", "config", "overrides", "own_stages")}
@@ -73,6 +75,7 @@ class RunContext:
         self.checkpoint_table = CheckpointTable(self.record)
         self.progress_log = ProgressLog()
         self.links: list[str] = []
+        self.report_url: str | None = None
         self.troubles: list[str] = []
         """Warnings that someone has to hear of, although the run may pass."""
         self.tries: Counter[str] = Counter()

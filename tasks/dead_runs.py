@@ -39,7 +39,7 @@ def close_dead_runs() -> list[str]:
         if lease.release_flow_run():
             what = "record was not yet in storage" if lease.unstored else "process had been killed"
             said.append(f"Closed run {lease.flow_run.id}, whose {what}.")
-            if record and (notice := notice_of(record, had_failed=False, links=leaks)):
+            if record and (notice := notice_of(record, had_failed=False, links=record.links, troubles=leaks)):
                 with contextlib.suppress(NighttrainError):  # its settings may be gone
                     settings = _request(lease.flow_run).settings
                     outbox = Outbox(settings.storage.location, record.name, settings.notify)

@@ -5,6 +5,7 @@ from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import NighttrainError
 from nighttrain.record import StageResult
 from nighttrain.results import alerts
+from nighttrain.results.commits import add_commits
 from nighttrain.stages import METRICS
 from nighttrain.tasks.context import RunContext
 from nighttrain.tasks.jobs import submit
@@ -32,4 +33,5 @@ def judge(run: RunContext, results: list[StageResult]) -> Verdict:
         run.show_progress("judge", None, "reading the history")
         record = run.record.model_copy(update={"stages": results})
         run.record.verdict = verdict = alerts.judge(record, run.storage, run.settings.alerts, METRICS, rerun)
+        add_commits(verdict, run.request.project)
     return verdict

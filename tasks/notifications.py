@@ -1,40 +1,18 @@
-"""Delivers notices. One that does not arrive waits for the deployment's next run. No warning shows a URL."""
+"""Keeps notices until they are delivered, and incidents until they are resolved."""
 
 import contextlib
 import hashlib
 import time
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Set
 
-import httpx
-from prefect.blocks.core import Block
-from pydantic import BaseModel, ValidationError
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+from pydantic import ValidationError
 
 from nighttrain.common.home import home
-from nighttrain.common.redaction import redact
-from nighttrain.errors import InfrastructureError, InputError
+from nighttrain.errors import InfrastructureError
 from nighttrain.results.notice import Notice
 from nighttrain.results.settings import NotifySettings
 from nighttrain.storage import Location
-
-TIMEOUT_S = 10
-TRIES = 3
-WEBHOOK = "webhook"
-
-
-class _Undelivered(Exception):
-    pass
-
-
-class _Unavailable(_Undelivered):
-    """Worth another try at once."""
-
-
-class _Delivery(BaseModel):
-    version: int = 1
-    channel: str
-    """The webhook, or a block's name."""
-    notice: Notice
+from nighttrain.tasks.channels import PAGERS, WEBHOOK, Delivery, Undelivered, send
 
 
 class Outbox:
@@ -43,94 +21,99 @@ class Outbox:
     def __init__(self, storage: Location, deployment: str, settings: NotifySettings) -> None:
         self._settings = settings
         self._channels = [WEBHOOK, *settings.blocks] if settings.webhook else settings.blocks
-        nearby = Location(uri=str(home())) / "outbox" / hashlib.sha256(storage.uri.encode()).hexdigest()[:16]
-        self._folders = [folder / deployment.replace("/", "-") for folder in (storage / "outbox", nearby)]
-        self._new: list[tuple[_Delivery, Location | None]] = []
+        name, digest = deployment.replace("/", "-"), hashlib.sha256(storage.uri.encode()).hexdigest()[:16]
+        nearby = Location(uri=str(home()))
+        self._folders = [storage / "outbox" / name, nearby / "outbox" / digest / name]
+        self._incident_folders = [storage / "incidents" / name, nearby / "incidents" / digest / name]
+        self._new: list[tuple[Delivery, Location | None]] = []
 
     def put(self, notice: Notice) -> None:
+        """A pager hears only of problems, and gets one incident for each."""
         for channel in self._channels:
-            delivery = _Delivery(channel=channel, notice=notice)
-            self._new.append((delivery, self._store(delivery)))
+            if not channel.startswith(PAGERS):
+                self._queue(Delivery(channel=channel, notice=notice))
+                continue
+            known = {file.name: incident for file, incident in self._incidents(channel)}
+            for key, summary in notice.problems.items():
+                incident = known.get(key, f"nighttrain-{key}-{notice.run_id}")
+                _store(self._incident_folders, f"{channel}/{key}", incident)
+                about_it = notice.model_copy(update={"subject": summary})
+                self._queue(Delivery(channel=channel, notice=about_it, incident=incident))
+
+    def resolve(self, solved: Callable[[Set[str]], Set[str]]) -> None:
+        """`solved` is given the keys of the open incidents, and returns those that are over."""
+        found = [(one, *its) for one in self._channels if one.startswith(PAGERS) for its in self._incidents(one)]
+        over = solved({file.name for _, file, _ in found})
+        for channel, file, incident in found:
+            if file.name in over and self._queue(Delivery(channel=channel, notice=None, incident=incident)):
+                _delete(file)
 
     def deliver(self) -> list[str]:
-        """Oldest first. Returns a warning for each channel that failed."""
+        """Sends the oldest first, and returns a warning for each channel that failed."""
         troubles: dict[str, str] = {}
-        for due in (self._earlier(), self._new):
+        earlier = self._earlier()
+        last_word = {(one.channel, one.incident): one for one, _ in [*earlier, *self._new]}
+        for due in (earlier, self._new):
             failed = set()  # an old notice that a channel refuses must not hold back tonight's
             for delivery, file in due:
                 if delivery.channel in failed or delivery.channel not in self._channels:
                     continue
                 try:
-                    _send(delivery, self._settings)
-                except _Undelivered as error:
+                    if not _is_outdated(delivery, last_word[delivery.channel, delivery.incident]):
+                        send(delivery, self._settings)
+                except Undelivered as error:
                     failed.add(delivery.channel)
-                    troubles[delivery.channel] = f"{error}. The next run sends the notice again."
+                    troubles[delivery.channel] = f"{error}. The next run sends the notification again."
                     continue
                 if file:
-                    with contextlib.suppress(InfrastructureError):
-                        file.delete_file()
+                    _delete(file)
         return list(troubles.values())
 
-    def _store(self, delivery: _Delivery) -> Location | None:
-        for folder in self._folders:
-            with contextlib.suppress(InfrastructureError):
-                file = folder / f"{time.time_ns()}.json"
-                file.write_bytes(delivery.model_dump_json().encode())
-                return file
-        return None
+    def _queue(self, delivery: Delivery) -> Location | None:
+        file = _store(self._folders, f"{time.time_ns()}.json", delivery.model_dump_json())
+        self._new.append((delivery, file))
+        return file
 
-    def _earlier(self) -> list[tuple[_Delivery, Location | None]]:
-        files, found = [], []
-        for folder in self._folders:
-            with contextlib.suppress(InfrastructureError):
-                files += folder.children()
-        for file in sorted(set(files) - {file for _, file in self._new}, key=lambda file: file.name):
-            with contextlib.suppress(InfrastructureError, FileNotFoundError, ValidationError):
-                found.append((_Delivery.model_validate_json(file.read_bytes()), file))
-        return list(found)
+    def _incidents(self, channel: str) -> list[tuple[Location, str]]:
+        """Each open incident has a file that is named after its problem, and holds the key that the service knows."""
+        return list(_read([folder / channel for folder in self._incident_folders]))
 
-
-def ping(settings: NotifySettings) -> list[str]:
-    try:
-        _call(settings, "ping", "GET")
-    except _Undelivered as error:
-        return [str(error)]
-    return []
+    def _earlier(self) -> list[tuple[Delivery, Location | None]]:
+        found: list[tuple[Delivery, Location | None]] = []
+        tonights = {file for _, file in self._new}
+        for file, text in _read(self._folders):
+            if file not in tonights:
+                with contextlib.suppress(ValidationError):
+                    found.append((Delivery.model_validate_json(text), file))
+        return found
 
 
-def _send(delivery: _Delivery, settings: NotifySettings) -> None:
-    notice, name = delivery.notice, delivery.channel
-    if name == WEBHOOK:
-        _call(settings, "webhook", "POST", json=notice.model_dump())
-        return
-    try:
-        block: Any = Block.load(name)
-        with block.raise_on_failure():
-            block.notify(notice.text, notice.subject)
-    except ValueError as error:
-        raise _Undelivered(redact(f"notify.blocks: {name} was not told: {error}")) from None
-    except Exception as error:  # its text may hold the block's own secret
-        raise _Undelivered(f"notify.blocks: {name} was not told ({type(error).__name__})") from None
+def _is_outdated(delivery: Delivery, last_word: Delivery) -> bool:
+    if delivery.incident:  # a trigger that arrived after its resolve would open the incident for good
+        return delivery is not last_word
+    # Earlier releases queued good news for pagers too.
+    return delivery.channel.startswith(PAGERS) and bool(delivery.notice and delivery.notice.event == "recovered")
 
 
-def _call(settings: NotifySettings, key: Literal["webhook", "ping"], method: str, **options: Any) -> None:
-    def request(url: str) -> None:
-        try:
-            response = httpx.request(method, url, timeout=TIMEOUT_S, follow_redirects=method == "GET", **options)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise _Unavailable(f"notify.{key} did not answer ({type(error).__name__})") from None
-        if not response.is_success:
-            kind = _Unavailable if response.is_server_error or response.status_code == 429 else _Undelivered
-            raise kind(f"notify.{key} answered {response.status_code}")
+def _store(folders: list[Location], name: str, text: str) -> Location | None:
+    """Writes to the first folder that works."""
+    for folder in folders:
+        with contextlib.suppress(InfrastructureError):
+            (folder / name).write_bytes(text.encode())
+            return folder / name
+    return None
 
-    try:
-        url = settings.url(key)
-    except InputError as error:
-        raise _Undelivered(str(error)) from None
-    if url:
-        Retrying(
-            retry=retry_if_exception_type(_Unavailable),
-            stop=stop_after_attempt(TRIES),
-            wait=wait_exponential(exp_base=4),
-            reraise=True,
-        )(request, url)
+
+def _read(folders: list[Location]) -> Iterator[tuple[Location, str]]:
+    files = []
+    for folder in folders:
+        with contextlib.suppress(InfrastructureError):
+            files += folder.children()
+    for file in sorted(files, key=lambda file: file.name):
+        with contextlib.suppress(InfrastructureError, FileNotFoundError):
+            yield file, file.read_bytes().decode(errors="replace")
+
+
+def _delete(file: Location) -> None:
+    with contextlib.suppress(InfrastructureError):
+        file.delete_file()

@@ -19,6 +19,11 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def without_mentions(text: str) -> str:
+    """An invisible space keeps @here, or @someone, from notifying anyone in a chat or a pull request."""
+    return re.sub(r"(?<![\w*])@(?=[\w&])|@(?=everyone|here)", "@\N{ZERO WIDTH SPACE}", text)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else pluralize(noun)}"
 

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from nighttrain.common.run_ids import short_id
+from nighttrain.common.text import count
 
 Kind = Literal["regression", "improvement", "limit", "vanished", "missed", "unverified"]
 Confirmation = Literal["confirmed", "not reproduced", "not rerun"]
@@ -25,6 +26,30 @@ class Difference(BaseModel):
 
     def __str__(self) -> str:
         return f"{self.what} {self.before} → {self.after}" + (f" (on {self.at:%Y-%m-%d})" if self.at else "")
+
+
+class Commit(BaseModel):
+    id: str
+    subject: str
+    url: str = ""
+    is_removed: bool = False
+    """The good run had it and the bad run has not, as after a reset or a change of branch."""
+
+    def __str__(self) -> str:
+        return f"{self.subject} (removed)" if self.is_removed else self.subject
+
+
+class CommitRange(BaseModel):
+    before: str
+    after: str
+    url: str = ""
+    """The repository's page that compares the two."""
+    count: int = 0
+    """0 if the checkout does not have both ends, as in a shallow clone."""
+    newest: list[Commit] = []
+
+    def __str__(self) -> str:
+        return f"{count(self.count, 'commit') if self.count else 'the commits'} from {self.before} to {self.after}"
 
 
 class Member(BaseModel):
@@ -64,6 +89,8 @@ class Alert(BaseModel):
     """What the rerun measured."""
     differences: list[Difference] = []
     """Between the last good run and the first bad one."""
+    commits: CommitRange | None = None
+    """Between the same two runs, if the project is a git repository and its commit changed."""
     finer: str = ""
     """The finer metric that moved with it."""
 
@@ -102,6 +129,8 @@ class Alert(BaseModel):
             lines.append(
                 f"Differs from run {short_id(self.last_good_run)}: {'; '.join(shown) or 'nothing that is recorded'}"
             )
+        if self.commits:
+            lines += [f"Commit {one.id}: {one}" for one in self.commits.newest[:MOST_DIFFERENCES_SHOWN]]
         if self.finer:
             lines.append(f"Moved with it: {self.finer}")
         if self.state == "open" and self.kind != "limit":

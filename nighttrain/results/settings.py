@@ -69,11 +69,11 @@ SecretUrl = Annotated[SecretStr, AfterValidator(_url_or_variable)]
 
 class NotifySettings(Settings):
     webhook: SecretUrl | None = Field(default=None, repr=False)
-    """Gets a JSON POST on failure, recovery and alerts, which Slack takes as it is. A URL, or $VARIABLE."""
+    """A URL, or $VARIABLE, that gets a JSON POST about each failure, recovery and alert. A Slack webhook works."""
     blocks: list[Annotated[str, Field(pattern=r"^[\w-]+/[\w-]+$")]] = []
-    """Prefect notification blocks that get the same, such as slack-webhook/ml-platform."""
+    """Prefect notification blocks that are sent the same notifications, such as slack-webhook/ml-platform."""
     ping: SecretUrl | None = Field(default=None, repr=False)
-    """Gets a GET whenever the whole nightly is green, so that a monitor can notice silence. A URL, or $VARIABLE."""
+    """A URL, or $VARIABLE, that gets a GET whenever the whole nightly passes, so that a monitor notices silence."""
 
     def url(self, key: Literal["webhook", "ping"]) -> str | None:
         if (secret := getattr(self, key)) is None:
@@ -81,6 +81,8 @@ class NotifySettings(Settings):
         given: str = secret.get_secret_value()
         url = os.environ.get(given.strip("${}"), "") if given.startswith("$") else given
         if not url.startswith(("http://", "https://")):
-            raise InputError(f"notify.{key} is {given}, which holds no URL here. Set it, or remove notify.{key}.")
+            raise InputError(
+                f"notify.{key} is {given}, which holds no URL here. Set that variable, or remove notify.{key}."
+            )
         keep_secret(url)
         return url

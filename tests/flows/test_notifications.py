@@ -3,11 +3,11 @@ from datetime import UTC, datetime
 import pytest
 
 from nighttrain.errors import InputError
-from nighttrain.record import Failure, RunRecord, StageResult
+from nighttrain.record import RunRecord
 from nighttrain.results.notice import notice_of
 from nighttrain.results.settings import NotifySettings
 from nighttrain.storage import Location
-from nighttrain.tasks import notifications
+from nighttrain.tasks import channels, notifications
 
 
 def record(status, **more):
@@ -22,41 +22,8 @@ def record(status, **more):
     )
 
 
-@pytest.mark.parametrize(
-    ("status", "had_failed", "event"),
-    [
-        ("failed", True, "failed"),
-        ("crashed", False, "failed"),
-        ("completed", True, "recovered"),
-        ("completed", False, None),
-        ("cancelled", True, None),
-    ],
-)
-def test_only_failure_and_recovery_are_news(status, had_failed, event):
-    notice = notice_of(record(status), had_failed, [])
-    assert (notice and notice.event) == event
-
-
-def test_a_failure_is_one_screen_that_says_where_and_what_next(monkeypatch):
-    monkeypatch.setenv("MY_API_KEY", "canary-1234")
-    failure = Failure(
-        kind="user code", message="no canary-1234 at https://me:pw@host", rank=3, node="i-7", frames=["mine.py:4 in f"]
-    )
-    text = notice_of(
-        record("failed", stages=[StageResult(name="train", failure=failure, log="s3://b/t.log")]), False, []
-    ).text
-    for part in (
-        "user code failure: no *** at https://me:***@host",
-        "rank 3, node i-7",
-        "mine.py:4",
-        "s3://b/t.log",
-        "--rerun 23456789",
-    ):
-        assert part in text
-
-
 def notice(run_id="0123456789"):
-    return notice_of(record("failed").model_copy(update={"run_id": run_id}), False, [])
+    return notice_of(record("failed").model_copy(update={"run_id": run_id}), False, {})
 
 
 def tell(storage, settings, *notices):
@@ -70,10 +37,12 @@ def test_a_webhook_is_tried_again_and_its_url_is_never_shown(inbox, place, monke
     monkeypatch.setenv("HOOK", f"{inbox.url}/secret")
     settings = NotifySettings(webhook="$HOOK", ping=f"{inbox.url}/ping")
     inbox.statuses += [503]
-    assert tell(place, settings, notice()) + notifications.ping(settings) == []
-    assert inbox.received == [("/secret", notice().model_dump()), ("/ping", None)]
+    assert tell(place, settings, notice()) + channels.ping(settings) == []
+    assert [path for path, _ in inbox.received] == ["/secret", "/ping"]
     inbox.statuses += [404]
-    assert tell(place, settings, notice()) == ["notify.webhook answered 404. The next run sends the notice again."]
+    assert tell(place, settings, notice()) == [
+        "notify.webhook answered with HTTP status 404. The next run sends the notification again."
+    ]
     assert not any(b"secret" in file.read_bytes() for file in place.files())
     assert "127.0.0.1" not in settings.model_dump_json()
     with pytest.raises(InputError, match="UNSET, which holds no URL"):
@@ -94,7 +63,17 @@ def test_an_undelivered_notice_goes_out_with_a_later_run_in_order_and_once(inbox
 
 def test_an_old_notice_that_is_refused_does_not_hold_back_tonights(inbox, place):
     settings = NotifySettings(webhook=inbox.url)
-    inbox.statuses += [400, 400]
+    inbox.statuses += [403, 403]
     assert tell(place, settings, notice("monday"))
     assert tell(place, settings, notice("tuesday"))
     assert [told["run_id"] for _, told in inbox.received] == ["tuesday"]
+
+
+def test_the_webhook_gets_the_plain_fields_with_slacks_blocks_or_without_them_if_it_refuses_those(inbox, tmp_path):
+    storage, settings = Location(uri=str(tmp_path)), NotifySettings(webhook=inbox.url)
+    inbox.statuses += [200, 400]
+    assert tell(storage, settings, notice(), notice()) == []
+    [(_, full), (_, plain)] = inbox.received
+    assert plain.keys() == {"event", "subject", "text", "run_id", "deployment", "status"}
+    assert full.keys() - plain.keys() == {"links", "blocks"}
+    assert full["blocks"][0]["text"]["text"] == plain["text"].splitlines()[0] == "nightly/full failed"

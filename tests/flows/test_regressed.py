@@ -35,7 +35,7 @@ def test_a_broken_limit_ends_regressed_until_a_rerun_finds_the_code_mended(serve
     inbox.statuses += [403]
     with started("nightly", settings, "--only", "mine", cwd=module.parent) as process:
         status, record, screen = ending(process)
-    assert (status, record.regressed, inbox.received) == (3, True, []), screen
+    assert (status, record.regressed, inbox.received) == (3, True, {}), screen
     assert "\nnightly/full regressed" in screen
     state = served.state(record.run_id)
     assert (state["type"], state["name"], "mine.speed" in state["message"]) == ("FAILED", "Regressed", True)
@@ -44,7 +44,8 @@ def test_a_broken_limit_ends_regressed_until_a_rerun_finds_the_code_mended(serve
     with started("nightly", settings, "--rerun", record.run_id, cwd=module.parent) as process:
         status, again, screen = ending(process)
     assert (status, again.attempt, again.stage("mine").metric("mine.speed").value) == (0, 2, 100), screen
-    assert inbox.received[0][1]["subject"].startswith("nightly/full regressed: Limit broken")  # late, but not lost
+    late = inbox.received[0][1]["subject"]  # but not lost
+    assert (late.startswith("nightly/full regressed"), "mine.speed is 1 rows/s" in late) == (True, True)
 
 
 def nightly(*alerts):

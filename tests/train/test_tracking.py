@@ -1,5 +1,6 @@
 import json
 import socket
+import threading
 
 import pytest
 
@@ -30,6 +31,26 @@ def test_mlflow_gets_late_metrics_at_their_own_step(tmp_path):
         for name in run.data.metrics
     }
     assert (history, run.info.status) == ({"train_loss": [(8, 2), (16, 1)], "val_accuracy": [(8, 0.5)]}, "FINISHED")
+
+
+@pytest.mark.slow
+@pytest.mark.extended
+def test_the_link_to_an_mlflow_server_names_the_run_and_holds_no_login(tmp_path, monkeypatch):
+    from mlflow import MlflowClient, server
+    from werkzeug.serving import make_server
+
+    monkeypatch.setenv(server.BACKEND_STORE_URI_ENV_VAR, f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setenv(server.ARTIFACT_ROOT_ENV_VAR, str(tmp_path))
+    web = make_server("127.0.0.1", 0, server.app)
+    threading.Thread(target=web.serve_forever, daemon=True).start()
+    address = f"127.0.0.1:{web.port}"
+    try:
+        assert track(tmp_path, mlflow=f"http://me:password@{address}/", timeout_s=300) == []
+        [run] = MlflowClient(f"http://{address}").search_runs(["1"])
+    finally:
+        web.shutdown()
+    links = Trackers(TrackingSettings(mlflow=address, wandb="offline"), "run1", "a retry", tmp_path).links()
+    assert links == {"MLflow": f"http://{address}/#/experiments/1/runs/{run.info.run_id}"}
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from nighttrain.cluster.spec import JobSpec
 from nighttrain.common.redaction import redact
 from nighttrain.errors import InfrastructureError, NighttrainError
 from nighttrain.progress import Progress, RankStatus, parse_events
-from nighttrain.record import Failure, StageResult
+from nighttrain.record import CLUSTER_LOG_HEADING, Failure, StageResult
 from nighttrain.storage import retry
 
 POLL_S = 1
@@ -57,7 +57,7 @@ def run_job(
             failure.node = failure.node or job.ranks.nodes.get(failure.rank)
         if failure.kind == "infrastructure" and api.is_answering:
             with api.within(DIAGNOSIS_S):
-                job.append_to_log(f"\n==== The cluster\n{cluster_log(api)}\n")
+                job.append_to_log(f"{CLUSTER_LOG_HEADING}{cluster_log(api)}\n")
     if not job.has_ended and api.is_answering:
         with contextlib.suppress(InfrastructureError):
             api.stop(job.id)

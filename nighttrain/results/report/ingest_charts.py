@@ -23,9 +23,7 @@ def ingest_charts(record: RunRecord) -> list[Chart]:
     flowing = points[next((n for n, point in enumerate(points) if point["rows_per_s"]), 0) :]
     if len({point["data_nodes"] for point in flowing}) > 1:
         by_nodes = draw("Rows per second by number of data nodes", lambda axes: _by_nodes(axes, flowing))
-        charts.append(
-            Chart("What the nodes bought", "mean rows/s against data nodes, from the first batch on", by_nodes)
-        )
+        charts.append(Chart("Throughput by number of data nodes", "mean rows/s, from the first batch on", by_nodes))
     return charts
 
 

@@ -28,6 +28,8 @@ def _passed(verdict: Verdict | None) -> tuple[str, Tone]:
     tones: tuple[Tone, ...] = ("bad", "warn", "good")
     for tone in tones:
         if worst := [alert for alert in alerts if tone_of(alert) == tone]:
+            if tone == "bad" and all(alert.kind == "regression" for alert in worst):
+                return f"Regressed{_where(worst)}", tone
             return f"{'Regressed' if tone == 'bad' else 'Passed'}, with {_news(worst)}", tone
     # Without history, "nothing changed" would claim more than anyone knows.
     return "Passed, and no change was found" if verdict and verdict.judged else "Passed", "good"
@@ -45,9 +47,12 @@ def _news(alerts: list[Alert]) -> str:
     """Only what kind and where; the verdict's summary, just below, has the counts."""
     nouns = Counter(map(noun_for, alerts))
     what = [pluralize(noun) if number > 1 else _with_article(noun) for noun, number in nouns.items()]
+    return " and ".join(what) + _where(alerts)
+
+
+def _where(alerts: list[Alert]) -> str:
     stages = list(dict.fromkeys(alert.stage for alert in alerts))
-    where = f" in {' and '.join(stages)}" if all(stages) and len(stages) <= MOST_STAGES_NAMED else ""
-    return " and ".join(what) + where
+    return f" in {' and '.join(stages)}" if all(stages) and len(stages) <= MOST_STAGES_NAMED else ""
 
 
 def _with_article(noun: str) -> str:

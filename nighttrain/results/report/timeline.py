@@ -66,13 +66,13 @@ def _stages(record: RunRecord, began: float) -> Timeline:
     if bars:
         first, last = min(bar.start for _, bar in bars), max(bar.end for _, bar in bars)
         before = Bar(0, first, "overhead", f"checking and provisioning: {duration(first)}")
-        after = Bar(last, record.seconds - last, "overhead", f"judging, teardown: {duration(record.seconds - last)}")
+        after = Bar(last, record.seconds - last, "overhead", f"judging and teardown: {duration(record.seconds - last)}")
         if first >= SHORTEST_GAP_S:
             bars.insert(0, ("set-up", before))
         if after.seconds >= SHORTEST_GAP_S:
-            bars.append(("wind-up", after))
+            bars.append(("teardown", after))
     reused = ", ".join(stage.name for stage, start in starts if start < 0)
-    caption = f"Taken over from an earlier attempt: {reused}." if reused else ""
+    caption = f"These stages ran in an earlier attempt: {reused}." if reused else ""
     lanes = [(name, [[bar]]) for name, bar in bars]
     return Timeline("The run", caption, lanes, max((bar.end for _, bar in bars), default=0))
 
@@ -107,7 +107,7 @@ def _close_up(variant: str, bars: list[Bar], longest: float) -> Timeline:
     share = f" ({percent(waited / training.seconds)})" if training.seconds else ""
     sentences = [f"Training took {short_time(training.seconds)} and was blocked for {short_time(waited)}{share}."]
     if (tail := max(bar.end for bar in bars) - training.end) >= SHORTEST_GAP_S:
-        sentences.append(f"The rest was done {short_time(tail)} after its last step.")
+        sentences.append(f"Uploads and validations ended {short_time(tail)} after the last step.")
     if (most := max(len(uploads), len(validations))) > MOST_BARS:
         sentences.append(f"Of {count(most, 'checkpoint')}, an even sample is drawn.")
     paused = [[training, *_thinned(blocked)]]

@@ -15,6 +15,7 @@ from nighttrain.progress import Progress
 from nighttrain.train.tracking.settings import TrackingSettings
 
 HURRIED_S = 3  # Prefect kills a cancelled flow after 30 s, and the record has yet to be written
+NAMES = {"mlflow": "MLflow", "wandb": "Weights & Biases"}
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "WANDB_ERROR_REPORTING": "false"}
 
 
@@ -49,6 +50,11 @@ class Trackers:
         deadline = time.monotonic() + (HURRIED_S if hurry else self._settings.timeout_s)
         troubles = {tracker: relay.wait(deadline) for tracker, relay in self._relays.items()}
         return [f"{tracker} did not get all metrics: {trouble}" for tracker, trouble in troubles.items() if trouble]
+
+    def links(self) -> dict[str, str]:
+        """The run's page in each tracker that has a server. The trackers' processes leave the addresses in files."""
+        files = {NAMES[tracker]: self._folder / f"{tracker}.url" for tracker in self._settings.trackers}
+        return {name: file.read_text() for name, file in files.items() if file.exists()}
 
 
 class _Relay:

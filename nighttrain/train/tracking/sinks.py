@@ -5,7 +5,9 @@ import re
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from nighttrain.train.tracking.settings import TrackingSettings
 
@@ -24,6 +26,9 @@ def to_mlflow(settings: TrackingSettings, opening: Message, messages: Iterator[M
     tags = {"nighttrain_run": opening["run_id"]}
     run = earlier[0] if earlier else client.create_run(experiment_id, tags=tags, run_name=opening["name"])
     run_id = run.info.run_id
+    if (server := urlsplit(settings.mlflow or "")).scheme in ("http", "https"):
+        address = f"{server.scheme}://{server.netloc.rpartition('@')[2]}{server.path.rstrip('/')}"
+        Path(opening["folder"], "mlflow.url").write_text(f"{address}/#/experiments/{experiment_id}/runs/{run_id}")
     passed = False
     for message in messages:
         passed, now = message.get("passed", False), int(time.time() * 1000)
@@ -44,6 +49,8 @@ def to_wandb(settings: TrackingSettings, opening: Message, messages: Iterator[Me
         resume="allow" if settings.wandb == "online" else None,
         settings=wandb.Settings(console="off", x_disable_stats=True, x_disable_meta=True),
     )
+    if settings.wandb == "online" and run.url:
+        Path(opening["folder"], "wandb.url").write_text(run.url)
     # W&B drops anything logged at an earlier `step=`, so late metrics need an axis of their own.
     run.define_metric("*", step_metric="train_step")
     passed = False

@@ -4,7 +4,7 @@ import math
 from datetime import timedelta
 from itertools import combinations
 
-from nighttrain.common.verdict import Alert, Difference, Verdict
+from nighttrain.common.verdict import Alert, Commit, CommitRange, Difference, Verdict
 from nighttrain.record import Check, Failure, Metric, StageResult, Table
 from tests.support.records import SLOW_DECODING, a_history, a_record, judged
 
@@ -115,6 +115,7 @@ def an_awkward_run(text=AWKWARD):
         last_good_run="0123",
         rerun=text,
         finer=text,
+        commits=CommitRange(before="a", after="b", count=30, newest=[Commit(id="b", subject=text)] * 7),
         differences=[Difference(what=text, before=text, after=text)],
     )
     record.status, record.command, record.warnings = "failed", text, [text]

@@ -34,3 +34,12 @@ def test_bad_input(report, storage, tmp_path):
         report("xyz")
     with pytest.raises(InputError, match=r"Is a directory\. Name another file with --output"):
         report("--output", tmp_path)
+
+
+def test_the_files_ending_chooses_the_format(report, storage, tmp_path):
+    a_history(storage, 1, stages=[])
+    for name, start in [("r.md", "# Passed"), ("R.Markdown", "# Passed"), ("r.htm", "<!doctype"), ("r", "<!doctype")]:
+        report("-o", name)
+        assert (tmp_path / name).read_text(encoding="utf-8").startswith(start)
+    with pytest.raises(InputError, match=r"r\.pdf .* \.html or \.md"):
+        report("-o", "r.pdf")

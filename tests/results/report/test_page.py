@@ -28,7 +28,7 @@ def test_the_verdict_comes_first_and_says_what_changed(slow_night):
     sections = [*page.values("id", of="header"), *page.values("id", of="section")]
     assert sections == ["verdict", "trends", "timeline", "ingest", "bandwidth", "links", "checkpoints", "details"]
     verdict = page.text.partition("Trends")[0]
-    for fact in ("a regression in ingest", "(confirmed)", "2026-03-21", "pillow 11.3.0 → 12.0.0", "alerts accept"):
+    for fact in ("Regressed in ingest", "(confirmed)", "2026-03-21", "pillow 11.3.0 → 12.0.0", "alerts accept"):
         assert fact in verdict
 
 

@@ -68,7 +68,7 @@ def test_only_so_many_alerts_get_a_chart_and_a_vanished_series_none(storage):
 
 def test_the_timeline_shows_uploads_and_validations_overlapping_the_training():
     run, training = timelines(with_details(a_record()))
-    assert list(lanes(run)) == ["set-up", "ingest", "train", "validate", "sendrecv", "signal", "wind-up"]
+    assert list(lanes(run)) == ["set-up", "ingest", "train", "validate", "sendrecv", "signal", "teardown"]
     assert lanes(training) == {
         "training": [[(0, 20.05), (5, 5.05), (10, 10.05), (15, 15.05), (20, 20.05)]],
         "uploads": [[(5, 6.5), (10, 11.5), (15, 16.5), (20, 21.5)]],
@@ -90,7 +90,7 @@ def test_a_retry_days_later_does_not_stretch_the_timelines():
         stage.started_at += later
     record.stage("validate").details["best"]["validation"]["started_at"] = record.stages[2].started_at.isoformat()
     run, training = timelines(record)
-    assert run.caption == "Taken over from an earlier attempt: ingest, train."
+    assert run.caption == "These stages ran in an earlier attempt: ingest, train."
     assert (run.seconds, training.seconds) == (180, 22)
 
 

@@ -1,0 +1,72 @@
+"""The commits behind an alert, read from the project's checkout. Nothing here contacts the remote."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from nighttrain.common.redaction import redact
+from nighttrain.common.verdict import Alert, Commit, CommitRange, Verdict
+
+MOST_COMMITS = 20
+LONGEST_SUBJECT = 200
+_REMOTE = re.compile(
+    r"(?:(?P<web>https?)://(?:[^/]*@)?(?P<server>[\w.-]+(?::\d+)?)/"  # a login in the URL is left behind
+    r"|(?:ssh|git)://(?:[^/]*@)?(?P<host>[\w-]+(?:\.[\w-]+)+)(?::\d+)?/"
+    r"|(?:[\w.-]+@)?(?P<scp_host>[\w-]+(?:\.[\w-]+)+):(?!/))"  # a name without a dot is an alias of ssh's
+    r"(?P<path>[\w./~%-]+?)(?:\.git)?/?"
+)
+
+
+def current_commit(folder: Path) -> str | None:
+    """It ends in -dirty if a tracked file has changes that are not committed."""
+    return _git(folder, "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*") or None
+
+
+def add_commits(verdict: Verdict, folder: Path) -> None:
+    """The record keeps them, so that a report can be written on a machine without the repository."""
+    for alert in verdict.alerts:
+        if alert.commits is None and (ends := _ends(alert)):
+            alert.commits = _between(folder, *ends)
+
+
+def _ends(alert: Alert) -> tuple[str, str] | None:
+    """The first bad night of a small change is not certain, so the commit may have changed on several nights."""
+    changes = [one for one in alert.differences if one.what == "git commit"]
+    if not changes:
+        return None
+    changes.sort(key=lambda one: one.at or alert.first_bad_at)
+    before, after = changes[0].before.removesuffix("-dirty"), changes[-1].after.removesuffix("-dirty")
+    are_commits = all(re.fullmatch(r"[0-9a-f]{7,64}", end) for end in (before, after))
+    return (before, after) if are_commits and before != after else None
+
+
+def _between(folder: Path, before: str, after: str) -> CommitRange:
+    site = repository_url(_git(folder, "ls-remote", "--get-url") or _git(folder, "remote", "get-url", "origin"))
+    is_bitbucket = site.startswith("https://bitbucket.org/")
+    options = ["--no-merges", "--no-show-signature", "--left-right", "--format=%m %H %s"]
+    lines = [line for line in _git(folder, "log", *options, f"{before}...{after}", "--").split("\n") if line]
+    newest = []
+    for line in lines[:MOST_COMMITS]:
+        side, sha, subject = f"{line} ".split(" ", 2)
+        url = site and f"{site}/{'commits' if is_bitbucket else 'commit'}/{sha}"
+        subject = redact(subject.strip())[:LONGEST_SUBJECT] or "(no subject)"
+        newest.append(Commit(id=sha[:7], subject=subject, url=url, is_removed=side == "<"))
+    url = f"{site}/compare/{before}...{after}" if site and not is_bitbucket else ""
+    return CommitRange(before=before[:7], after=after[:7], url=url, count=len(lines), newest=newest)
+
+
+def repository_url(remote: str) -> str:
+    """The web address of a git remote. It is empty for a remote that has none, such as a folder."""
+    if not (found := _REMOTE.fullmatch(remote)):
+        return ""
+    host = found["server"] or found["host"] or found["scp_host"]
+    return f"{found['web'] or 'https'}://{host}/{found['path']}"
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    """Empty if git is missing or fails."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout.decode(errors="replace").strip()
