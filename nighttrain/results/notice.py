@@ -20,6 +20,7 @@ Event = Literal["failed", "recovered", "alert"]
 MOST_ITEMS = 5
 MOST_COMMITS = 3
 MOST_DIFFERENCES = 3
+MOST_LOG_LINES = 3
 LONGEST_SUBJECT = 150  # of a header in Slack
 LONGEST_LINE = 400
 LONGEST_TEXT = 1400  # with the subject, this fits Twilio's 1,600 characters and Discord's 2,000
@@ -148,7 +149,7 @@ def _failures(record: RunRecord) -> Iterator[Item]:
     failures = [(f" in {stage.name}", stage.failure) for stage in record.stages if stage.failure]
     failures += [("", record.failure)] if record.failure else []
     for number, (where, failure) in enumerate(failures):
-        facts = _location(failure)
+        facts = _clues(failure)
         if number == 0:
             facts.append(Fact(label="Next", text=next_step(record, failure)))
         yield Item(heading=f"{failure.kind.capitalize()} failure{where}", error=failure.message, facts=facts)
@@ -156,11 +157,13 @@ def _failures(record: RunRecord) -> Iterator[Item]:
         yield Item(heading="Not every stage passed", error=what_went_wrong(record))
 
 
-def _location(failure: Failure) -> list[Fact]:
+def _clues(failure: Failure) -> list[Fact]:
     place = [f"{name} {value}" for name, value in [("rank", failure.rank), ("node", failure.node)] if value is not None]
     facts = [Fact(label="Where", text=", ".join(place))] if place else []
     if failure.kind == "user code" and failure.frames:
         facts.append(Fact(label="In your code", text=failure.frames[-1]))
+    elif output := [line.strip() for line in failure.log_end if line.strip()]:  # an exit status alone explains nothing
+        facts.append(Fact(label="Its output ends", text="\n".join(line[:120] for line in output[-MOST_LOG_LINES:])))
     return facts
 
 

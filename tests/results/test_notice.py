@@ -70,6 +70,11 @@ def test_a_failure_says_where_and_what_next_and_names_no_path_on_the_server(monk
     assert "/srv" not in notice.model_dump_json()
 
 
+def test_a_script_that_only_exited_is_explained_by_its_last_lines():
+    failure = Failure(kind="user code", message="it exited with 2", log_end=["a", "b", "usage: x", "no --lr", ""])
+    assert "\nIts output ends: b\nusage: x\nno --lr\n" in notice_of(failed(failure), False, {}).text
+
+
 def test_users_text_mentions_nobody_and_disguises_no_link(tmp_path):
     regressed = a_regression(Location(uri=str(tmp_path / "storage")), a_repository(tmp_path / "project"), [MENTIONS])
     for record in (regressed, an_awkward_run(MENTIONS)):

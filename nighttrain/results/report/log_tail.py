@@ -19,6 +19,8 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 def log_tail(record: RunRecord, stage: StageResult, storage: Location) -> str:
     """Empty if the log is gone. Only the run's own folders are read, whatever path its record names."""
+    if stage.failure and stage.failure.log_end:  # these are the failed rank's own, without the others' aftermath
+        return _last_lines("\n".join(stage.failure.log_end))
     name = stage.log.rpartition("/")[2]
     attempts = [Attempt(run_folder(storage, record.run_id), number) for number in range(record.attempt, 0, -1)]
     folders = [*(attempt.folder / "logs" for attempt in attempts), Location(uri=str(home() / "logs" / record.run_id))]

@@ -64,6 +64,8 @@ def test_the_end_of_the_jobs_own_log_is_beside_its_failure(page, place, monkeypa
     assert (shown.text.count("noise"), "gcs" in shown.text) == (26, False)
     log.delete_file()
     assert "noise" not in page(record, place).text
+    record.stages[0].failure.log_end = ["what rank 1 printed"]
+    assert "what rank 1 printed" in page(record, place).text
 
 
 def test_a_record_cannot_pull_another_file_into_the_page(page, storage, tmp_path):
