@@ -1,5 +1,6 @@
 """A run whose stages pass, and whose figures do not."""
 
+import contextlib
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -35,7 +36,7 @@ def test_a_broken_limit_ends_regressed_until_a_rerun_finds_the_code_mended(serve
     inbox.statuses += [403]
     with started("nightly", settings, "--only", "mine", cwd=module.parent) as process:
         status, record, screen = ending(process)
-    assert (status, record.regressed, inbox.received) == (3, True, {}), screen
+    assert (status, record.regressed, inbox.received) == (3, True, []), screen
     assert "\nnightly/full regressed" in screen
     state = served.state(record.run_id)
     assert (state["type"], state["name"], "mine.speed" in state["message"]) == ("FAILED", "Regressed", True)
@@ -73,10 +74,11 @@ def nightly(*alerts):
 def test_only_a_green_nightly_sends_the_ping(inbox, alerts, pings):
     settings = RunSettings(notify={"ping": inbox.url})
     run = SimpleNamespace(record=nightly(*alerts), settings=settings, tries={"notify": 0}, seconds_left=lambda _: 60)
+    run.progress_log = SimpleNamespace(during=lambda _: contextlib.nullcontext())
     closing.notify.fn(run, SimpleNamespace(deliver=list))
     assert len(inbox.received) == pings
 
 
 def test_a_regressed_run_after_a_failed_one_is_no_recovery():
-    notice = notice_of(nightly({"kind": "regression", "new": False}), True, [])
+    notice = notice_of(nightly({"kind": "regression", "new": False}), True, {})
     assert (notice.event, notice.text.startswith("nightly/full regressed")) == ("alert", True)

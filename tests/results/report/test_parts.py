@@ -32,23 +32,22 @@ def lanes(timeline):
 @pytest.mark.parametrize(
     ("alerts", "title", "tone"),
     [
-        ([an_alert("improvement", state="noted"), an_alert(stage="train", new=False)], "a regression in train", "bad"),
+        ([an_alert("improvement", state="noted"), an_alert(stage="train", new=False)], "Regressed in train", "bad"),
         (
             [an_alert(), an_alert(), an_alert("limit", "train")],
-            "regressions and a broken limit in ingest and train",
+            "Regressed, with regressions and a broken limit in ingest and train",
             "bad",
         ),
-        ([an_alert(state="suspect")], "an unconfirmed suspect in ingest", "warn"),
-        ([an_alert("missed", "", state="noted")], "a gap in the schedule", "warn"),
-        ([an_alert("improvement", state="noted")], "an improvement in ingest", "good"),
-        ([an_alert(state="recovered")], "a recovered alert in ingest", "good"),
+        ([an_alert(state="suspect")], "Passed, with an unconfirmed suspect in ingest", "warn"),
+        ([an_alert("missed", "", state="noted")], "Passed, with a gap in the schedule", "warn"),
+        ([an_alert("improvement", state="noted")], "Passed, with an improvement in ingest", "good"),
+        ([an_alert(state="recovered")], "Passed, with a recovered alert in ingest", "good"),
     ],
 )
 def test_the_title_has_the_worst_news(alerts, title, tone):
     record = a_record(stages=[])
     record.verdict = Verdict(alerts=alerts, judged=9)
-    outcome = "Regressed" if tone == "bad" else "Passed"
-    assert opening(record) == (f"{outcome}, with {title}", tone)
+    assert opening(record) == (title, tone)
 
 
 def test_each_group_has_a_headline(storage):
