@@ -14,7 +14,6 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.artifacts import (
-    create_link_artifact,
     create_markdown_artifact,
     create_progress_artifact,
     create_table_artifact,
@@ -23,6 +22,7 @@ from prefect.client.schemas.actions import ArtifactUpdate
 
 from nighttrain.progress import Progress
 from nighttrain.record import RunRecord, StageResult
+from nighttrain.results.report import markdown
 from nighttrain.results.summary import checks_passed, duration, headline, outcome, summary_text
 
 UPDATE_EVERY_S = 3
@@ -62,7 +62,7 @@ def artifact_key(*parts: str) -> str:
 
 def _labelled(record: RunRecord, description: str) -> str:
     """After a Retry, the run's page shows the artifacts of all its attempts side by side."""
-    return f"Attempt {record.attempt}: {description}"
+    return f"Attempt {record.attempt}: {markdown.escape(description)}"
 
 
 def _update(artifact: UUID, data: float | str) -> None:
@@ -125,9 +125,8 @@ def publish_stage(record: RunRecord, result: StageResult) -> None:
         _later(create_table_artifact, rows, key, _labelled(record, table.title))
 
 
-def publish_report(record: RunRecord, deployed_name: str, url: str) -> None:
-    key = artifact_key(deployed_name, "report")
-    _later(create_link_artifact, url, "Open the report", key, _labelled(record, "the report"))
+def publish_report(record: RunRecord, deployed_name: str, text: str) -> None:
+    _later(create_markdown_artifact, text, artifact_key(deployed_name, "report"), _labelled(record, "the report"))
 
 
 def publish_run(record: RunRecord, links: list[str]) -> None:

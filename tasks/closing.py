@@ -7,23 +7,22 @@ from collections.abc import Iterator
 from nighttrain.cluster.lease import cluster_leases
 from nighttrain.common.redaction import redact
 from nighttrain.configs.loader import texts_in_file
-from nighttrain.configs.preset import NIGHTLY, presets
-from nighttrain.configs.stage_list import all_stages
+from nighttrain.configs.preset import NIGHTLY
 from nighttrain.record import RunRecord
 from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.results.end_markers import follows_a_failure, mark_ended
 from nighttrain.results.history import remember
 from nighttrain.results.incidents import solved
 from nighttrain.results.notice import notice_of
-from nighttrain.results.published import mark_latest
-from nighttrain.results.report import render_report
+from nighttrain.results.report import markdown, render_markdown
 from nighttrain.results.retention import CHECKPOINT_SETTINGS, prune_old_runs
-from nighttrain.storage import Location, retry
+from nighttrain.storage import retry
 from nighttrain.tasks.artifacts import publish_report, publish_run
 from nighttrain.tasks.channels import ping
 from nighttrain.tasks.context import RunContext
-from nighttrain.tasks.links import report_url
+from nighttrain.tasks.links import has_ui, report_url
 from nighttrain.tasks.notifications import Outbox
+from nighttrain.tasks.reports import is_whole, store_report
 from nighttrain.tasks.steps import one_try, step_task, vital_step
 
 log = logging.getLogger("prefect.nighttrain")
@@ -45,42 +44,35 @@ def store_record(run: RunContext) -> RunRecord:
         run.links = [f"Record: {attempt.record_file}"]
         with _dispensable(run, "The run was not indexed"):
             run.follows_a_failure = follows_a_failure(record, run.storage)
-            is_partial = record.status == "completed" and not _is_whole(run)
+            is_partial = record.status == "completed" and not is_whole(record, run.settings)
             mark_ended(record, run.storage, "partial" if is_partial else record.status)
             remember(record, run.storage)
         if record.status != "cancelled":  # Prefect soon kills a cancelled flow, and `nighttrain report` works later too
             with _dispensable(run, "The report was not written"):
-                _store_report(run, attempt)
+                _show_report(run)
         publish_run(record, run.links)
     return record
 
 
-def _store_report(run: RunContext, attempt: Attempt) -> None:
-    record, file = run.record, attempt.folder / "report.html"
-    file.write_bytes(render_report(record, run.storage, _earlier_report).encode(), "text/html; charset=utf-8")
-    url, deployed_name = report_url(file), run.settings.project.deployed_name(record.name)
+def _show_report(run: RunContext) -> None:
+    """Where no address opens the report, the Prefect UI gets its text."""
+    record = run.record
+    file = store_report(record, run.storage, run.settings, was_refused=not run.has_begun)
+    run.report_url = url = report_url(file)
     run.links.insert(0, f"Report: {url or file}")
-    if url:
-        run.report_url = url
-        publish_report(record, deployed_name, url)
-    if _is_whole(run) and (run.has_begun or "scheduled_for" in record.environment):
-        mark_latest(deployed_name, record, attempt)
-
-
-def _earlier_report(file: Location) -> str | None:
-    """A report gets passed on, so it holds no presigned URL: that would open the reports before it too."""
-    if url := report_url(file):
-        return None if "X-Amz-Signature" in url else url
-    return None if file.is_s3 else "/".join(["../../..", *file.uri.split("/")[-4:]])
+    if has_ui():
+        text = markdown.link("Open the report", url) if url else render_markdown(record, run.storage)
+        publish_report(record, run.settings.project.deployed_name(record.name), text)
 
 
 def queue_notice(run: RunContext) -> Outbox:
     """Queues the run's notice, and the end of the incidents that it solved. Even a kill cannot lose them then."""
     outbox = Outbox(run.storage, run.record.name, run.settings.notify)
     links = ({"Report": run.report_url} if run.report_url else {}) | run.record.links
-    if notice := notice_of(run.record, run.follows_a_failure and _is_whole(run), links, run.troubles):
+    whole = is_whole(run.record, run.settings)
+    if notice := notice_of(run.record, run.follows_a_failure and whole, links, run.troubles):
         outbox.put(notice)
-    outbox.resolve(lambda keys: solved(keys, run.record, run.storage, _is_whole(run), run.troubles))
+    outbox.resolve(lambda keys: solved(keys, run.record, run.storage, whole, run.troubles))
     return outbox
 
 
@@ -89,7 +81,8 @@ def notify(run: RunContext, outbox: Outbox) -> None:
     """Sends this run's notice and those that earlier runs could not, and pings the monitor if the nightly is green."""
     with one_try(run, "notify"):
         troubles, record = outbox.deliver(), run.record
-        if record.name == NIGHTLY and record.status == "completed" and not record.regressed and _is_whole(run):
+        is_green = record.status == "completed" and not record.regressed
+        if record.name == NIGHTLY and is_green and is_whole(record, run.settings):
             troubles += ping(run.settings.notify)
         for trouble in troubles:
             run.say(f"Warning: {trouble}")
@@ -103,12 +96,6 @@ def prune(run: RunContext) -> None:
         named = texts_in_file(run.request, CHECKPOINT_SETTINGS)
         if pruned := prune_old_runs(run.storage, run.record.name, run.settings.retention, busy, named):
             run.say(f"Pruned the checkpoints and logs of {len(pruned)} old runs (retention.keep_runs). Records stay.")
-
-
-def _is_whole(run: RunContext) -> bool:
-    """It has every stage of its deployment."""
-    preset = presets().get(run.record.name)
-    return preset is None or {stage.name for stage in run.record.stages} >= all_stages(preset, run.settings).keys()
 
 
 @contextlib.contextmanager

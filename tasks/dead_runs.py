@@ -12,11 +12,16 @@ from prefect.states import Crashed
 from nighttrain.cluster.lease import FlowRun, abandoned_runs
 from nighttrain.cluster.teardown import reap
 from nighttrain.configs.loader import Request
+from nighttrain.configs.model import RunSettings
 from nighttrain.errors import NighttrainError
+from nighttrain.record import RunRecord
 from nighttrain.results.attempts import run_folder
 from nighttrain.results.notice import notice_of
 from nighttrain.results.recovery import KILLED, close_attempt
+from nighttrain.storage import Location
+from nighttrain.tasks.links import report_url
 from nighttrain.tasks.notifications import Outbox
+from nighttrain.tasks.reports import store_report
 from nighttrain.train.checkpoints.uploads import abort_uploads
 
 log = logging.getLogger("prefect.nighttrain")
@@ -39,13 +44,25 @@ def close_dead_runs() -> list[str]:
         if lease.release_flow_run():
             what = "record was not yet in storage" if lease.unstored else "process had been killed"
             said.append(f"Closed run {lease.flow_run.id}, whose {what}.")
-            if record and (notice := notice_of(record, had_failed=False, links=record.links, troubles=leaks)):
+            if record:
                 with contextlib.suppress(NighttrainError):  # its settings may be gone
-                    settings = _request(lease.flow_run).settings
-                    outbox = Outbox(settings.storage.location, record.name, settings.notify)
-                    outbox.put(notice)
-                    said += outbox.deliver()
+                    said += _tell(record, lease.storage, _request(lease.flow_run).settings, leaks)
     return said
+
+
+def _tell(record: RunRecord, storage: Location, settings: RunSettings, leaks: list[str]) -> list[str]:
+    """Without a report of its own, a killed night would leave the one before it on show as the latest."""
+    links = record.links
+    try:
+        if record.status != "cancelled" and (url := report_url(store_report(record, storage, settings))):
+            links = {"Report": url} | links
+    except Exception:
+        log.warning("The report was not written", exc_info=True)
+    if (notice := notice_of(record, had_failed=False, links=links, troubles=leaks)) is None:
+        return []
+    outbox = Outbox(settings.storage.location, record.name, settings.notify)
+    outbox.put(notice)
+    return outbox.deliver()
 
 
 def after_a_kill(**_: object) -> None:

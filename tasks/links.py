@@ -44,6 +44,10 @@ def latest_report_url(deployed_name: str) -> str | None:
     return f"{ui}/artifacts/key/{artifact_key(deployed_name, 'report')}" if (ui := _ui_url()) else None
 
 
+def has_ui() -> bool:
+    return _ui_url() is not None
+
+
 def _reports_url() -> str | None:
     served, ui = running_server(), _ui_url()
     return f"{ui}/reports" if ui and served and served.url == get_current_settings().api.url else None

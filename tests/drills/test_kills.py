@@ -43,6 +43,8 @@ def test_a_killed_flow_loses_its_cluster_and_the_next_run_closes_it(drill, serve
     assert (served.state(killed.name)["type"], read_run(storage, killed.name).status) == ("CRASHED", "crashed")
     assert [(notice["event"], notice["run_id"]) for _, notice in inbox.received] == [("failed", killed.name)]
     assert cluster_leases(storage) == []
+    assert inbox.received[0][1]["links"]["Report"] == f"{served.ui}/reports/{killed.name}/1"
+    assert (killed / "attempts/1/report.html").exists()
 
 
 @pytest.mark.slow

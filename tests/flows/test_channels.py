@@ -116,7 +116,7 @@ def night(request, service, storage, monkeypatch):
         run = SimpleNamespace(record=record, storage=storage, settings=settings, troubles=troubles, report_url=None)
         run.follows_a_failure = follows_a_failure(record, storage)
         mark_ended(record, storage, record.status if is_whole else "partial")
-        monkeypatch.setattr(closing, "_is_whole", lambda _: is_whole)
+        monkeypatch.setattr(closing, "is_whole", lambda *_: is_whole)
         assert bool(closing.queue_notice(run).deliver()) == service.is_down
         return list(service.incidents.values())
 

@@ -50,7 +50,7 @@ def test_a_scheduled_run_that_its_check_refuses_is_recorded_and_told(served, tmp
         ("/", True),
         ("/block", True),
     ]
-    links = {"Report": f"{served.ui}/reports/{run_id}/1", "Prefect run": f"{served.ui}/runs/flow-run/{run_id}"}
+    links = {"Report": f"{served.ui}/reports/{run_id}/1", "Prefect run": f"{served.ui}/v2/runs/flow-run/{run_id}"}
     assert inbox.received[0][1]["links"] == links
 
     served.call("PATCH", f"/flow_runs/{run_id}", {"name": "lr-sweep"})  # a name of the minute could not show a change

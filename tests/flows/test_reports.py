@@ -1,5 +1,8 @@
 """The links to a run's report: on our own server, and on S3."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -104,3 +107,27 @@ def test_links_lead_to_the_ui_if_there_is_one_and_hold_no_password(settings, ui,
     with SettingsContext(profile=get_settings_context().profile, settings=Settings()):
         assert flow_run_url("abc") == (ui and f"{ui}/runs/flow-run/abc")
         assert latest_report_url("nightly/full") == (ui and f"{ui}/artifacts/key/nightly-full-report")
+
+
+THEIR_FLOW = """
+from prefect import flow
+from nighttrain.flows import open_run
+
+@flow
+def weekly():
+    with open_run("team/weekly", {"data.path": "gone"}, stages=["ingest"]):
+        pass
+
+weekly(return_state=True)
+"""
+
+
+@pytest.mark.slow
+def test_a_report_that_no_address_opens_is_shown_in_the_ui_as_text(served, tmp_path):
+    (tmp_path / "weekly.py").write_text(THEIR_FLOW)
+    env = os.environ | served.env | {"NIGHTTRAIN_HOME": str(tmp_path / "home")}  # to which the server is another's
+    done = subprocess.run([sys.executable, "weekly.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
+    [run] = tmp_path.glob("home/storage/runs/*")
+    [report] = [one for one in served.of_run("artifacts", run.name) if one["key"] == "team-weekly-report"]
+    assert report["data"].startswith("#"), done.stderr
+    assert "gone does not exist" in report["data"]
