@@ -119,6 +119,10 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([line(heading), "|---" * len(heading) + "|", *map(line, rows)])
 
 
+def title_of(link: str) -> str:
+    return (DOCS / link.partition("#")[0]).read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
 def pages() -> dict[Path, str]:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(HERE / "templates"),
@@ -128,6 +132,7 @@ def pages() -> dict[Path, str]:
     )
     facts = {
         "table": table,
+        "title_of": title_of,
         "sections": settings_by_section(),
         "commands": list(commands(typer.main.get_command(app))),
         "deployments": presets().values(),

@@ -172,6 +172,11 @@ def test_the_backtest_example_gives_the_output_that_is_shown(reader):
     assert output_of(["alerts", "backtest", str(reader.files / "series.jsonl")]) == shown
 
 
+def test_the_benchmark_that_is_shown_is_the_example_that_a_cluster_runs():
+    shown = blocks(ROOT / "docs/extending.md", "python")[0].partition("\n")[2]
+    assert shown == (ROOT / "examples/my_benchmarks.py").read_text()
+
+
 def test_the_decoding_example_runs():
     names = {"data": picture(label=0, seed=0)}
     exec(blocks(ROOT / "docs/decoding.md", "python")[0], names)
