@@ -16,10 +16,17 @@ MARKDOWN = (".md", ".markdown")
 
 
 def report(
-    run: Annotated[str, typer.Argument(help="The run's id as `history` shows it, or latest, or previous.")] = "latest",
+    run: Annotated[
+        str, typer.Argument(help="A run id from `nighttrain history`, or `latest` or `previous`.")
+    ] = "latest",
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="An `.html` or `.md` file to write. The default is `report-RUN.html`."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="An `.html` or `.md` file to write. The default is `report-RUN.html`.",
+        ),
     ] = None,
     config: Config = None,
     assignments: Assignments = None,

@@ -69,11 +69,11 @@ SecretUrl = Annotated[SecretStr, AfterValidator(_url_or_variable)]
 
 class NotifySettings(Settings):
     webhook: SecretUrl | None = Field(default=None, repr=False)
-    """A URL, or $VARIABLE, that gets a JSON POST about each failure, recovery and alert. A Slack webhook works."""
+    """A URL, or `$VARIABLE`, that gets a JSON POST about each failure, recovery and alert. A Slack webhook works."""
     blocks: list[Annotated[str, Field(pattern=r"^[\w-]+/[\w-]+$")]] = []
-    """Prefect notification blocks that are sent the same notifications, such as slack-webhook/ml-platform."""
+    """Prefect notification blocks that are sent the same notifications, such as `slack-webhook/ml-platform`."""
     ping: SecretUrl | None = Field(default=None, repr=False)
-    """A URL, or $VARIABLE, that gets a GET whenever the whole nightly passes, so that a monitor notices silence."""
+    """A URL, or `$VARIABLE`, that gets a GET whenever the whole nightly passes, so that a monitor notices silence."""
 
     def url(self, key: Literal["webhook", "ping"]) -> str | None:
         if (secret := getattr(self, key)) is None:
