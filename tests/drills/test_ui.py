@@ -72,8 +72,14 @@ def test_a_runs_page_has_its_typed_name_its_mistyped_setting_and_a_link_to_its_r
     page.screenshot(path=tmp_path / "refused.png")
     with page.context.expect_page() as opened:
         link.click()
-    expect(opened.value.get_by_role("heading", level=1)).to_contain_text("ingest/fixed")
+    expect(opened.value.get_by_role("heading", level=1)).to_contain_text("Failed")
+    expect(opened.value.get_by_text("gone does not exist").first).to_be_visible()
     opened.value.screenshot(path=tmp_path / "report.png")
+
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text("Attempt 1: the report").click()
+    page.get_by_role("link", name="Open the report").click()
+    expect(page.get_by_role("heading", level=1, name="Failed")).to_be_visible()
 
 
 @pytest.mark.extended
