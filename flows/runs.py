@@ -18,6 +18,7 @@ from nighttrain.common.redaction import redact
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan
 from nighttrain.errors import InfrastructureError, InputError
+from nighttrain.flows.cancellation import tell_engine_if_cancelled
 from nighttrain.record import Failure, RunRecord
 from nighttrain.results.summary import summary_text, what_went_wrong
 from nighttrain.tasks import artifacts
@@ -91,6 +92,8 @@ def running(request: Request, plan: Plan | None = None, listener: Listener | Non
         _is_in_a_run.reset(token)
         with _undisturbed():
             _close(run, is_interrupted)
+            if is_interrupted and listener is None:
+                tell_engine_if_cancelled()
     if run.record.status != "completed":
         raise RunFailed(run.record)
     if run.record.regressed:

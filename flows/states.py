@@ -1,18 +1,15 @@
 """The state in which a deployment's run ends when it is not green."""
 
-import contextlib
 import logging
 from typing import Any
-from uuid import UUID
 
-import httpx
-from prefect import State, get_client, get_run_logger
+from prefect import State, get_run_logger
 from prefect.exceptions import CancelledRun
-from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed
 
 from nighttrain.common.text import printable
 from nighttrain.errors import NighttrainError
+from nighttrain.flows.cancellation import CANCELLED
 from nighttrain.flows.runs import RunFailed, RunRegressed
 
 
@@ -28,21 +25,10 @@ def skipped(reason: str) -> State[Any]:
 
 
 def cancelled(interruption: BaseException, is_in_terminal: bool) -> State[Any]:
-    """Left to itself, Prefect logs a cancelled run as Running, and calls Ctrl-C a crash.
-
-    The interruption goes on if nobody asked to cancel: a worker also sends SIGTERM to reschedule or suspend a run.
-    """
-    if not (is_in_terminal or isinstance(interruption, KeyboardInterrupt) or _was_asked_to_cancel()):
+    """Prefect would call Ctrl-C a crash. After a SIGTERM from a runner or worker, the state is theirs to set."""
+    if not (is_in_terminal or isinstance(interruption, KeyboardInterrupt)):
         raise interruption
-    message = "The run was cancelled. The stages that it finished are in its record."
-    return Cancelled(message=message, data=_without_traceback(CancelledRun(message)))
-
-
-def _was_asked_to_cancel() -> bool:
-    with contextlib.suppress(httpx.HTTPError), get_client(sync_client=True) as client:
-        state = client.read_flow_run(UUID(flow_run.get_id())).state
-        return state is not None and (state.is_cancelling() or state.is_cancelled())
-    return False
+    return Cancelled(message=CANCELLED, data=_without_traceback(CancelledRun(CANCELLED)))
 
 
 def _without_traceback(error: Exception) -> Exception:

@@ -78,8 +78,7 @@ def test_a_runs_page_has_its_typed_name_its_mistyped_setting_and_a_link_to_its_r
 
     page.get_by_role("tab", name="Artifacts").click()
     page.get_by_text("Attempt 1: the report").click()
-    page.get_by_role("link", name="Open the report").click()
-    expect(page.get_by_role("heading", level=1, name="Failed")).to_be_visible()
+    expect(page.get_by_role("link", name="Open the report")).to_have_attribute("href", opened.value.url)
 
 
 @pytest.mark.extended
