@@ -25,12 +25,13 @@ def environment_with(packages: list[str]) -> tuple[str, dict[str, str]]:
     """
     if all(map(is_met, applicable(packages))):
         return sys.executable, {}
-    here = sorted(f"{one.name} {one.version}" for one in importlib.metadata.distributions())
-    folder = home() / "packages" / hashlib.sha256(repr((sys.executable, here, packages)).encode()).hexdigest()[:12]
+    here = "\n".join(sorted({f"{one.name} {one.version}" for one in importlib.metadata.distributions()}))
+    folder = home() / "packages" / hashlib.sha256(repr((sys.executable, packages)).encode()).hexdigest()[:12]
     python, own = folder / "bin" / "python", Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     folder.parent.mkdir(exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        if not (folder / "installed").exists():
+        built_on = folder / "built-on.txt"
+        if not built_on.exists() or built_on.read_text() != here:  # or it could hide a package that was upgraded here
             _run([sys.executable, "-m", "venv", "--clear", str(folder)], packages)
             outer = [place for place in sys.path if place in (*site.getsitepackages(), site.getusersitepackages())]
             (own / "outer.pth").write_text("".join(f"import site; site.addsitedir({place!r})\n" for place in outer))
@@ -39,7 +40,7 @@ def environment_with(packages: list[str]) -> tuple[str, dict[str, str]]:
                 [str(python), "-m", "pip", "install", "--no-input", "--disable-pip-version-check", ray, *packages],
                 packages,
             )
-            (folder / "installed").touch()
+            built_on.write_text(here)
     installed = {one.name: one.version for one in importlib.metadata.distributions(path=[str(own)])}
     return str(python), {name: installed[name] for name in sorted(installed.keys() - {"pip", "setuptools"})}
 
