@@ -94,6 +94,7 @@ def test_other_deployments_keep_their_stages_and_only_picks_a_job(plan):
         ("jobs:\n  mine:\n    env:\n      A: {{ $B }}", "in quotes"),
         ("jobs: {mine: {run: ls, workers: 2}}", "workers is for `launcher: torchrun`"),
         ("jobs: {mine: {run: cd a && A=1 torchrun a.py}}", "Set `launcher: torchrun`"),
+        ("jobs: {mine: {run: python\xa0train.py}}", "no-break space"),
         ("jobs: {train: {run: ls}}", "such as my-train"),
         ("jobs: {checkpoint: {run: ls}}", "such as my-checkpoint"),
         ("jobs: {Mine: {run: ls}}", "lower-case"),

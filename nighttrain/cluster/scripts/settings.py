@@ -44,6 +44,13 @@ class JobSettings(Settings):
     deadline_s: float = Field(default=7200, gt=0, le=WEEK_S)
     """Seconds allowed for the job, including all of its tries."""
 
+    @field_validator("run")
+    @classmethod
+    def _has_plain_spaces(cls, command: str) -> str:
+        if "\N{NO-BREAK SPACE}" in command:
+            raise ValueError("it holds a no-break space, which the shell takes for a letter. Type the spaces again")
+        return command
+
     @field_validator("env", "metrics", mode="before")
     @classmethod
     def _without_nulls(cls, given: Any) -> Any:
