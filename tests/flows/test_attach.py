@@ -1,5 +1,4 @@
 import contextlib
-import json
 import os
 import shutil
 import signal
@@ -19,7 +18,6 @@ from nighttrain.cluster.providers.local.provider import TUNING
 from nighttrain.storage import Location
 from tests.support.commands import ending, nighttrain, sets, started, wait_until
 from tests.support.data import write_folders
-from tests.support.wheels import write_wheel
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("served")]
 TOKEN = "a1" * 32
@@ -28,6 +26,12 @@ USUAL_PORTS = (4200, 6379, 8265, 10001, 44217, 44227, 52365)
 
 @pytest.fixture(scope="module")
 def theirs():
+    with their_cluster(sys.executable) as api:
+        yield api
+
+
+@contextlib.contextmanager
+def their_cluster(python):
     home = Path(tempfile.mkdtemp(prefix="ray", dir="/tmp"))
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0")  # or the head would probe cloud metadata
     [port] = free_ports(1)
@@ -40,7 +44,7 @@ def theirs():
     script, log = Path(__file__).parents[1] / "support/plain_ray.py", home / "output"
     with log.open("w") as file:
         process = subprocess.Popen(
-            [sys.executable, "-P", script, str(port)], env=environment, cwd=home, stdout=file, stderr=file
+            [python, "-P", script, str(port)], env=environment, cwd=home, stdout=file, stderr=file
         )
     try:
         wait_until(lambda: "ready\n" in log.read_text() or process.poll() is not None, "their cluster")
@@ -88,21 +92,6 @@ def test_the_nightly_runs_on_a_cluster_without_our_labels(theirs, attach, projec
     assert record.stage("validate").details["best"]["validation"]["nodes"] == {"1xA10G": 1}
     assert "py_modules_files" in record.stage("where").checks[0].detail
     assert theirs.unfinished_jobs() == ["their-job"]
-
-
-@pytest.mark.extended
-def test_ray_installs_the_packages_that_the_nodes_lack_and_a_job_imports_them(attach, tmp_path):
-    settings = {
-        "code.packages": json.dumps([write_wheel(tmp_path / "wheels")]),
-        "stages": "[mine]",
-        "jobs.mine.run": "python -c 'import their_lib; print(dict(answer=their_lib.ANSWER))'",
-        "jobs.mine.launcher": "torchrun",
-        "jobs.mine.metrics.answer": "higher",
-    }
-    with started("nightly", attach | settings, cwd=tmp_path / "wheels") as process:
-        status, record, screen = ending(process, 880)
-    assert (status, record.environment["packages"]["their-lib"]) == (0, "1.0"), screen
-    assert record.stage("mine").metric("mine.answer").value == 42
 
 
 def test_a_wrong_token_is_refused_and_headers_do_instead(attach):

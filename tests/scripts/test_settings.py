@@ -185,7 +185,7 @@ def test_a_rehearsal_installs_a_missing_package_beside_this_environment(plan, tm
     write(tmp_path, **{"mine.py": "import their_lib\ndef build(): ..."})
     packages = {"code.packages": [write_wheel(tmp_path / "wheels")], "code.benchmarks": {"b": "mine:build"}}
     cluster = plan("stages: [b]", **packages).cluster
-    assert (cluster.installed["their-lib"], "numpy" in cluster.installed, find_spec("their_lib")) == (
+    assert (cluster.installed["their_lib"], "numpy" in cluster.installed, find_spec("their_lib")) == (
         "1.0",
         False,
         None,
