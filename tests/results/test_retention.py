@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -20,6 +21,7 @@ BULK = [
     "attempts/1/jobs/train-1-1/spec.json",
     "attempts/1/logs/train-1-1.log",
     "attempts/1/report.html",
+    "checkpoints/jobs/mine-1-1/any/name.bin",
     "checkpoints/train-1-1/checkpoint_manager_snapshot.json",
     "checkpoints/train-1-1/step-0000008/manifest.json",
     "checkpoints/train-1-1/step-0000008/state.pt",
@@ -128,6 +130,7 @@ def test_the_task_spares_what_the_file_names_for_a_deployment_that_has_never_run
     request, said = Request("nightly", tmp_path), []
     run = SimpleNamespace(request=request, settings=request.settings, storage=storage, say=said.append)
     run.record, run.tries, run.seconds_left = a_record(), {"prune": 0}, lambda _: 60
+    run.progress_log = SimpleNamespace(during=nullcontext)
     closing.prune.fn(run)
     assert {end.run_id for end in end_markers(storage, "nightly/full")} == {scored, weights, *newest}, said
 
