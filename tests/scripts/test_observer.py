@@ -5,10 +5,11 @@ import json
 import time
 import uuid
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
-from nighttrain.cluster.scripts import figures, shipping
+from nighttrain.cluster.scripts import figures, shipping, stage
 from nighttrain.cluster.scripts.failures import first_failure
 from nighttrain.cluster.scripts.node import Launcher, Update
 from nighttrain.cluster.scripts.observations import Observations
@@ -132,3 +133,16 @@ def printed(*lines):
 )
 def test_the_last_value_printed_counts_and_must_be_finite_on_every_rank(lines, expected):
     assert printed(*lines) == expected
+
+
+def test_a_script_reaches_its_checkpoint_prefix_on_our_s3_server_and_not_on_aws(run, bucket):
+    context = SimpleNamespace(run_folder=bucket, attempt=1)
+    variables = stage._variables(context, "mine", Config(*[""] * len(Config._fields)), bucket / "job", 1)
+    script = """
+import os, boto3, pyarrow.fs
+filesystem, path = pyarrow.fs.FileSystem.from_uri(os.environ["NIGHTTRAIN_CHECKPOINT_DIR"])  # as Ray Train does
+filesystem.open_output_stream(f"{path}/arrow").close()
+boto3.client("s3").put_object(Bucket=path.partition("/")[0], Key="job/boto")
+"""
+    assert first_failure(run(script, **variables), {}) is None
+    assert sorted(file.name for file in (bucket / "job").files()) == ["arrow", "boto"]
