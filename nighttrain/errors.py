@@ -51,6 +51,15 @@ class UserCodeError(NighttrainError):
     kind = "user code"
 
 
+def is_gpu_fault(message: str) -> bool:
+    """Whether CUDA or the driver blames the hardware. An illegal address or a failed launch may be the code's doing."""
+    faults = (
+        r"uncorrectable (ECC|NVLink) error|cudaError(ECCUncorrectable|NvlinkUncorrectable|Contained)"
+        r"|over nvlink or a hardware error|\bXid:? (\d|\(PCI)|fallen off the bus|GPU is lost"
+    )
+    return bool(re.search(faults, message))
+
+
 def is_lost_peer(error: BaseException) -> bool:
     """Whether this is what torch.distributed raises on the ranks that outlive a dead one."""
     return names_lost_peer([cls.__name__ for cls in type(error).__mro__], str(error))

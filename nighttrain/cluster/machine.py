@@ -34,7 +34,7 @@ def gpu_ids() -> list[str]:
     if not shutil.which("nvidia-smi"):
         return []
     try:
-        present = _ask_driver("index")
+        present = ask_driver("index")
         if not present or not all(map(str.isdecimal, present)):
             raise OSError(" ".join(present) or "it lists no GPU")
     except OSError as error:
@@ -53,7 +53,7 @@ def gpu_ids() -> list[str]:
 def describe_machine(packages: list[str]) -> dict[str, Any]:
     gpu = driver = ""
     with contextlib.suppress(OSError, IndexError):  # no driver, or no GPU
-        gpu, _, driver = _ask_driver("name,driver_version")[0].rpartition(", ")
+        gpu, _, driver = ask_driver("name,driver_version")[0].rpartition(", ")
     return {
         "host": platform.node(),
         "platform": platform.platform(),
@@ -81,7 +81,7 @@ def _cpu_model() -> str:
     return platform.machine()
 
 
-def _ask_driver(fields: str) -> list[str]:
+def ask_driver(fields: str) -> list[str]:
     """One line for each GPU."""
     query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     # Not `subprocess.run`, which waits for the process that it kills: one that is stuck in the driver never ends.

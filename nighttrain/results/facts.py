@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nighttrain.common.verdict import Difference
-from nighttrain.record import RunRecord, StageResult
+from nighttrain.record import RAN_WITH, RunRecord, StageResult
 from nighttrain.results.series import setting
 
 IDENTIFYING_DETAILS = ("decoder",)
@@ -29,6 +29,7 @@ def facts(record: RunRecord, stage: StageResult) -> dict[str, str]:
         sections.append(provider)
     environment, groups = record.environment, record.cluster.get("groups", [])
     found = {name: stage.details.get(name) for name in IDENTIFYING_DETAILS}
+    found |= stage.details.get(RAN_WITH, {})
     found["job"] = setting(record, f"jobs.{stage.name}")
     found |= {section: record.settings.get(section) for section in sections}
     found |= environment.get("packages", {})
