@@ -19,6 +19,8 @@ CLUSTER_LOG_HEADING = "\n==== The cluster\n"
 """In a stage's log, this ends the job's own output. After an infrastructure failure, Ray's logs follow it."""
 RAN_WITH = "ran_with"
 """A key of a stage's details: what it found on the devices, by name. What differs is among an alert's causes."""
+GPU_UUIDS = "GPU UUIDs"
+"""A key under RAN_WITH: which GPUs took part, separated by commas."""
 
 Status = Literal["completed", "failed", "skipped", "cancelled", "crashed"]
 Better = Literal["higher", "lower"]

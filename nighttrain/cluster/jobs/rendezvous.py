@@ -6,7 +6,8 @@ import tempfile
 from datetime import timedelta
 from pathlib import Path
 
-from torch.distributed import FileStore, Store, TCPStore
+import torch
+from torch.distributed import FileStore, Store, TCPStore, init_process_group
 
 
 def host_store(address: str, timeout_s: float) -> TCPStore:
@@ -46,3 +47,18 @@ def join_rendezvous(place: str, timeout_s: float) -> Store:
     store = FileStore(place)
     store.set_timeout(timedelta(seconds=timeout_s))
     return store
+
+
+def join_process_group(store: Store, rank: int, world_size: int, device: torch.device, timeout_s: float) -> None:
+    """Makes the default process group: over NCCL if `device` is a GPU, which needs its index, and else over Gloo."""
+    is_gpu = device.type == "cuda"
+    if is_gpu:
+        torch.cuda.set_device(device)
+    init_process_group(
+        "nccl" if is_gpu else "gloo",
+        store=store,
+        rank=rank,
+        world_size=world_size,
+        timeout=timedelta(seconds=timeout_s),
+        device_id=device if is_gpu else None,  # or NCCL guesses the rank modulo the node's GPUs
+    )

@@ -5,7 +5,6 @@ import pickle
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, TypeVar
 
 import ray
@@ -19,7 +18,7 @@ from nighttrain.cluster.jobs.backend import NoRendezvous
 from nighttrain.cluster.jobs.failures import Failed, failure_of
 from nighttrain.cluster.jobs.nodes import TOKEN_MEMORY, this_node_name
 from nighttrain.cluster.jobs.rank_status import reporting
-from nighttrain.cluster.jobs.rendezvous import host_rendezvous, join_rendezvous
+from nighttrain.cluster.jobs.rendezvous import host_rendezvous, join_process_group, join_rendezvous
 from nighttrain.cluster.model import NodeGroup
 from nighttrain.record import Failure
 from nighttrain.storage import Location
@@ -108,15 +107,8 @@ def _join_process_group(trainer: Trainer) -> None:
     address = ray.util.get_node_ip_address()
     hosted, place = host_rendezvous(address, COLLECTIVE_TIMEOUT_S) if trainer.rank == 0 else (None, None)
     place = broadcast_from_rank_zero(place)
-    if trainer.device.type == "cuda":
-        torch.cuda.set_device(trainer.device)
-    dist.init_process_group(
-        "nccl" if trainer.device.type == "cuda" else "gloo",
-        store=hosted or join_rendezvous(str(place), COLLECTIVE_TIMEOUT_S),
-        rank=trainer.rank,
-        world_size=trainer.world_size,
-        timeout=timedelta(seconds=COLLECTIVE_TIMEOUT_S),
-    )
+    store = hosted or join_rendezvous(str(place), COLLECTIVE_TIMEOUT_S)
+    join_process_group(store, trainer.rank, trainer.world_size, trainer.device, COLLECTIVE_TIMEOUT_S)
 
 
 def _root_cause(errors: dict[int, Exception], whole: Exception) -> Failure:
