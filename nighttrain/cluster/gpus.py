@@ -51,7 +51,7 @@ def describe_gpu(device: torch.device) -> Gpu:
     with contextlib.suppress(OSError, IndexError):  # a container may have the driver without nvidia-smi
         driver = ask_driver("driver_version")[0]
     if torch.distributed.is_nccl_available():
-        nccl = ".".join(map(str, torch.cuda.nccl.version()))  # type: ignore[no-untyped-call]
+        nccl = ".".join(map(str, torch.cuda.nccl.version()))
     memory_gib = round(properties.total_memory / 2**30, 1)
     return Gpu(properties.name, f"GPU-{properties.uuid}", memory_gib, driver, torch.version.cuda, nccl)
 
