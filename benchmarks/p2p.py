@@ -129,7 +129,7 @@ def copy_microseconds(direction: Direction, size: int, settings: P2PSettings) ->
 
 def report(medians: Medians, settings: P2PSettings) -> int:
     for direction in settings.directions:
-        print_table(transfer_table(direction, {size: medians[direction, size] for size in settings.sizes}))
+        print_table(transfer_table(direction, {size: medians[direction, size] for size in settings.message_sizes}))
     for pattern in settings.patterns:
         print(f"signal {pattern}:", ", ".join(f"{name} {figure(us)} µs" for name, us in medians[pattern, 1].items()))
     if small := medians.get(("one-way", 8)):

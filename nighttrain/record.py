@@ -21,6 +21,8 @@ RAN_WITH = "ran_with"
 """A key of a stage's details: what it found on the devices, by name. What differs is among an alert's causes."""
 GPU_UUIDS = "GPU UUIDs"
 """A key under RAN_WITH: which GPUs took part, separated by commas."""
+P2P_CLOCK = "clock of nccl and cuda"
+"""A key under RAN_WITH. Figures by another clock are other series, and the old ones have not vanished."""
 
 Status = Literal["completed", "failed", "skipped", "cancelled", "crashed"]
 Better = Literal["higher", "lower"]
@@ -77,6 +79,12 @@ class Failure(BaseModel):
     """Of a job of the user's: the last lines of what failed."""
     rank: int | None = None
     node: str | None = None
+    gpu: str | None = None
+    """The GPU that had a hardware fault."""
+
+    def blaming_gpu(self, gpu: str) -> Self:
+        message = f"hardware fault of {gpu} on {self.node or 'a node'}: {self.message}"
+        return self.model_copy(update={"kind": "infrastructure", "gpu": gpu, "message": message})
 
     @classmethod
     def of(cls, error: BaseException, otherwise: FailureKind) -> Self:

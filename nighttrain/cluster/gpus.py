@@ -32,6 +32,9 @@ class Gpu:
     cuda: str | None
     nccl: str | None
 
+    def __str__(self) -> str:
+        return f"{self.name} ({self.uuid})"
+
     def is_a(self, accelerator: str) -> bool:
         """Whether it is of the type that a cluster file calls `T4`, `A100-80G` or `RTX-PRO-6000`."""
 
@@ -53,7 +56,13 @@ def describe_gpu(device: torch.device) -> Gpu:
     if torch.distributed.is_nccl_available():
         nccl = ".".join(map(str, torch.cuda.nccl.version()))
     memory_gib = round(properties.total_memory / 2**30, 1)
-    return Gpu(properties.name, f"GPU-{properties.uuid}", memory_gib, driver, torch.version.cuda, nccl)
+    return Gpu(properties.name, gpu_uuid(device), memory_gib, driver, torch.version.cuda, nccl)
+
+
+def gpu_uuid(device: torch.device) -> str:
+    import torch
+
+    return f"GPU-{torch.cuda.get_device_properties(device).uuid}"
 
 
 def record_gpus(result: StageResult, ranks: Sequence[tuple[str, Gpu]], accelerator: str | None) -> None:

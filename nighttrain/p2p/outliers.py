@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from nighttrain.p2p.ranks import Link
-from nighttrain.p2p.timing import Measurement
+from nighttrain.p2p.timing import Measurement, largest_on_every_link
 
 Latencies = dict[Link, float]
 
@@ -15,8 +15,7 @@ def far_from_peers(measurements: list[Measurement], factor: float, describe: Cal
     notes: dict[tuple[str, str], str] = {}
     for transport, group in groupby(sorted(measurements, key=lambda m: m.transport), key=lambda m: m.transport):
         measured = list(group)
-        amounts = [m.amount for m in measured]
-        for amount in (min(amounts), max(amounts)):
+        for amount in (min(m.amount for m in measured), largest_on_every_link(measured)):
             modes = dict.fromkeys(m.mode for m in measured)
             views = [{m.link: m.p50 for m in measured if (m.mode, m.amount) == (mode, amount)} for mode in modes]
             for suspect, ratio in _suspects(views, factor):

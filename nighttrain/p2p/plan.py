@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import combinations
 
+from nighttrain.common.text import format_size
 from nighttrain.errors import InputError
 from nighttrain.p2p.ranks import Link, Rank
-from nighttrain.p2p.settings import BUILT_IN_TRANSPORTS, P2PSettings
+from nighttrain.p2p.settings import BUILT_IN_TRANSPORTS, FURTHER_GPU_SIZES, GPU_TRANSPORTS, P2PSettings
 
 CORES_PER_RANK = 2  # the measuring thread, and the one that Gloo or NCCL moves data on
 
@@ -41,34 +42,60 @@ def make_plan(ranks: list[Rank], settings: P2PSettings) -> Plan:
             raise InputError(f"p2p.transports: {transport} cannot run: {reason}. {advice}")
         if not usable:
             left_out.setdefault(reason, []).append(transport)
-        elif reason and transport == "shm":
-            plan.notes.append(f"shm was left out for some pairs: {reason}.")
-        if settings.pairs == "sample":
-            usable = [link for link in sample if link in usable] or usable[:1]
+        elif reason:
+            plan.notes.append(f"{transport} was left out for some pairs: {reason}.")
+        if settings.pairs != "all":
+            chosen = [link for link in sample if link in usable] or usable[:1]
+            usable = _cover(usable, chosen) if settings.pairs == "auto" and transport in GPU_TRANSPORTS else chosen
         for link in usable:
             plan.transports.setdefault(link, []).append(transport)
     plan.notes += [f"Left out {' and '.join(names)}: {reason}." for reason, names in left_out.items()]
-    plan.rounds = schedule([link for link in every_link if link in plan.transports])
+    plan.notes += _short_of_memory(plan, settings)
+    # Pairs on one host share its network card and its buses. Only a run of all pairs is too long to avoid that.
+    plan.rounds = schedule([link for link in every_link if link in plan.transports], settings.pairs == "all")
     return plan
 
 
-def schedule(links: list[Link]) -> list[list[Link]]:
+def settings_for(link: Link, transport: str, settings: P2PSettings) -> P2PSettings:
+    """With the sizes filled in."""
+    sizes = settings.message_sizes
+    if settings.sizes is None and transport in GPU_TRANSPORTS:
+        sizes += [size for size in FURTHER_GPU_SIZES if all(_has_room(end, size, settings) for end in link.ends)]
+    return settings.model_copy(update={"sizes": sizes})
+
+
+def _has_room(rank: Rank, size: int, settings: P2PSettings) -> bool:
+    """Half of what is free is left for NCCL's buffers, for checking payloads, and for what torch has cached."""
+    return 2 * size + settings.gpu_staging_size * settings.depth <= rank.free_gpu_bytes // 2
+
+
+def _short_of_memory(plan: Plan, settings: P2PSettings) -> list[str]:
+    largest = FURTHER_GPU_SIZES[-1]
+    used = {end for link, names in plan.transports.items() if set(names) & set(GPU_TRANSPORTS) for end in link.ends}
+    short = [rank.name for rank in plan.ranks if rank in used and not _has_room(rank, largest, settings)]
+    if settings.sizes or not short:
+        return []
+    return [f"The sweep stops short of {format_size(largest)} for lack of free GPU memory on {', '.join(short)}."]
+
+
+def schedule(links: list[Link], share_hosts: bool) -> list[list[Link]]:
     """Rounds in which no rank appears twice, and no host runs more pairs than it has cores for."""
     rounds: list[list[Link]] = []
     for link in links:
-        if joinable := next((running for running in rounds if _fits(link, running)), None):
+        if joinable := next((running for running in rounds if _fits(link, running, share_hosts)), None):
             joinable.append(link)
         else:
             rounds.append([link])
     return rounds
 
 
-def _fits(link: Link, running: list[Link]) -> bool:
+def _fits(link: Link, running: list[Link], share_hosts: bool) -> bool:
     busy = [rank for other in running for rank in other.ends]
     before = Counter(rank.host for rank in busy)
     after = before + Counter(rank.host for rank in link.ends)
     return all(
-        rank not in busy and (not before[rank.host] or after[rank.host] * CORES_PER_RANK <= rank.cores)
+        rank not in busy
+        and (not before[rank.host] or (share_hosts and after[rank.host] * CORES_PER_RANK <= rank.cores))
         for rank in link.ends
     )
 
@@ -79,9 +106,24 @@ def _sample(links: list[Link]) -> list[Link]:
     return within[:1] + across[:1]
 
 
+def _cover(links: list[Link], sample: list[Link]) -> list[Link]:
+    """The sample, and few more links, so that each rank has one within its node and one across, where it can."""
+    chosen = list(sample)
+    for within_node in (True, False):
+        alike = [link for link in links if link.within_node == within_node]
+        alike.sort(key=lambda link: link.first.index != link.second.index)  # GPUs in the same place share a rail
+        reached = {end for link in sample if link.within_node == within_node for end in link.ends}
+        for new_ends in (2, 1):
+            for link in alike:
+                if len(set(link.ends) - reached) == new_ends:
+                    chosen.append(link)
+                    reached.update(link.ends)
+    return chosen
+
+
 def _usable_links(transport: str, links: list[Link]) -> tuple[list[Link], str]:
     """The links that can run it, and what stops it on all links, or on a node where it should have run."""
-    if transport in ("nccl", "cuda"):
+    if transport in GPU_TRANSPORTS:
         # torch's own switch, which lets cuda be tried on a machine with one GPU.
         may_share = transport == "cuda" and os.environ.get("TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES") == "1"
         links = [link for link in links if link.first.gpu and link.second.gpu]
@@ -92,6 +134,11 @@ def _usable_links(transport: str, links: list[Link]) -> tuple[list[Link], str]:
         links = [link for link in links if link.can_share_memory]
         if not links:
             return [], "no two ranks share a host"
+    if transport == "cuda":
+        reachable = [link for link in links if link.has_peer_access]
+        if apart := [link for link in links if not link.has_peer_access and (link.within_node or not reachable)]:
+            return reachable, f"the GPUs of {apart[0].name} have no peer access to each other"
+        return reachable, ""
     if transport == "shm" and (blocked := [rank for link in links for rank in link.ends if rank.shm_error]):
         links = [link for link in links if not (link.first.shm_error or link.second.shm_error)]
         return links, f"on {blocked[0].node}, {blocked[0].shm_error}"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from nighttrain.cluster.gpus import Gpu
 from nighttrain.cluster.machine import cores
 
 
@@ -21,8 +22,11 @@ class Rank(BaseModel):
     cores: int
     process_space: str = ""
     """Ranks of one host can share memory if this is the same too. Separate containers cannot."""
-    gpu: str = ""
-    """The UUID of a real GPU."""
+    gpu: Gpu | None = None
+    """None unless it is real."""
+    reaches: frozenset[str] = frozenset()
+    """The UUIDs of the GPUs whose memory its own can address."""
+    free_gpu_bytes: int = 0
     shm_error: str = ""
     index: int = 0
     """Its place among the ranks of its node."""
@@ -54,15 +58,17 @@ class Link:
     def can_share_memory(self) -> bool:
         return (self.first.host, self.first.process_space) == (self.second.host, self.second.process_space)
 
+    @property
+    def has_peer_access(self) -> bool:
+        return all(to.gpu and to.gpu.uuid in end.reaches for end, to in (self.ends, self.ends[::-1]))
 
-def describe_self(rank: int, node: str, gpu: str, shm_error: str) -> Rank:
+
+def describe_self(rank: int, node: str, shm_error: str) -> Rank:
     host, process_space = socket.gethostname(), ""
     with suppress(OSError):
         host = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         process_space = f"{Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
-    return Rank(
-        rank=rank, node=node, host=host, cores=cores(), process_space=process_space, gpu=gpu, shm_error=shm_error
-    )
+    return Rank(rank=rank, node=node, host=host, cores=cores(), process_space=process_space, shm_error=shm_error)
 
 
 def number_within_nodes(ranks: list[Rank]) -> list[Rank]:

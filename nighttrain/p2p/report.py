@@ -2,15 +2,16 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Callable
 
 from nighttrain.common.text import count, format_size
 from nighttrain.p2p.outliers import far_from_peers
 from nighttrain.p2p.plan import Plan
-from nighttrain.p2p.ranks import Rank
+from nighttrain.p2p.ranks import Link, Rank
 from nighttrain.p2p.settings import Benchmark
-from nighttrain.p2p.timing import Measurement
-from nighttrain.record import Better, Check, Metric, Role, StageResult, Table
+from nighttrain.p2p.timing import Measurement, largest_on_every_link
+from nighttrain.record import P2P_CLOCK, RAN_WITH, Better, Check, Metric, Role, StageResult, Table
 
 MOST_LINKS_IN_DETAIL = 4
 OPERATIONS = {"exchange": " (add, wait for at least)", "ping-pong": " (set, wait for equal)"}
@@ -20,27 +21,31 @@ Labels = dict[str, str | int]
 
 def stage_result(benchmark: Benchmark, measurements: list[Measurement], plan: Plan, slow_factor: float) -> StageResult:
     mode = min(m.mode for m in measurements)
-    smallest, largest = min(m.amount for m in measurements), max(m.amount for m in measurements)
+    smallest, largest = min(m.amount for m in measurements), largest_on_every_link(measurements)
     describe: Callable[[int], str]
     if benchmark == "sendrecv":
         sent, describe, metrics_of = "payloads", format_size, _sendrecv_metrics
-        headline_amounts, scope = {"µs": smallest, "GB/s": largest}, f"{describe(smallest)} and {describe(largest)}"
+        scope = f"{describe(smallest)} and {describe(largest)}"
     else:
         sent, describe, metrics_of = "signals", lambda channels: count(channels, "channel"), _signal_metrics
-        headline_amounts, scope = {"µs": smallest}, f"{mode} on {describe(smallest)}"
+        scope = f"{mode} on {describe(smallest)}"
     tables, checks, headlines = _link_tables(benchmark, measurements), [], []
     for transport in dict.fromkeys(m.transport for m in measurements):
         own, medians = [m for m in measurements if m.transport == transport], []
+        headline_amounts = {"µs": smallest}
+        if benchmark == "sendrecv":
+            headline_amounts["GB/s"] = largest_on_every_link(own)
         for unit, amount in headline_amounts.items():
             measured = [m for m in own if (m.mode, m.amount) == (mode, amount)]
             cells = {frozenset(m.link.ends): m.p50 if unit == "µs" else m.gb_s(m.p50) for m in measured}
-            medians.append(f"{figure(statistics.median(cells.values()))} {unit}")
+            where = "" if amount in (smallest, largest) else f" at {describe(amount)}"
+            medians.append(f"{figure(statistics.median(cells.values()))} {unit}{where}")
             if len(cells) > 1:
                 title = f"Link matrix, {transport}, {mode}: {unit} at {describe(amount)}"
                 tables.append(_matrix(title, plan.ranks, cells))
         headlines.append(f"{transport} {', '.join(medians)}")
         checks.append(_check(own, sent, describe))
-    return StageResult(
+    result = StageResult(
         name=benchmark,
         summary=f"{'; '.join(headlines)} ({scope}, {count(len(plan.transports), 'link')})",
         metrics=[metric for m in measurements if not m.faults for metric in metrics_of(m)],
@@ -49,6 +54,25 @@ def stage_result(benchmark: Benchmark, measurements: list[Measurement], plan: Pl
         tables=tables,
         details={"rounds": [[link.name for link in links] for links in plan.rounds]},
     )
+    if any(rank.gpu for rank in plan.ranks):
+        result.details[RAN_WITH] = {P2P_CLOCK: "CUDA events"}
+        _add_nccl_paths(result, {m.link: m.nccl_path for m in measurements if m.nccl_path})
+    return result
+
+
+def _add_nccl_paths(result: StageResult, paths: dict[Link, str]) -> None:
+    if not paths:
+        return
+    result.details["nccl_paths"] = {link.name: path for link, path in paths.items()}
+    rows = [[link.name, path] for link, path in paths.items()]
+    result.tables.append(Table(title="The path that NCCL took", columns=["link", "path"], rows=rows))
+    for within_node, name in ((True, "NCCL path within nodes"), (False, "NCCL path across nodes")):
+        counts = Counter(path for link, path in paths.items() if link.within_node == within_node)
+        if len(counts) == 1:
+            [result.details[RAN_WITH][name]] = counts
+        elif counts:
+            each = (f"{path} on {count(links, 'link')}" for path, links in sorted(counts.items()))
+            result.details[RAN_WITH][name] = ", ".join(each)
 
 
 def figure(value: float) -> str:
@@ -58,21 +82,31 @@ def figure(value: float) -> str:
 
 
 def _sendrecv_metrics(m: Measurement) -> list[Metric]:
-    labels: Labels = {"transport": m.transport, "bytes": m.amount, "direction": m.mode, "link": m.link.name}
+    labels = _labels(m, {"bytes": m.amount, "direction": m.mode})
     bandwidths = [m.gb_s(sample) for sample in m.samples]
-    return [
+    metrics = [
         _metric("sendrecv.latency_us", "watched", m.p50, "µs", "lower", labels, m.samples),
         _metric("sendrecv.latency_p99_us", "detail", m.p99, "µs", "lower", labels, []),
         _metric("sendrecv.bandwidth_gb_s", "derived", m.gb_s(m.p50), "GB/s", "higher", labels, bandwidths),
     ]
+    if m.mode == "two-way":
+        metrics.append(_metric("sendrecv.bus_bandwidth_gb_s", "derived", m.bus_gb_s, "GB/s", "higher", labels, []))
+    return metrics
 
 
 def _signal_metrics(m: Measurement) -> list[Metric]:
-    labels: Labels = {"transport": m.transport, "pattern": m.mode, "channels": m.amount, "link": m.link.name}
+    labels = _labels(m, {"pattern": m.mode, "channels": m.amount})
     return [
         _metric("signal.latency_us", "watched", m.p50, "µs", "lower", labels, m.samples),
         _metric("signal.latency_p99_us", "detail", m.p99, "µs", "lower", labels, []),
     ]
+
+
+def _labels(m: Measurement, point: Labels) -> Labels:
+    labels: Labels = {"transport": m.transport, **point, "link": m.link.name}
+    if m.by_gpu_clock:
+        labels["clock"] = "gpu"  # a series of its own: the host's clock also counts a launch and a synchronisation
+    return labels
 
 
 def _metric(
@@ -116,7 +150,7 @@ def _row(benchmark: Benchmark, m: Measurement, table: list[Measurement]) -> dict
     baseline = next((other for other in table if (other.transport, other.amount) == wanted), None)
     if baseline is m:
         speed_up, saved = "baseline", ""
-    elif baseline is None or baseline.faults or m.faults:
+    elif baseline is None or baseline.faults or m.faults or baseline.by_gpu_clock != m.by_gpu_clock:
         speed_up, saved = "-", "-"
     else:
         speed_up, saved = f"{figure(baseline.p50 / m.p50)}×", figure(baseline.p50 - m.p50)
@@ -124,6 +158,8 @@ def _row(benchmark: Benchmark, m: Measurement, table: list[Measurement]) -> dict
     if benchmark == "sendrecv":
         row = {"size": format_size(m.amount), "transport": m.transport, "iters": iterations, **latencies}
         row["GB/s"] = figure(m.gb_s(m.p50))
+        if m.mode == "two-way":
+            row["busbw"] = figure(m.bus_gb_s)
     else:
         row = {"channels": str(m.amount), "transport": m.transport, "steps": iterations, **latencies}
     return row | {"speed-up": speed_up, "saved (µs)": saved, "check": "WRONG" if m.faults else "ok"}

@@ -9,11 +9,13 @@ import torch
 from pydantic import BaseModel
 from torch.distributed import PrefixStore, Store
 
+from nighttrain.cluster.gpus import describe_gpu, gpu_uuid, record_gpus
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError, UserCodeError
 from nighttrain.p2p import report
 from nighttrain.p2p.availability import shm_error
 from nighttrain.p2p.coordinator import Coordinator
-from nighttrain.p2p.plan import Plan, make_plan
+from nighttrain.p2p.gpu_clock import is_queued
+from nighttrain.p2p.plan import Plan, make_plan, settings_for
 from nighttrain.p2p.ranks import Link, Rank, describe_self, number_within_nodes
 from nighttrain.p2p.sendrecv import measure as sendrecv
 from nighttrain.p2p.settings import BUILT_IN_TRANSPORTS, Benchmark, P2PSettings
@@ -33,12 +35,16 @@ class RankContext(NamedTuple):
     world_size: int
     node: str
     device: torch.device
+    accelerator: str | None = None
+    """The type of GPU that the cluster file states."""
 
 
 class _Sweep(BaseModel):
     """One end's timings over one transport, as they travel to rank 0."""
 
     on_gpu: bool
+    by_gpu_clock: bool
+    nccl_path: str
     timings: list[Timing]
 
 
@@ -57,7 +63,8 @@ def run_rank(
         coordinator = Coordinator(context.store, benchmark, rank, settings.timeout_s)
     with coordinator.sharing_failure(), _named_failures(f"rank {rank} on {context.node}"):
         plan = _agree_on_plan(coordinator, settings, context)
-        points = len(_MEASURES[benchmark].points(settings)) * sum(map(len, plan.transports.values()))
+        sweeps = [settings_for(link, name, settings) for link, names in plan.transports.items() for name in names]
+        points = sum(len(_MEASURES[benchmark].points(each)) for each in sweeps)
         for number, links in enumerate(plan.rounds, start=1):
             if rank == 0:
                 names = ", ".join(link.name for link in links) if len(links) < 3 else f"{len(links)} pairs"
@@ -67,7 +74,7 @@ def run_rank(
             for link in links:
                 if rank in (link.first.rank, link.second.rank):
                     for name in plan.transports[link]:
-                        _measure(benchmark, settings, coordinator, context, link, name)
+                        _measure(benchmark, settings_for(link, name, settings), coordinator, context, link, name)
             coordinator.post(f"round {number}")
             if rank == 0 or number < len(plan.rounds):
                 coordinator.wait_for(f"round {number}", range(context.world_size))
@@ -75,6 +82,7 @@ def run_rank(
             return None
         measurements = list(_collect(coordinator, plan))
     result = report.stage_result(benchmark, measurements, plan, settings.slow_factor)
+    record_gpus(result, [(each.node, each.gpu) for each in plan.ranks if each.gpu], context.accelerator)
     result.seconds = time.monotonic() - started
     progress(1.0, result.summary)
     return result
@@ -83,15 +91,25 @@ def run_rank(
 def _agree_on_plan(coordinator: Coordinator, settings: P2PSettings, context: RankContext) -> Plan:
     for name in settings.transports or []:
         find_factory(name)  # a misspelt one fails now, and not after the others were measured
-    gpu, everyone = "", range(context.world_size)
+    error = shm_error() if "shm" in (settings.transports or BUILT_IN_TRANSPORTS) else ""
+    mine, everyone = describe_self(context.rank, context.node, error), range(context.world_size)
     if context.device.type == "cuda":
         torch.cuda.set_device(context.device)
-        gpu = str(torch.cuda.get_device_properties(context.device).uuid)
-    error = shm_error() if "shm" in (settings.transports or BUILT_IN_TRANSPORTS) else ""
-    coordinator.post("start", describe_self(context.rank, context.node, gpu, error).model_dump_json())
+        mine = _with_gpu(mine, context.device)
+    coordinator.post("start", mine.model_dump_json())
     coordinator.wait_for("start", everyone)
     ranks = [Rank.model_validate_json(text) for text in coordinator.read("start", everyone)]
     return make_plan(number_within_nodes(ranks), settings)
+
+
+def _with_gpu(rank: Rank, device: torch.device) -> Rank:
+    reaches = frozenset(
+        gpu_uuid(torch.device("cuda", other))
+        for other in range(torch.cuda.device_count())
+        if other == device.index or torch.cuda.can_device_access_peer(device, other)
+    )
+    free, _ = torch.cuda.mem_get_info(device)
+    return rank.model_copy(update={"gpu": describe_gpu(device), "reaches": reaches, "free_gpu_bytes": free})
 
 
 def _measure(
@@ -106,7 +124,12 @@ def _measure(
         transport = find_factory(name)(Endpoint(store, side, context.rank, peer, context.device, settings))
         # A failure is shared before closing, or the peer's "connection closed" could be taken for the cause.
         with closing(transport), coordinator.sharing_failure(), _named_failures(topic, users_code):
-            sweep = _Sweep(on_gpu=transport.device.type == "cuda", timings=[])
+            sweep = _Sweep(
+                on_gpu=transport.device.type == "cuda",
+                by_gpu_clock=is_queued(transport),
+                nccl_path=getattr(transport, "nccl_path", ""),
+                timings=[],
+            )
             for timing in _MEASURES[benchmark].sweep(transport, side, settings, coordinator.heartbeat):
                 sweep.timings.append(timing)
                 if side == 0:
@@ -135,8 +158,9 @@ def _collect(coordinator: Coordinator, plan: Plan) -> Iterator[Measurement]:
         for name in transports:
             texts = coordinator.read(f"{name} on {link.name}", [end.rank for end in link.ends])
             first, second = (_Sweep.model_validate_json(text) for text in texts)
+            path = " to ".join(dict.fromkeys([first.nccl_path, second.nccl_path]))
             for timings in zip(first.timings, second.timings, strict=True):
-                yield Measurement(link, name, first.on_gpu, timings)
+                yield Measurement(link, name, first.on_gpu, timings, first.by_gpu_clock, path)
 
 
 @contextmanager

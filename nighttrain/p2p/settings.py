@@ -8,13 +8,17 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from nighttrain.common.settings import FUNCTION_NAME, Settings
 from nighttrain.common.text import did_you_mean, format_size
-from nighttrain.p2p.sizes import KIB, MIB, doubling, parse_size
+from nighttrain.p2p.sizes import GIB, KIB, MIB, doubling, parse_size
 
 Benchmark = Literal["sendrecv", "signal"]
 Direction = Literal["one-way", "two-way"]
 Pattern = Literal["exchange", "ping-pong"]
+Pairs = Literal["auto", "sample", "all"]
 
 BUILT_IN_TRANSPORTS = ("gloo", "nccl", "shm", "cuda")
+GPU_TRANSPORTS = ("nccl", "cuda")
+DEFAULT_SIZES = (8, KIB, 64 * KIB, MIB, 16 * MIB)
+FURTHER_GPU_SIZES = (256 * MIB, GIB)
 MAX_CHANNELS = 32
 MAX_ITEMS = 1000
 MAX_RING_BYTES = 1024 * MIB
@@ -65,11 +69,13 @@ class P2PSettings(Settings):
     """Any of `gloo`, `nccl`, `shm` and `cuda`, or your own `module:factory`. By default, all that the hardware
     allows."""
 
-    pairs: Literal["sample", "all"] = "sample"
-    """`sample` measures one pair of ranks within a node and one across nodes, and `all` measures every pair."""
+    pairs: Pairs = "auto"
+    """`sample` measures one pair of ranks within a node and one across nodes, and `all` measures every pair. `auto` is
+    the sample, and on real GPUs as many more pairs as it takes for `nccl` and `cuda` to reach every GPU."""
 
-    sizes: Sizes = Field(default=[8, KIB, 64 * KIB, MIB, 16 * MIB])
-    """The message sizes, such as `4096`, `64k` or `1MiB`. The range `4..1GiB` doubles from one end to the other."""
+    sizes: Sizes | None = None
+    """The message sizes, such as `4096`, `64k` or `1MiB`. The range `4..1GiB` doubles from one end to the other. By
+    default 8 B, 1 KiB, 64 KiB, 1 MiB and 16 MiB, and for `nccl` and `cuda` also 256 MiB and 1 GiB as memory allows."""
 
     directions: Annotated[list[Direction], BeforeValidator(_items)] = Field(default=["one-way", "two-way"])
     """`one-way` times half of a round trip, and `two-way` has both ranks send at once."""
@@ -81,7 +87,8 @@ class P2PSettings(Settings):
     """The number of untimed messages, or signal steps, before the timed ones."""
 
     bytes_per_size: Size = 128 * MIB
-    """Large messages are timed only as often as fits in this many bytes, but at least five times."""
+    """Large messages are timed only as often as fits in this many bytes, but at least five times. For `nccl` and
+    `cuda`, that is five batches."""
 
     channels: Channels = Field(default=[1, 4, 32])
     """How many signals each step raises and waits for, from 1 to 32. The range `1..32` doubles like a range of
@@ -123,6 +130,10 @@ class P2PSettings(Settings):
         if self.staging_size * self.depth > MAX_RING_BYTES:
             raise ValueError(f"staging_size × depth must not exceed {format_size(MAX_RING_BYTES)}")
         return self
+
+    @property
+    def message_sizes(self) -> list[int]:
+        return self.sizes or list(DEFAULT_SIZES)
 
     @property
     def chunk_bytes(self) -> int:

@@ -12,7 +12,7 @@ from nighttrain.cluster.jobs.failures import Failed, failure_of
 from nighttrain.cluster.jobs.nodes import holding_nodes
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.spec import StageContext
-from nighttrain.p2p.placement import RankSlot, place_ranks
+from nighttrain.p2p.placement import RankSlot, has_two_gpus, place_ranks
 from nighttrain.p2p.settings import Benchmark, P2PSettings
 from nighttrain.progress import Progress
 from nighttrain.record import StageResult
@@ -47,14 +47,15 @@ class _Rank:
         from nighttrain.cluster.jobs.rendezvous import join_rendezvous
         from nighttrain.p2p.run import RankContext, run_rank
 
-        device = torch.device("cpu")
+        slot, device = job.slots[rank], torch.device("cpu")
         if job.on_gpus:
             # Peers reach each other's memory only if each sees the other's GPU. CUDA has not started yet.
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus_of_node)
-            device = torch.device("cuda", gpus_of_node.index(self.gpus()[0]))
+            # By its place on the node, and not as Ray dealt them: a link's name must mean the same GPUs each night.
+            device = torch.device("cuda", job.slots[:rank].count(slot))
         try:
             store = join_rendezvous(store_at, job.settings.timeout_s)
-            context = RankContext(store, rank, len(job.slots), job.slots[rank].name, device)
+            context = RankContext(store, rank, len(job.slots), slot.name, device, slot.group.accelerator)
             return run_rank(job.benchmark, job.settings, context, _emit)
         except Exception as error:
             raise Failed(failure_of(error)) from error
@@ -74,7 +75,7 @@ def signal(context: StageContext, settings: P2PSettings) -> StageResult:
 
 def _run(benchmark: Benchmark, settings: P2PSettings, layout: Layout) -> StageResult:
     slots = place_ranks(layout, settings.pairs)
-    job = _Job(benchmark, settings, slots, on_gpus=not layout.emulated)
+    job = _Job(benchmark, settings, slots, on_gpus=has_two_gpus(layout))
     Progress(text=f"starting {len(slots)} ranks").emit()
     last_slots = {slot.group.name: slot for slot in slots}
     with contextlib.ExitStack() as held:
@@ -98,7 +99,8 @@ def _run_ranks(job: _Job, nodes: dict[str, list[str]]) -> StageResult:
     gpus = ray.get([rank.gpus.remote() for rank in ranks])
 
     def gpus_beside(slot: RankSlot) -> list[str]:
-        return sorted(gpu for other, its in zip(slots, gpus, strict=True) if other.name == slot.name for gpu in its)
+        held = [gpu for other, its in zip(slots, gpus, strict=True) if other == slot for gpu in its]
+        return sorted(held, key=lambda gpu: (len(gpu), gpu))  # 2 before 10
 
     running = [rank.run.remote(job, n, store_at, gpus_beside(slots[n])) for n, rank in enumerate(ranks)]
     result: StageResult = ray.get(running)[0]

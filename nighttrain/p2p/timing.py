@@ -1,5 +1,6 @@
 """One point of a sweep as one rank timed it, and as both ranks of a link did."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +31,8 @@ class Measurement:
     transport: str
     on_gpu: bool
     timings: tuple[Timing, Timing]
+    by_gpu_clock: bool = False
+    nccl_path: str = ""
 
     @property
     def mode(self) -> str:
@@ -61,12 +64,32 @@ class Measurement:
         parts = np.array_split(np.array(self.microseconds), min(SAMPLES_KEPT, len(self.microseconds)))
         return [float(np.median(part)) for part in parts]
 
+    @property
+    def bus_gb_s(self) -> float:
+        """As nccl-tests counts: what one rank sends."""
+        return gigabytes_per_second(self.amount, "one-way", self.p50)
+
     def gb_s(self, microseconds: float) -> float:
         return gigabytes_per_second(self.amount, self.mode, microseconds)
 
 
+def largest_on_every_link(measurements: list[Measurement]) -> int:
+    """Sweeps differ in length, by transport and by free memory."""
+    ends: dict[tuple[Link, str], int] = {}
+    for m in measurements:
+        ends[m.link, m.transport] = max(m.amount, ends.get((m.link, m.transport), 0))
+    return min(ends.values())
+
+
 def gigabytes_per_second(size: int, direction: str, microseconds: float) -> float:
     return size * (2 if direction == "two-way" else 1) / microseconds / 1000
+
+
+def batches(warmup: int, timed: int, longest: int) -> Iterator[tuple[int, int]]:
+    """The first iteration and the length of each. None mixes warm-up with timed ones, since a GPU times it whole."""
+    for start, end in ((0, warmup), (warmup, warmup + timed)):
+        for first in range(start, end, longest):
+            yield first, min(longest, end - first)
 
 
 def latencies_us(nanoseconds: list[int], side: int, are_round_trips: bool) -> list[float]:

@@ -2,18 +2,23 @@ from itertools import combinations
 
 import pytest
 
+from nighttrain.cluster.gpus import Gpu
 from nighttrain.errors import InputError
 from nighttrain.p2p.outliers import far_from_peers
-from nighttrain.p2p.plan import make_plan
+from nighttrain.p2p.plan import make_plan, settings_for
 from nighttrain.p2p.ranks import Link, Rank, number_within_nodes
 from nighttrain.p2p.settings import P2PSettings
 from nighttrain.p2p.timing import Measurement, Timing
 
 
 def ranks(nodes, one_host=False, gpus=False, cores=48, **rest):
+    def gpu(n):
+        return Gpu("H100", f"gpu{n}", 80, None, None, None) if gpus else None
+
+    rest = {"reaches": {f"gpu{n}" for n in range(len(nodes))}, "free_gpu_bytes": 80 << 30} | rest
     return number_within_nodes(
         [
-            Rank(rank=n, node=node, host="h" if one_host else node, cores=cores, gpu=f"gpu{n}" if gpus else "", **rest)
+            Rank(rank=n, node=node, host="h" if one_host else node, cores=cores, gpu=gpu(n), **rest)
             for n, node in enumerate(nodes)
         ]
     )
@@ -32,10 +37,53 @@ def test_a_sample_is_one_pair_of_each_kind_however_ranks_are_numbered(nodes):
 
 
 def test_gpus_add_their_transports():
-    assert planned(ranks("aabb", gpus=True)) == (
+    assert planned(ranks("aabb", gpus=True), pairs="sample") == (
         {"a/0:a/1": ["gloo", "nccl", "shm", "cuda"], "a/0:b/0": ["gloo", "nccl"]},
         "",
     )
+
+
+@pytest.mark.parametrize(
+    "nodes", ["a" * 8 + "b" * 8, "aaaabbbbccccdddd", "a" * 8 + "b" * 6, "aaabbbccc", "abcde", "aaa"]
+)
+def test_by_default_every_gpu_has_a_link_within_its_node_and_one_across(nodes):
+    plan = make_plan(ranks(nodes, gpus=True), P2PSettings())
+
+    def reached(transport, within_node):
+        links = [link for link, names in plan.transports.items() if transport in names]
+        return {end.rank for link in links if link.within_node == within_node for end in link.ends}
+
+    with_neighbour = {rank for rank, node in enumerate(nodes) if nodes.count(node) > 1}
+    assert reached("nccl", True) == reached("cuda", True) == with_neighbour
+    assert reached("nccl", False) == (set(range(len(nodes))) if len(set(nodes)) > 1 else set())
+    assert len(plan.transports) <= len(nodes) + 4
+    for links in plan.rounds:  # no two pairs share a host's network card
+        hosts = [host for link in links for host in {end.host for end in link.ends}]
+        assert len(hosts) == len(set(hosts))
+
+
+def test_cuda_needs_peer_access():
+    apart = ranks("aa", gpus=True, reaches=frozenset())
+    links, notes = planned(apart)
+    assert links == {"a/0:a/1": ["gloo", "nccl", "shm"]}
+    assert "Left out cuda: the GPUs of a/0:a/1 have no peer access" in notes
+    with pytest.raises(InputError, match=r"cuda cannot run.*no peer access"):
+        planned(apart, transports="cuda")
+    bridged = [
+        rank.model_copy(update={"reaches": frozenset({f"gpu{rank.rank}", f"gpu{rank.rank ^ 2}"})})
+        for rank in ranks("aaaa", gpus=True)
+    ]
+    assert [link for link, names in planned(bridged)[0].items() if "cuda" in names] == ["a/0:a/2", "a/1:a/3"]
+
+
+@pytest.mark.parametrize(("free_gib", "largest_mib"), [(80, 1024), (3, 256), (1, 16)])
+def test_gpus_sweep_to_one_gib_as_memory_allows(free_gib, largest_mib):
+    described = ranks("aa", gpus=True, free_gpu_bytes=free_gib << 30)
+    link = Link(*described)
+    assert max(settings_for(link, "nccl", P2PSettings()).sizes) == largest_mib << 20
+    assert max(settings_for(link, "gloo", P2PSettings()).sizes) == 16 << 20
+    assert settings_for(link, "nccl", P2PSettings(sizes=8)).sizes == [8]
+    assert ("stops short of 1 GiB" in planned(described)[1]) == (largest_mib < 1024)
 
 
 def test_shm_crosses_nodes_of_one_host_only_on_request():

@@ -1,6 +1,6 @@
 """Times one message size. The same method serves every transport, and the peers in benchmarks/.
 
-Messages go in short batches: written beforehand, timed one by one with nothing in between, and compared afterwards.
+Messages go in short batches: written beforehand, timed with nothing in between, and compared afterwards.
 """
 
 import math
@@ -11,13 +11,15 @@ from itertools import pairwise
 
 import torch
 
+from nighttrain.p2p.gpu_clock import is_queued, time_rows
 from nighttrain.p2p.sendrecv import payloads
 from nighttrain.p2p.settings import Direction, P2PSettings
-from nighttrain.p2p.sizes import KIB
-from nighttrain.p2p.timing import Timing, latencies_us
-from nighttrain.p2p.transports import Transport
+from nighttrain.p2p.sizes import KIB, MIB
+from nighttrain.p2p.timing import Timing, batches, latencies_us
+from nighttrain.p2p.transports import QueuedTransport, Transport
 
 BATCH_BYTES = 256 * KIB
+QUEUED_BATCH_BYTES = 128 * MIB
 LONGEST_BATCH = 20
 FEWEST_ITERATIONS = 5
 
@@ -26,14 +28,18 @@ TransferLoop = Callable[[int, Direction, torch.Tensor, torch.Tensor], list[int]]
 
 
 def points(settings: P2PSettings) -> list[tuple[Direction, int]]:
-    return [(direction, size) for direction in settings.directions for size in settings.sizes]
+    return [(direction, size) for direction in settings.directions for size in settings.message_sizes]
 
 
 def sweep(transport: Transport, side: int, settings: P2PSettings, heartbeat: Callable[[], None]) -> Iterator[Timing]:
-    # Only the class that defines a compiled loop gets it: one that wraps or extends it has calls of its own to time.
-    loop = partial(vars(type(transport)).get("transfer_loop", python_loop), transport)
+    loop: TransferLoop
+    if is_queued(transport):
+        loop = partial(queued_loop, transport)
+    else:
+        # Only the class that defines a compiled loop gets it: one that wraps or extends it has its own calls to time.
+        loop = partial(vars(type(transport)).get("transfer_loop", python_loop), transport)
     for direction, size in points(settings):
-        yield measure(loop, transport.device, side, direction, size, settings, heartbeat)
+        yield measure(loop, transport.device, side, direction, size, settings, heartbeat, is_queued(transport))
 
 
 def measure(
@@ -44,17 +50,17 @@ def measure(
     size: int,
     settings: P2PSettings,
     heartbeat: Callable[[], None] = lambda: None,
+    queued: bool = False,
 ) -> Timing:
     """Buffers, warm-up and counts depend on the size alone, so it measures the same alone as in a sweep."""
-    warmup, timed = iteration_counts(size, settings)
-    rows = max(1, min(BATCH_BYTES // size, LONGEST_BATCH))
+    rows = max(1, min((QUEUED_BATCH_BYTES if queued else BATCH_BYTES) // size, LONGEST_BATCH))
+    warmup, timed = iteration_counts(size, settings, FEWEST_ITERATIONS * rows if queued else FEWEST_ITERATIONS)
     outgoing = torch.empty((rows, size), dtype=torch.uint8, device=device)
     incoming = torch.empty_like(outgoing)
     payloads.fill(incoming, 1 - side, -rows)  # maps its pages, and leaves no byte right by accident
     nanoseconds: list[int] = []
     fault = ""
-    for first in range(0, warmup + timed, rows):
-        count = min(rows, warmup + timed - first)
+    for first, count in batches(warmup, timed, rows):
         payloads.fill(outgoing[:count], side, first)
         stamps = loop(side, direction, outgoing[:count], incoming[:count])
         nanoseconds += [end - start for start, end in pairwise(stamps)]
@@ -65,9 +71,15 @@ def measure(
     return Timing(mode=direction, amount=size, microseconds=microseconds, verified=warmup + timed, fault=fault)
 
 
-def iteration_counts(size: int, settings: P2PSettings) -> tuple[int, int]:
-    timed = min(settings.iterations, max(FEWEST_ITERATIONS, settings.bytes_per_size // size))
+def iteration_counts(size: int, settings: P2PSettings, fewest: int) -> tuple[int, int]:
+    timed = min(settings.iterations, max(fewest, settings.bytes_per_size // size))
     return math.ceil(settings.warmup * timed / settings.iterations), timed
+
+
+def queued_loop(
+    transport: QueuedTransport, side: int, direction: Direction, outgoing: torch.Tensor, incoming: torch.Tensor
+) -> list[int]:
+    return time_rows(transport, transport.queue_transfer, side, direction == "one-way", outgoing, incoming)
 
 
 def python_loop(

@@ -2,6 +2,7 @@
 
 A step signals on every channel and waits on every channel. In an exchange both ranks add 1 and wait for "at least",
 because the peer may already be a step ahead. In ping-pong they take turns, so they set, and can wait for "equal".
+On a GPU's queue, the sender does the adding, and a wait ends when the peer's signal for that step has arrived.
 """
 
 import math
@@ -12,12 +13,14 @@ from itertools import pairwise
 
 import torch
 
+from nighttrain.p2p.gpu_clock import is_queued, time_rows
 from nighttrain.p2p.settings import P2PSettings, Pattern
-from nighttrain.p2p.timing import Timing, latencies_us
-from nighttrain.p2p.transports import Compare, Op, Transport
+from nighttrain.p2p.timing import Timing, batches, latencies_us
+from nighttrain.p2p.transports import Compare, Op, QueuedTransport, Transport
 
 FEWEST_STEPS = 5
 SIGNALS_PER_BATCH = 256
+QUEUED_SIGNALS_PER_BATCH = 64  # what a host can queue within its head start
 # Each point counts on from its own multiple of this, so that the upper half of a counter is tested too.
 POINT_STRIDE = 1 << 40
 
@@ -32,10 +35,14 @@ def points(settings: P2PSettings) -> list[tuple[Pattern, int]]:
 def sweep(transport: Transport, side: int, settings: P2PSettings, heartbeat: Callable[[], None]) -> Iterator[Timing]:
     # Only the class that defines a compiled loop gets it: one that wraps or extends it has calls of its own to time.
     loop = partial(vars(type(transport)).get("signal_loop", python_loop), transport)
+    per_batch = SIGNALS_PER_BATCH
+    if is_queued(transport):
+        loop, per_batch = partial(queued_loop, transport), QUEUED_SIGNALS_PER_BATCH
     for number, (pattern, channels) in enumerate(points(settings), start=1):
         base = number * POINT_STRIDE
-        _start_counters_at(transport, channels, base)
-        yield _measure(loop, side, pattern, channels, base, settings, heartbeat)
+        if not is_queued(transport):  # queued signals carry the whole counter
+            _start_counters_at(transport, channels, base)
+        yield _measure(loop, side, pattern, channels, base, per_batch // channels, settings, heartbeat)
 
 
 def _start_counters_at(transport: Transport, channels: int, base: int) -> None:
@@ -52,17 +59,17 @@ def _measure(
     pattern: Pattern,
     channels: int,
     base: int,
+    longest_batch: int,
     settings: P2PSettings,
     heartbeat: Callable[[], None],
 ) -> Timing:
     warmup = math.ceil(settings.warmup / channels)
     steps = warmup + max(FEWEST_STEPS, settings.signal_count // channels)
-    batch = SIGNALS_PER_BATCH // channels
     nanoseconds: list[int] = []
     fault = ""
-    for done in range(0, steps, batch):
+    for done, count in batches(warmup, steps - warmup, longest_batch):
         first = base + done + 1
-        stamps, seen = loop(side, pattern, channels, first, min(batch, steps - done))
+        stamps, seen = loop(side, pattern, channels, first, count)
         nanoseconds += [end - start for start, end in pairwise(stamps)]
         found = _find_fault(seen, pattern, channels, first)
         fault = fault or found
@@ -80,6 +87,15 @@ def _find_fault(seen: list[int], pattern: Pattern, channels: int, first: int) ->
         if not expected <= counter <= expected + lead:
             return f"channel {channel} read {counter}, but {expected} was expected"
     return ""
+
+
+def queued_loop(
+    transport: QueuedTransport, side: int, pattern: Pattern, channels: int, first: int, steps: int
+) -> tuple[list[int], list[int]]:
+    values = torch.tensor([[value] * channels for value in range(first, first + steps)], device=transport.device)
+    seen = torch.zeros((steps, channels), dtype=torch.int64, device=transport.device)
+    stamps = time_rows(transport, transport.queue_signals, side, pattern == "ping-pong", values, seen)
+    return stamps, seen.flatten().tolist()
 
 
 def python_loop(

@@ -84,6 +84,22 @@ class Transport(Protocol):
     def close(self) -> None: ...
 
 
+class QueuedTransport(Transport, Protocol):
+    """One whose work can be queued on a GPU, in order, while the host runs on. It is timed with CUDA events."""
+
+    def queue_transfer(self, message: torch.Tensor | None, into: torch.Tensor | None) -> None:
+        """Sends, receives, or does both at once."""
+
+    def queue_signals(self, values: torch.Tensor | None, seen: torch.Tensor | None) -> None:
+        """Sets the peer's counters to `values`, and reads its own once the peer has set them: one int64 a channel."""
+
+    def join(self) -> None:
+        """Makes the current stream wait for all that was queued."""
+
+    def synchronize(self) -> None:
+        """Waits for all that was queued, and for the current stream."""
+
+
 Factory = Callable[[Endpoint], Transport]
 
 _BUILT_IN = {

@@ -1,7 +1,8 @@
 """Our staged transport between two GPUs of one host: a ring in the receiver's memory, which the sender writes to.
 
 Each side's buffer holds its counters, one to a cache line, and then the slots. A slot has two flags: the sender raises
-"full" after copying in, and the receiver raises "free" after copying out.
+"full" after copying in, and the receiver raises "free" after copying out. A counter has one flag, for a receiver that
+waits on its GPU.
 """
 
 import time
@@ -33,22 +34,15 @@ class CudaTransport:
         self._sent = self._received = 0
 
     def send(self, message: torch.Tensor) -> None:
-        for chunk in message.split(self._slot_size):
-            self._push(chunk)
+        self.queue_transfer(message, None)
 
     def recv(self, into: torch.Tensor) -> None:
-        for chunk in into.split(self._slot_size):
-            self._pull(chunk)
-        self._buffers.synchronize()
+        self.queue_transfer(None, into)
+        self.synchronize()
 
     def exchange(self, message: torch.Tensor, into: torch.Tensor) -> None:
-        # Chunk by chunk in turn: whatever a kernel waits for, the peer has queued ahead of its own next wait.
-        for outgoing, incoming in zip_longest(message.split(self._slot_size), into.split(self._slot_size)):
-            if outgoing is not None:
-                self._push(outgoing)
-            if incoming is not None:
-                self._pull(incoming)
-        self._buffers.synchronize()
+        self.queue_transfer(message, into)
+        self.synchronize()
 
     def signal(self, channel: int, op: Op, value: int) -> None:
         counter = self._signalled[channel] = op.apply(self._signalled[channel], value)
@@ -60,6 +54,32 @@ class CudaTransport:
             if time.monotonic() > deadline:
                 raise self._endpoint.timeout_error()
         return counter
+
+    def queue_transfer(self, message: torch.Tensor | None, into: torch.Tensor | None) -> None:
+        # Chunk by chunk in turn: whatever a kernel waits for, the peer has queued ahead of its own next wait.
+        chunks = [() if whole is None else whole.split(self._slot_size) for whole in (message, into)]
+        for outgoing, incoming in zip_longest(*chunks):
+            if outgoing is not None:
+                self._push(outgoing)
+            if incoming is not None:
+                self._pull(incoming)
+
+    def queue_signals(self, values: torch.Tensor | None, seen: torch.Tensor | None) -> None:
+        first_flag = 2 * self._depth
+        if values is not None:
+            for channel, value in enumerate(values.unbind()):
+                self._their_counters[channel].copy_(value)
+                self._buffers.raise_flag(first_flag + channel)
+        if seen is not None:
+            for channel, into in enumerate(seen.unbind()):
+                self._buffers.await_flag(first_flag + channel)
+                into.copy_(self._my_counters[channel])
+
+    def join(self) -> None:
+        """Its work is on the current stream already."""
+
+    def synchronize(self) -> None:
+        self._buffers.synchronize()
 
     def close(self) -> None:
         del self._my_counters, self._my_slots, self._their_counters, self._their_slots

@@ -1,13 +1,18 @@
 """torch's symmetric memory, which is a private API: a buffer on each of two GPUs that both can address."""
 
 import os
-from datetime import timedelta
+import re
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed import _symmetric_memory
 
+from nighttrain.cluster.jobs.rendezvous import join_process_group
 from nighttrain.p2p.transports import Endpoint
+
+_EXCHANGE_NUMBER = re.compile(r"(?<=SymmetricMemory/)\d+")
 
 
 class SymmetricBuffers:
@@ -23,9 +28,9 @@ class SymmetricBuffers:
         self._timeout_ms = max(1, round(endpoint.settings.timeout_s * 1000))  # 0 would wait for ever
         # The implicit pool would hand the next pair a block that is still mapped for this one.
         os.environ.setdefault("TORCH_SYMMMEM_IMPLICIT_POOL", "0")
-        # The group only carries the exchange of handles. Unlike NCCL, Gloo accepts two ranks on one GPU.
-        timeout = timedelta(seconds=endpoint.settings.timeout_s)
-        dist.init_process_group("gloo", store=endpoint.store, rank=endpoint.side, world_size=2, timeout=timeout)
+        self._store = PairStore(endpoint.store)  # kept, because torch holds only its C++ half
+        # The group only carries the exchange of handles, so it stays on the CPU. NCCL refuses two ranks on one GPU.
+        join_process_group(self._store, endpoint.side, 2, torch.device("cpu"), endpoint.settings.timeout_s)
         assert dist.group.WORLD is not None
         self.mine: torch.Tensor = _symmetric_memory.empty(size, dtype=torch.uint8, device=self._device).zero_()
         self._handle = _symmetric_memory.rendezvous(self.mine, dist.group.WORLD)
@@ -47,3 +52,34 @@ class SymmetricBuffers:
     def close(self) -> None:
         del self.theirs, self._handle, self.mine
         dist.destroy_process_group()
+
+
+class PairStore(dist.Store):
+    """Numbers the exchanges of a rendezvous from this pair's first.
+
+    Before torch 2.16, their keys hold a count that runs on for the life of the process. Two ranks that have had
+    different numbers of earlier peers would each wait for a key that the other never sets.
+    """
+
+    def __init__(self, store: dist.Store) -> None:
+        super().__init__()
+        self._store = store
+        self._numbers: dict[str, str] = {}
+
+    def set(self, key: str, value: str) -> None:
+        self._store.set(self._renumbered(key), value)
+
+    def get(self, key: str) -> bytes:
+        return self._store.get(self._renumbered(key))
+
+    def add(self, key: str, value: int) -> int:
+        return self._store.add(self._renumbered(key), value)
+
+    def check(self, keys: list[str]) -> bool:
+        return self._store.check([*map(self._renumbered, keys)])
+
+    def wait(self, keys: Sequence[str], *timeout: Any) -> None:
+        self._store.wait([*map(self._renumbered, keys)], *timeout)
+
+    def _renumbered(self, key: str) -> str:
+        return _EXCHANGE_NUMBER.sub(lambda number: self._numbers.setdefault(number[0], str(len(self._numbers))), key)

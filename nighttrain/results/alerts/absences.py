@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 
 from nighttrain.common.text import count
 from nighttrain.common.verdict import Alert, Member
-from nighttrain.record import RunRecord
+from nighttrain.record import P2P_CLOCK, RunRecord
 from nighttrain.results.alerts.causes import alert_since
 from nighttrain.results.alerts.detector import MIN_HISTORY
 from nighttrain.results.history import History, utc
@@ -55,7 +55,8 @@ def _subject(series: list[Series]) -> str:
 
 
 def _selection(night: StageRun) -> list[str | None]:
-    return [*map(night.facts.get, SELECTING), *sorted(key for key in night.facts if key.startswith("job.metrics."))]
+    declared = sorted(key for key in night.facts if key.startswith("job.metrics."))
+    return [*map(night.facts.get, SELECTING), night.facts.get(P2P_CLOCK), *declared]
 
 
 def _vanished(nights: StageHistory, alike: list[StageRun], gone: list[Series]) -> Alert:
