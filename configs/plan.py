@@ -73,11 +73,12 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
         refuse_if_running(rerun.run_id, settings.storage.location)
     stages = _stages(preset, settings, request, rerun)
     _refuse_unknown_limits(request, preset, stages)
-    cluster_plan = plan_cluster(settings, preset)
+    cluster_plan = plan_cluster(settings, preset, stages)
     refuse_another_shape(cluster_plan.layout, preset, request)
     for stage in stages.values():
         stage.check(settings, cluster_plan)
-        settings = settings.with_data(stage.data(settings))
+        settings = settings.model_copy(update=stage.defaults(settings, cluster_plan))
+    settings = settings.with_data(settings.data)
     settings.notify.url("webhook")
     settings.notify.url("ping")
     refuse_unshared(cluster_plan, {"storage.uri": settings.storage.uri})
@@ -99,6 +100,7 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
         inputs = Inputs(catalog, cluster_plan.layout, folder, code.python, settings.deadlines.check_s)
         for stage in stages.values():
             stage.check_inputs(settings, inputs)
+            settings = settings.model_copy(update=stage.defaults_for_data(settings, inputs))
     return Plan(
         preset,
         settings,

@@ -67,6 +67,8 @@ class Head(BaseModel):
 class ClusterShape(BaseModel):
     head: Head
     groups: list[NodeGroup]
+    left_out: list[NodeGroup] = []
+    """The groups for which this run has no work."""
 
     def with_role(self, role: Role) -> list[NodeGroup]:
         return [group for group in self.groups if group.role == role and group.max_nodes]
@@ -92,6 +94,10 @@ class Layout(ClusterShape):
     @property
     def train_group(self) -> NodeGroup:
         return self.with_role("train")[0]
+
+    @property
+    def trains_on_gpus(self) -> bool:
+        return not self.emulated and any(group.gpus_per_node for group in self.with_role("train"))
 
     @property
     def validation_group(self) -> NodeGroup | None:

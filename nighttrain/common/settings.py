@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
@@ -18,6 +18,10 @@ class Settings(BaseModel):
     """Checked when built, and immutable. A field's docstring is its help text, and `repr=False` marks a secret."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """What the user has set stays."""
+        return self.model_copy(update={key: one for key, one in defaults.items() if key not in self.model_fields_set})
 
 
 _base_folder: ContextVar[Path] = ContextVar("base folder")

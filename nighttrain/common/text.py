@@ -4,8 +4,6 @@ import difflib
 import re
 from collections.abc import Iterable
 
-from inflection import pluralize
-
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -25,6 +23,8 @@ def without_mentions(text: str) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    from inflection import pluralize  # here, since the self-test runs where it is not installed
+
     return f"{number:,} {noun if number == 1 else pluralize(noun)}"
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,8 @@ import torch
 
 from nighttrain.cluster.jobs.rank_status import note_batch
 from nighttrain.ingest.block import Block, Rows
-from nighttrain.ingest.decode.tensors import Normalizer, shared_tensor
+from nighttrain.ingest.decode.tensors import Normalizer, send, shared_tensor
+from nighttrain.ingest.prefetch import prefetch
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,9 @@ def batches(blocks: Iterable[Block], device: torch.device, size: int | None = No
 
     The next batch is prepared while the caller works on this one.
     """
-    prepared = _prepare(blocks, device, size)
-    pool = ThreadPoolExecutor(1, thread_name_prefix="batches")
-    try:
-        coming = pool.submit(next, prepared, None)
-        while (batch := coming.result()) is not None:
-            coming = pool.submit(next, prepared, None)
-            note_batch()
-            yield batch
-    finally:
-        pool.shutdown(wait=False)
+    for batch in prefetch(_prepare(blocks, device, size), device, lambda batch: (batch.images, batch.labels)):
+        note_batch()
+        yield batch
 
 
 def _prepare(blocks: Iterable[Block], device: torch.device, size: int | None) -> Iterator[Batch]:
@@ -45,8 +38,8 @@ def _prepare(blocks: Iterable[Block], device: torch.device, size: int | None) ->
 
     def to_tensor(images: torch.Tensor | np.typing.NDArray[Any]) -> torch.Tensor:
         if isinstance(images, torch.Tensor):
-            return images.to(device)
-        return next(normalizers)(images) if images.dtype == np.uint8 else shared_tensor(images).to(device)
+            return send(images, device)
+        return next(normalizers)(images) if images.dtype == np.uint8 else send(shared_tensor(images), device)
 
     for block in blocks:
         if size:
@@ -55,5 +48,5 @@ def _prepare(blocks: Iterable[Block], device: torch.device, size: int | None) ->
             cuts = [*np.searchsorted(block.rows["step"], block.steps).tolist(), len(block.rows)]
         for start, stop in itertools.pairwise(cuts):
             rows = block.rows[start:stop]
-            images, labels = to_tensor(block.images[start:stop]), torch.from_numpy(rows["label"].copy()).to(device)
+            images, labels = to_tensor(block.images[start:stop]), send(torch.from_numpy(rows["label"].copy()), device)
             yield Batch(images, labels, rows, block.received_at)

@@ -1,8 +1,14 @@
 from typing import Any
 
+from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.errors import InputError
-from nighttrain.stages.stage import Inputs, Stage, StageSettings
+from nighttrain.stages.stage import Inputs, Sections, Stage, StageSettings
 from nighttrain.train.preflight import check_model
+from nighttrain.train.workload import for_gpus
+
+
+def _defaults(settings: StageSettings, cluster: ClusterPlan) -> Sections:
+    return {"train": for_gpus(settings.train, cluster)} if settings.ingest.step == "model" else {}
 
 
 def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
@@ -52,6 +58,7 @@ INGEST = Stage(
     ),
     roles=lambda settings: {"train", "data"},
     splits=("train",),
+    defaults=_defaults,
     check_inputs=_check_inputs,
     user_code=lambda settings: {"train.model": settings.train.model} if settings.ingest.step == "model" else {},
 )

@@ -8,6 +8,7 @@ SIGNAL = Stage(
     arguments=lambda settings: {"settings": settings.p2p},
     metrics=("signal.latency_us", "signal.latency_p99_us"),
     roles=lambda settings: {"train"},
+    measures_links=True,
     check=links.check,
     user_code=links.transports,
 )

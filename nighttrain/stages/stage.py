@@ -19,6 +19,8 @@ from nighttrain.storage import StorageSettings
 from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
 from nighttrain.train.tracking.settings import TrackingSettings
 
+Sections = dict[str, Settings]
+
 
 class StageSettings(Settings):
     """The sections of the settings that stages read."""
@@ -68,14 +70,18 @@ class Stage:
     occasional_metrics: tuple[str, ...] = ()
     """Further names, of which a sound run may have no reading."""
     roles: Callable[[StageSettings], set[Role]] = lambda settings: set(ROLES)
-    """The nodes that it uses, where the cluster has them. A nightly that lists its stages has no others."""
+    """The nodes that it uses, where the cluster has them. A run has no others."""
+    measures_links: bool = False
+    """It also uses nodes of other roles, if all trainers are on one."""
     needs: tuple[str, ...] = ()
     followed_by: tuple[str, ...] = ()
     """Stages that say how a part of this one went. A run that has this one has them too."""
     splits: tuple[str, ...] = ()
     """Those of the data set that it reads. A `val` that the data set lacks is held out of `train`."""
-    data: Callable[[StageSettings], DataSettings] = lambda settings: settings.data
-    """The data set, for a stage that has a default of its own."""
+    defaults: Callable[[StageSettings, ClusterPlan], Sections] = lambda settings, cluster: {}
+    """The sections in which it has defaults of its own, with those filled in."""
+    defaults_for_data: Callable[[StageSettings, Inputs], Sections] = lambda settings, inputs: {}
+    """The same, once the data is listed."""
     check: Callable[[StageSettings, ClusterPlan], None] = lambda settings, cluster: None
     """Quickly refuses what would fail on this cluster."""
     check_inputs: Callable[[StageSettings, Inputs], None] = lambda settings, inputs: None

@@ -5,10 +5,21 @@ from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.cluster.requirements import require_extra
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.sense import STATE_LABELS
-from nighttrain.stages.stage import Inputs, Stage, StageSettings
+from nighttrain.stages.stage import Inputs, Sections, Stage, StageSettings
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.retention import check_ranking
 from nighttrain.train.preflight import check_model
+from nighttrain.train.workload import for_gpus, long_enough, with_full_batches
+
+
+def _defaults(settings: StageSettings, cluster: ClusterPlan) -> Sections:
+    train = for_gpus(settings.train, cluster)
+    return {"train": train, "data": with_full_batches(settings.data, train, cluster.layout)}
+
+
+def _defaults_for_data(settings: StageSettings, inputs: Inputs) -> Sections:
+    train, checkpoint = long_enough(settings.train, settings.checkpoint, inputs.catalog, inputs.layout)
+    return {"train": train, "checkpoint": checkpoint}
 
 
 def _check(settings: StageSettings, cluster: ClusterPlan) -> None:
@@ -70,10 +81,12 @@ TRAIN = Stage(
         "checkpoint.durable_s",
         "validation.blocked_s",
     ),
-    occasional_metrics=("train.step_s", "checkpoint.step_slowdown"),
+    occasional_metrics=("train.step_s", "train.warm_up_s", "train.peak_gpu_memory_gib", "checkpoint.step_slowdown"),
     roles=lambda settings: {"train", "data"},
     followed_by=("validate",),  # a validation that fails does not stop training
     splits=("train", "val"),
+    defaults=_defaults,
+    defaults_for_data=_defaults_for_data,
     check=_check,
     check_inputs=_check_inputs,
     user_code=_user_code,

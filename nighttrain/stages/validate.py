@@ -5,8 +5,8 @@ from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.errors import CheckError, InfrastructureError, InputError
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.ingest.sources.sense import STATE_SPLITS
-from nighttrain.record import StageResult
-from nighttrain.stages.stage import Inputs, Stage, StageSettings
+from nighttrain.record import RAN_WITH, StageResult
+from nighttrain.stages.stage import Inputs, Sections, Stage, StageSettings
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.manifest import Manifest
 from nighttrain.train.checkpoints.store import open_for_scoring
@@ -33,9 +33,9 @@ def _check_stored_checkpoint(settings: StageSettings, cluster: ClusterPlan) -> N
     refuse_unshared(cluster, {"validation.checkpoint": _stored_folder(settings).uri})
 
 
-def _data_of_stored_checkpoint(settings: StageSettings) -> DataSettings:
+def _data_of_stored_checkpoint(settings: StageSettings, cluster: ClusterPlan) -> Sections:
     trained_on = _stored_manifest(settings).data
-    return settings.data if settings.data.path else DataSettings.model_validate(trained_on)
+    return {} if settings.data.path else {"data": DataSettings.model_validate(trained_on)}
 
 
 def refuse_seen_rows(trained_on: dict[str, Any], data: DataSettings, catalog: Catalog) -> None:
@@ -58,12 +58,14 @@ def _check_rows_and_model(settings: StageSettings, inputs: Inputs) -> None:
 
 
 def _arguments(settings: StageSettings, trained: StageResult) -> dict[str, Any]:
+    gpu = trained.details.get(RAN_WITH, {}).get("gpu")
     return {
         "settings": settings.validation,
         "data": settings.data,
         "train": settings.train,
         "checkpoint": settings.checkpoint,
         "trained_by": trained.details["job_id"],
+        **({"trained_on": gpu} if gpu else {}),
     }
 
 
@@ -98,7 +100,7 @@ STORED_CHECKPOINT = replace(
     function="nighttrain.train.validation.stage:validate_one",
     arguments=_arguments_for_stored_checkpoint,
     needs=(),
-    data=_data_of_stored_checkpoint,
+    defaults=_data_of_stored_checkpoint,
     check=_check_stored_checkpoint,
     check_inputs=_check_rows_and_model,
 )

@@ -5,7 +5,7 @@ import dataclasses
 from nighttrain.cluster.spec import StageContext
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.progress import Progress
-from nighttrain.record import Check, StageResult, Table
+from nighttrain.record import RAN_WITH, Check, StageResult, Table
 from nighttrain.train.job import Job
 from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
 from nighttrain.train.validation.stage import collect
@@ -55,10 +55,12 @@ def validate(
     train: TrainSettings,
     checkpoint: CheckpointSettings,
     trained_by: str,
+    trained_on: str = "",
 ) -> StageResult:
     jobs = _jobs(Job.of(context, data, train, checkpoint, settings), trained_by)
-    results = {job.variant: collect(job, trained_by) for job in jobs}
+    results = {job.variant: collect(job, trained_by, trained_on) for job in jobs}
     merged = _merge("validate", results, [])
+    merged.details[RAN_WITH] = results["async-trainer"].details.get(RAN_WITH, {})
     merged.summary = "; ".join(dict.fromkeys(result.summary for result in results.values()))
     return merged
 

@@ -20,6 +20,7 @@ from nighttrain.train.settings import TrainSettings
 def ingest(
     context: StageContext, settings: IngestSettings, data: DataSettings, train: TrainSettings | None
 ) -> StageResult:
+    train = train and train.model_copy(update={"image_size": settings.image_size})
     return stage.ingest(context, settings, data, partial(_model_step, train))
 
 
@@ -30,6 +31,6 @@ def _model_step(train: TrainSettings | None, catalog: Catalog, trainer: Trainer)
     def take(batch: Batch) -> None:
         learner.step(batch.images, batch.labels)
         if trainer.device.type == "cuda":
-            torch.cuda.synchronize()
+            torch.cuda.current_stream().synchronize()  # not the device: the next batch is on its way
 
     return Step(take, around_pass=learner.parallel.join)  # ranks may get unequal numbers of batches

@@ -87,7 +87,7 @@ def make_recipe(train: TrainSettings, catalog: Catalog, trainers: int) -> Recipe
     usual_augmentation = for_tiny if side <= TINY_IMAGE else "imagenet"
     usual_size = max(8, min(side, TINY_IMAGE)) if train.model == SMALL_MODEL else USUAL_IMAGE
     return Recipe(
-        **train.model_dump(include={"model", "weights", "epochs", "batch_size", "learning_rate", "seed"}),
+        **train.model_dump(include=Recipe.model_fields.keys() - {"image_size", "augmentation"}),
         classes=catalog.classes,
         image_size=train.image_size or usual_size,
         transform_input=train.model in TRANSFORMING_INPUT,

@@ -4,7 +4,10 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
+
+import torch
 
 from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.errors import CheckError
@@ -23,10 +26,12 @@ from nighttrain.train.job import Job
 from nighttrain.train.learner import Learner
 from nighttrain.train.proofs import check_ranks_agree, check_reads_back, weights_digest
 from nighttrain.train.row_audit import RowAudit
+from nighttrain.train.step_log import StepLog, warm_up_steps
 from nighttrain.train.validation.hook import conclude
 from nighttrain.train.validation.inline import InlineValidation
+from nighttrain.train.weights import load_weights
 
-ROWS_PER_DATASET = 500_000  # short epochs share a dataset, so that the pipeline does not drain between them
+ROWS_PER_DATASET = 1_000_000  # short epochs share a dataset, so that the pipeline does not drain between them
 
 
 @dataclass
@@ -38,6 +43,11 @@ class Report:
     rows: int = 0
     loss: float | None = None
     seconds: float = 0.0
+    warm_up_rows: int = 0
+    warm_up_s: float = 0.0
+    """Both are a part of `rows` and `seconds`."""
+    precision: str = ""
+    peak_gpu_bytes: int = 0
     began_at: float = 0.0
     last_step_at: float = 0.0
     quiet_steps_s: list[float] = field(default_factory=list)
@@ -66,7 +76,10 @@ class _Training:
         skipped = self.resumed.manifest.unreadable_rows if self.resumed else []
         self.audit = RowAudit(self.catalog, job.data.max_unreadable, trainer, skipped)
 
-        self.learner = Learner(recipe, trainer.device, self.report.steps, None if self.resumed else job.weights)
+        weights = None if self.resumed else job.weights
+        load = partial(load_weights, weights=weights, classes=len(recipe.classes)) if weights else None
+        self.learner = Learner(recipe, trainer.device, self.report.steps, load)
+        self.report.precision = self.learner.precision
         if self.learner.origin:
             self.report.notes.append(self.learner.origin)
         self.inline = InlineValidation(job, self.catalog, trainer) if job.validation.fn == "inline" else None
@@ -77,28 +90,32 @@ class _Training:
     def run(self) -> Report:
         report, saver = self.report, self.saver
         every = self.job.checkpoint.every_steps or self.schedule.steps_per_epoch
-        tick, losses, began = Ticker(), [], None
+        warm_at = report.resumed_at + warm_up_steps(report.steps - report.resumed_at)
+        tick, log, began = Ticker(), StepLog(self.trainer.device, report.resumed_at), None
 
         for batch in self._batches():
             if began is None:
                 began, report.began_at = time.perf_counter(), time.time()
-            was_uploading, step_began = saver.is_uploading, time.perf_counter()
-            losses.append(self.learner.step(batch.images, batch.labels).item())
+            log.take(partial(self.learner.step, batch.images, batch.labels), during_upload=saver.is_uploading)
             self.step += 1
-            durations = report.steps_during_upload_s if was_uploading else report.quiet_steps_s
-            durations.append(time.perf_counter() - step_began)
-            if not math.isfinite(losses[-1]):
-                raise CheckError(f"the loss is {losses[-1]} at step {self.step}. Lower train.learning_rate.")
             if self.step == report.resumed_at + 1:
                 saver.allocate(self._state())
             if self.trainer.rank == 0:
-                tick(self.step / report.steps, f"step {self.step:,} of {report.steps:,}, loss {losses[-1]:.3f}")
+                tick(self.step / report.steps, f"step {self.step:,} of {report.steps:,}{log.last_loss_text}")
             if self.step % every == 0 or self.step == report.steps:
+                report.loss = log.mean_loss()
                 report.last_step_at = time.time()
-                report.loss, losses = sum(losses) / len(losses), []
                 self._checkpoint(report.loss)
                 report.seconds = time.perf_counter() - began
+            if self.step <= warm_at:
+                report.warm_up_rows += len(batch.rows)
+            if self.step == warm_at:
+                log.read()  # so that the GPU has finished these steps too
+                report.warm_up_s = time.perf_counter() - began
 
+        steady = [one for one in log.steps if one.number > warm_at]
+        report.quiet_steps_s = [one.seconds for one in steady if not one.during_upload]
+        report.steps_during_upload_s = [one.seconds for one in steady if one.during_upload]
         if self.trainer.rank == 0:
             Progress(fraction=1, text="waiting for the last upload and validation").emit()
         saver.finish()
@@ -158,6 +175,9 @@ class _Training:
         report, audit, state = self.report, self.audit, self._state()
         report.rows, report.data_nodes, report.unreadable = audit.rows, audit.nodes, audit.unreadable
         digests = self.trainer.gather(weights_digest(dict(self.learner.model.named_parameters())))
+        report.warm_up_rows = sum(self.trainer.gather(report.warm_up_rows))
+        if self.trainer.device.type == "cuda":
+            report.peak_gpu_bytes = max(self.trainer.gather(torch.cuda.max_memory_allocated(self.trainer.device)))
         if self.trainer.rank == 0:
             report.weights_sha256 = weights_digest(state["model"])
             report.checks = [

@@ -7,6 +7,7 @@ from nighttrain.common.settings import FunctionName, PathOrS3, Settings, functio
 from nighttrain.record import Better
 
 CheckpointMode = Literal["async", "sync", "custom"]
+Precision = Literal["auto", "fp32", "bf16"]
 
 SMALL_MODEL = "small"
 TRANSFORMING_INPUT = ("googlenet", "inception_v3")
@@ -23,18 +24,19 @@ def is_users(name: str | None) -> bool:
 class TrainSettings(Settings):
     model: str = SMALL_MODEL
     """The model to train: `small` (a small residual network), a torchvision classifier such as `resnet50`, or your own
-    `module:function`, which is called with the number of classes."""
+    `module:function`, which is called with the number of classes. On real GPUs the default is `resnet50`."""
     weights: str | None = None
     """The weights to start from: a `.pt`, `.pth` or `.safetensors` file, either local or on S3, or a Hugging Face
     repository written as `hf://owner/name[@revision][/file]`."""
     epochs: int = Field(default=3, ge=1)
-    """The number of passes over the training split."""
+    """The number of passes over the training split. On real GPUs the default rises until they make 300 steps."""
     workers: int | None = Field(default=None, ge=1)
     """The number of trainers, which ingest uses too. The default is one for each GPU of the train group."""
     accelerator: str | None = None
     """The GPU type to train on, such as `A100`. The default is that of the cluster file's train group."""
     batch_size: int = Field(default=32, ge=1, le=8192)
-    """The largest number of rows that each trainer takes in one step."""
+    """The largest number of rows that each trainer takes in one step. On real GPUs the default for `resnet50` is 128,
+    or as many as fit."""
     learning_rate: float = Field(default=0.003, gt=0)
     """The peak learning rate of AdamW. It is reached after a tenth of the steps, and then decays along a cosine."""
     image_size: int | None = Field(default=None, ge=8, le=2048)
@@ -45,6 +47,12 @@ class TrainSettings(Settings):
     and `shift` only shifts. `auto` uses `shift` if your images have up to 64 pixels a side, or else `imagenet`."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """The random seed for the initial weights, the order of the rows and their augmentation."""
+    precision: Precision = "auto"
+    """The precision of the forward pass. The weights stay fp32. `auto` is `bf16` on a GPU that has it, and otherwise
+    `fp32`."""
+    compile: bool = False
+    """Compiles the model with `torch.compile`, which needs a C compiler on the trainers' nodes. The time that it takes
+    counts as warm-up."""
 
     @field_validator("model")
     @classmethod

@@ -11,7 +11,7 @@ from nighttrain.common.text import count
 from nighttrain.ingest.ledger import FEW_UNREADABLE
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.progress import Progress
-from nighttrain.record import Better, Metric, Role, StageResult
+from nighttrain.record import RAN_WITH, Better, Metric, Role, StageResult
 from nighttrain.train.checkpoints.uploads import abort_uploads
 from nighttrain.train.job import Job
 from nighttrain.train.loop import Report, train_on_worker
@@ -66,6 +66,7 @@ def run_training(job: Job) -> StageResult:
         details={
             "job_id": job.context.job_id,
             "recipe": recipe.model_dump(exclude={"classes"}),
+            RAN_WITH: {"precision": report.precision},
             "resumed_at_step": report.resumed_at,
             "weights_sha256": report.weights_sha256,
             "unreadable": report.unreadable,
@@ -88,13 +89,17 @@ def _metrics(job: Job, report: Report, final_wait_s: float) -> list[Metric]:
         stated = {"role": role, "group": group}
         return [Metric.median(name, samples, unit, better, **labels).model_copy(update=stated)] if samples else []
 
-    quiet, during = report.quiet_steps_s[1:], report.steps_during_upload_s  # the first step warms up
+    quiet, during = report.quiet_steps_s, report.steps_during_upload_s
     slowdown = [statistics.median(during) / statistics.median(quiet)] if quiet and during else []
     # The time from the last step to the last checkpoint's `report` belongs to both the loop and the final wait.
     last_pause_s = report.began_at + report.seconds - report.last_step_at
     blocked_s, durable_s = [one.blocked_s for one in report.timings], [one.durable_s for one in report.timings]
+    steady_rate = (report.rows - report.warm_up_rows) / (report.seconds - report.warm_up_s)
+    peak_gib = report.peak_gpu_bytes / 2**30
     return [
-        *metric("train.rows_per_s", [report.rows / report.seconds], "rows/s", "headline", "higher"),
+        *metric("train.rows_per_s", [steady_rate], "rows/s", "headline", "higher"),
+        *metric("train.warm_up_s", [report.warm_up_s] if report.warm_up_s else [], "s", "detail"),
+        *metric("train.peak_gpu_memory_gib", [peak_gib] if peak_gib else [], "GiB", "watched"),
         *metric("train.loss", [] if report.loss is None else [report.loss], "nats", "watched"),
         *metric("train.step_s", [statistics.median(quiet)] if quiet else [], "s", "part"),
         *metric("train.final_wait_s", [final_wait_s - last_pause_s], "s", "part"),

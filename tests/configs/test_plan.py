@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InputError
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.attempts import Attempt, run_folder
+from nighttrain.stages import STAGES
+from nighttrain.stages.stage import StageSettings
 from nighttrain.storage import Location
 from tests.support.data import write_folders, write_parquet
 from tests.support.records import a_record, store
@@ -131,3 +134,44 @@ def test_emulated_storage_cannot_size_parquet(tmp_path):
     write_parquet(tmp_path / "train.parquet", 12)
     with pytest.raises(InputError, match="Rehearse on image files"):
         plan("ingest/sizing", data__path=str(tmp_path / "train.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, ("resnet50", 128, 150, 100)),
+        ({"train__batch_size": 50, "checkpoint__every_steps": 7}, ("resnet50", 50, 100, 7)),
+        ({"train__model": "small"}, ("small", 32, 60, 100)),
+        ({"train__model": "resnet50", "train__epochs": 3}, ("resnet50", 128, 3, None)),
+        ({"train__image_size": 448}, ("resnet50", 32, 60, 100)),
+        ({"train__batch_size": 1}, ("resnet50", 1, 3, None)),
+    ],
+)
+def test_real_gpus_get_work_that_measures_them_and_what_the_user_set_stays(on_gpus, given, expected):
+    settings = plan(**on_gpus, data__generated_rows=300, **given).settings
+    train = settings.train
+    assert (train.model, train.batch_size, train.epochs, settings.checkpoint.every_steps) == expected
+
+
+@pytest.fixture
+def on_gpus(elsewhere, monkeypatch, tmp_path):
+    monkeypatch.setattr("nighttrain.stages.train.check_model", lambda *_: None)
+    shared = {"cluster__shared_folders": [str(tmp_path)], "storage__uri": str(tmp_path), "validation__fn": "inline"}
+    return elsewhere | shared | {"name": "train/async"}
+
+
+def test_a_rehearsal_and_a_fine_tuning_keep_their_size(on_gpus, tmp_path):
+    (tmp_path / "start.pt").touch()
+    for settings in (plan("train/async").settings, plan(**on_gpus, train__weights=str(tmp_path / "start.pt")).settings):
+        assert (settings.train.model, settings.train.batch_size, settings.train.epochs) == ("small", 32, 3)
+
+
+@pytest.mark.parametrize(
+    ("memory", "batch_size"), [(["81559 MiB"], 128), (["24564 MiB", "8192 MiB"], 64), (["[N/A]"], 128)]
+)
+def test_the_batch_fits_this_machines_smallest_gpu_and_generated_rows_fill_it(on_gpus, monkeypatch, memory, batch_size):
+    monkeypatch.setattr("nighttrain.train.workload.ask_driver", lambda _: memory)
+    cluster = plan(**on_gpus).cluster
+    cluster = replace(cluster, is_on_this_machine=True, layout=cluster.layout.model_copy(update={"trainers": 16}))
+    sections = STAGES["train"].defaults(StageSettings(), cluster)
+    assert (sections["train"].batch_size, sections["data"].generated_rows) == (batch_size, 16 * batch_size)

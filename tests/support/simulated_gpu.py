@@ -112,6 +112,10 @@ def _on_stream(stream):
         current.index, current.streams[stream.device.index] = index, before
 
 
+def set_stream(stream):
+    _state.current.index, _state.current.streams[stream.device.index] = stream.device.index, stream
+
+
 class _Block:
     """Once freed, it is reused at once, whatever other streams still mean to do with it, unless they were recorded."""
 
@@ -290,6 +294,8 @@ def simulated_gpus(kinds=(("NVIDIA H100 80GB HBM3", 9),) * 4):
         "Stream": Stream,
         "Event": Event,
         "stream": _on_stream,
+        "set_stream": set_stream,
+        "is_initialized": lambda: True,
         "current_stream": current_stream,
         "synchronize": synchronize,
     }

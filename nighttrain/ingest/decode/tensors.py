@@ -34,7 +34,7 @@ class Normalizer:
         if self.device.type == "cpu":
             normalised = self._on_cpu(pixels)
         else:
-            normalised = torch.addcmul(self._shift, pixels.to(self.device), self._scale)
+            normalised = torch.addcmul(self._shift, send(pixels, self.device), self._scale)
         return normalised.permute(0, 3, 1, 2)
 
     def _on_cpu(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -50,6 +50,11 @@ class Normalizer:
         for image, floats in zip(pixels, out, strict=True):
             torch.addcmul(shift, floats.copy_(image), scale, out=floats)
         return out
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Queues the copy on the current stream. Only from pinned memory does it run beside the GPU's other work."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def shared_tensor(batch: NDArray[np.generic]) -> torch.Tensor:

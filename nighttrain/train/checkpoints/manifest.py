@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from nighttrain.cluster.gpus import Gpu
 from nighttrain.record import Failure
+from nighttrain.train.settings import Precision
 
 MANIFEST_VERSION = 1
 STATE_FILE = "state.pt"
@@ -35,6 +37,8 @@ class Recipe(BaseModel):
     batch_size: int
     learning_rate: float
     seed: int
+    precision: Precision = "auto"
+    compile: bool = False
     data_fingerprint: str
 
     def differences(self, other: "Recipe") -> list[str]:
@@ -68,6 +72,8 @@ class Validation(BaseModel):
     timed_out: bool = False
     nodes: dict[str, int] = {}
     """How many nodes of each group took part."""
+    gpus: list[tuple[str, Gpu]] = []
+    """Those that scored it, each with its node."""
     rows: int | None = None
     """None where the user's function did the scoring."""
     unreadable: dict[str, str] = {}

@@ -53,6 +53,7 @@ class Saver:
         self._writes = ray.train.get_context().get_world_rank() == 0
         self._filesystem = ray.train.get_context().get_storage().storage_filesystem
         self._snapshots = [Snapshot() for _ in range(settings.in_flight if settings.mode == "async" else 0)]
+        self._on_cpu = Snapshot() if not self._snapshots and torch.cuda.is_initialized() else None
         self._free: queue.LifoQueue[Snapshot] = queue.LifoQueue()
         for snapshot in self._snapshots:
             self._free.put(snapshot)
@@ -67,7 +68,7 @@ class Saver:
     def allocate(self, state: dict[str, Any]) -> None:
         """Call once the optimiser has its state, so that no checkpoint waits for memory."""
         if self._writes:
-            for snapshot in self._snapshots:
+            for snapshot in [self._on_cpu] if self._on_cpu else self._snapshots:
                 snapshot.take(state)
 
     def save(self, state: Callable[[], dict[str, Any]], manifest: Manifest, when_durable: WhenDurable) -> None:
@@ -94,12 +95,12 @@ class Saver:
         elif is_async:
             self._save_behind(live, folder, checkpoint, commit, report)
         elif self._settings.mode == "sync":
-            self._check(live)
+            live = self._checked_on_cpu(live)
             with tempfile.TemporaryDirectory(prefix="nighttrain-checkpoint-") as local:
                 torch.save(live, Path(local, STATE_FILE))
                 report(Checkpoint.from_directory(local), checkpoint_upload_fn=lambda *_: commit(_copy(local, folder)))
         else:
-            self._check(live)
+            live = self._checked_on_cpu(live)
             name = self._settings.fn
             files = _write_by_user(name, live, folder, manifest) if name else _stream(live, folder)
             report(commit(files), checkpoint_upload_mode=CheckpointUploadMode.NO_UPLOAD)
@@ -112,6 +113,12 @@ class Saver:
         """Waits for the last upload, and raises if any failed."""
         for snapshot in [self._next_free() for _ in self._snapshots]:
             self._free.put(snapshot)
+
+    def _checked_on_cpu(self, live: dict[str, Any]) -> dict[str, Any]:
+        """A file of CUDA tensors does not load plainly on a machine without that GPU."""
+        state = self._on_cpu.take(live) if self._on_cpu else live
+        self._check(state)
+        return state
 
     def _save_behind(
         self,

@@ -1,0 +1,53 @@
+"""The defaults on real GPUs, where a rehearsal's few steps of a tiny model would measure nothing."""
+
+import contextlib
+import math
+
+from nighttrain.cluster.machine import ask_driver
+from nighttrain.cluster.model import Layout
+from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.ingest.sources import Catalog, DataSettings
+from nighttrain.ingest.work import Schedule
+from nighttrain.train.settings import CheckpointSettings, TrainSettings
+
+GPU_MODEL = "resnet50"
+BATCH_SIZES = (128, 64, 32, 16)
+MIB_PER_ROW = 110
+"""ResNet-50 at 224 pixels in fp32 keeps 82 MiB of activations for each row. The rest is for everything else."""
+STEADY_STEPS = 300
+CHECKPOINTS = 3
+
+
+def for_gpus(train: TrainSettings, cluster: ClusterPlan) -> TrainSettings:
+    if not cluster.layout.trains_on_gpus:
+        return train
+    if not train.weights:  # weights that name no model are those of the small one
+        train = train.with_defaults(model=GPU_MODEL)
+    if train.model != GPU_MODEL or (train.image_size or 224) > 224:  # we do not know how many rows would fit
+        return train
+    return train.with_defaults(batch_size=_fitting_batch_size(cluster))
+
+
+def with_full_batches(data: DataSettings, train: TrainSettings, layout: Layout) -> DataSettings:
+    if data.path or not layout.trains_on_gpus:
+        return data
+    return data.with_defaults(generated_rows=max(data.generated_rows, layout.trainers * train.batch_size))
+
+
+def long_enough(
+    train: TrainSettings, checkpoint: CheckpointSettings, catalog: Catalog, layout: Layout
+) -> tuple[TrainSettings, CheckpointSettings]:
+    """Not for a fine-tuning, which is run for its model: more epochs would overfit it."""
+    steps = Schedule(catalog.splits["train"], layout.trainers, train.batch_size, train.seed).steps_per_epoch
+    longer = train.with_defaults(epochs=math.ceil(STEADY_STEPS / steps))
+    if not layout.trains_on_gpus or train.weights or longer.epochs <= train.epochs:
+        return train, checkpoint
+    return longer, checkpoint.with_defaults(every_steps=math.ceil(longer.epochs * steps / CHECKPOINTS))
+
+
+def _fitting_batch_size(cluster: ClusterPlan) -> int:
+    memory_mib = 15_000  # a T4's, the least that clouds offer
+    if cluster.is_on_this_machine:
+        with contextlib.suppress(OSError, ValueError):  # a GPU that shares the host's memory reports none
+            memory_mib = min(int(answer.removesuffix("MiB")) for answer in ask_driver("memory.total"))
+    return next((size for size in BATCH_SIZES if size * MIB_PER_ROW <= memory_mib), BATCH_SIZES[-1])
