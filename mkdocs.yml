@@ -39,6 +39,7 @@ nav:
       - docs/fine-tuning.md
       - docs/ingest.md
       - docs/p2p.md
+      - docs/selftest.md
       - docs/scheduling.md
       - docs/notifications.md
       - docs/aws.md
