@@ -9,15 +9,19 @@ from nighttrain.cluster.providers import provider_named
 from nighttrain.configs.loader import Request, is_from_top_level
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import Preset, cluster_path, presets
-from nighttrain.configs.stage_list import all_stages, is_chosen_by_user
+from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import InputError
 from nighttrain.results.history import History
 from nighttrain.results.series import setting
+from nighttrain.stages import Stage
 
 
-def plan_cluster(settings: RunSettings, preset: Preset) -> ClusterPlan:
+def plan_cluster(settings: RunSettings, preset: Preset, stages: dict[str, Stage] | None = None) -> ClusterPlan:
+    """`stages` are those of a run that leaves some out."""
     cluster = settings.cluster
-    options, needs = getattr(settings, cluster.provider, None), _needs(settings, preset)
+    if stages is None or cluster.is_rehearsal:  # a rehearsal's groups share the machine, so their sizes would change
+        stages = all_stages(preset, settings)
+    options, needs = getattr(settings, cluster.provider, None), _needs(settings, preset, stages)
     request = ClusterRequest(cluster, options, cluster_path(cluster.file), needs, settings.code.packages)
     plan = provider_named(cluster.provider).plan(request)
     if "train" in needs.roles:
@@ -56,13 +60,16 @@ def refuse_another_shape(layout: Layout, preset: Preset, request: Request) -> No
         )
 
 
-def _needs(settings: RunSettings, preset: Preset) -> Needs:
+def _needs(settings: RunSettings, preset: Preset, stages: dict[str, Stage]) -> Needs:
     train, validation = settings.train, settings.validation
     is_inline = validation.fn == "inline" and preset.name != "train/compare"
     if is_inline and preset.name == "validate/checkpoint":
         raise InputError("validation.fn is inline, which needs a training to run in. Set validation.fn=map_batches.")
-    stages, is_chosen = all_stages(preset, settings), is_chosen_by_user(preset, settings)
-    may_validate = "validate" in stages or preset.name not in presets()  # a flow of the user's may, later
+    is_users_flow = preset is not presets().get(preset.name)  # it may call any stage, later
+    roles = {role for stage in stages.values() for role in stage.roles(settings)}
+    if "validate" in stages and not is_inline:
+        roles.add("validate")
+    may_validate = "validate" in stages or is_users_flow
     return Needs(
         trainers=train.workers,
         validators=validation.workers,
@@ -71,6 +78,7 @@ def _needs(settings: RunSettings, preset: Preset) -> Needs:
         has_validation_nodes="validate" in stages and not is_inline,
         data_nodes=preset.data_nodes,
         placement=settings.ingest.placement,
-        roles={role for stage in stages.values() for role in stage.roles(settings)} if is_chosen else ROLES,
-        has_only_jobs=is_chosen and all(stage.job for stage in stages.values()),
+        roles=ROLES if is_users_flow else roles,
+        has_links=any(stage.measures_links for stage in stages.values()),
+        has_only_jobs=not is_users_flow and all(stage.job for stage in stages.values()),
     )

@@ -99,5 +99,6 @@ def cluster_facts(plan: Plan) -> dict[str, Any]:
         "trainers": plan.layout.trainers,
         "placement": plan.layout.placement,
         "groups": [group.facts() for group in plan.layout.groups],
+        "groups_left_out": [group.facts() for group in plan.layout.left_out],
         "groups_in_file": [group.facts() for group in (plan.cluster.file.groups if plan.cluster.file else [])],
     }

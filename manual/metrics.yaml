@@ -123,13 +123,19 @@ train:
   metrics:
     train.rows_per_s:
       is: [rows/s, higher, headline]
-      meaning: The rows that all trainers trained on, divided by the time of the training loop, including its pauses.
+      meaning: The rate at which all trainers together took rows after the warm-up, including the loop's pauses.
+    train.warm_up_s:
+      is: [s, lower, detail]
+      meaning: The time of the first tenth of the steps, or of the first 50 if that is less. It includes any compilation.
+    train.peak_gpu_memory_gib:
+      is: [GiB, lower, watched]
+      meaning: The most memory that torch's tensors held on any trainer's GPU. It is measured only on real GPUs.
     train.loss:
       is: [nats, lower, watched]
       meaning: The mean cross-entropy on rank 0 over the steps that led to the last checkpoint.
     train.step_s:
       is: [s, lower, part]
-      meaning: The median time of a step while no upload was running, without the first such step.
+      meaning: The median time of a step after the warm-up, while no upload was running. CUDA events time it on a GPU.
     train.final_wait_s:
       is: [s, lower, part]
       meaning: >-
@@ -180,6 +186,9 @@ sendrecv:
     sendrecv.bandwidth_gb_s:
       is: [GB/s, higher, derived]
       meaning: The bandwidth at the median latency. A GB is 10⁹ bytes.
+    sendrecv.bus_bandwidth_gb_s:
+      is: [GB/s, higher, derived]
+      meaning: The two-way bandwidth as nccl-tests counts it, which is that of one of the two messages.
 
 signal:
   about: >-

@@ -60,6 +60,16 @@ def is_gpu_fault(message: str) -> bool:
     return bool(re.search(faults, message))
 
 
+def gpu_fault_behind(error: BaseException) -> BaseException | None:
+    """The innermost error that blames a GPU, however often it was wrapped. torch raises these as RuntimeErrors."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__ or link.__context__
+    return next((one for one in reversed(chain) if isinstance(one, RuntimeError) and is_gpu_fault(str(one))), None)
+
+
 def is_lost_peer(error: BaseException) -> bool:
     """Whether this is what torch.distributed raises on the ranks that outlive a dead one."""
     return names_lost_peer([cls.__name__ for cls in type(error).__mro__], str(error))

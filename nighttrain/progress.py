@@ -51,6 +51,8 @@ class RankStatus(Event):
     node: str
     frames: tuple[str, ...] = ()
     """Outermost first. Empty in the event with which a rank starts."""
+    gpu: dict[str, Any] | None = None
+    """In that event, the fields of the rank's Gpu."""
 
 
 _EVENT: TypeAdapter[Progress | RankStatus] = TypeAdapter(Annotated[Progress | RankStatus, Field(discriminator="kind")])

@@ -43,7 +43,7 @@ def provision(run: RunContext) -> Cluster:
         for lease in removed:
             run.say(f"Removed cluster {lease.cluster_id}, which run {lease.run_id} had left behind.")
         api = run.connect("provision")
-        if not api.has_our_code:
+        if not (api.has_our_code and run.plan.layout.emulated):
             run.show_progress("provision", None, "reading the nodes' hardware and package versions")
             node, here = inspect_nodes(api, run.plan.cluster, run.seconds_left("provision")), run.record.environment
             here |= node | {"packages": here["packages"] | node["packages"]}

@@ -35,6 +35,8 @@ class Needs:
     placement: Placement | None = None
     roles: Collection[Role] = ROLES
     """Groups of other roles are left out."""
+    has_links: bool = False
+    """It measures links between nodes, and so keeps the other groups if the train group is a single node."""
     has_only_jobs: bool = False
 
 
@@ -47,11 +49,16 @@ def place_work(shape: ClusterShape, needs: Needs, file: str) -> Placement:
         _give_role(shape, "train", needs.train_accelerator, "train.accelerator", file)
     if needs.validation_accelerator:
         _give_role(shape, "validate", needs.validation_accelerator, "validation.accelerator", file)
-    shape.groups = [group for group in shape.groups if group.role in (*needs.roles, "train")]
+    if not (needs.has_links and _train_group(shape, file).max_nodes == 1):
+        others = [*shape.with_role("data"), *shape.with_role("validate")[:1]]
+        shape.left_out = [group for group in others if group.role not in needs.roles]
+        shape.groups = [group for group in shape.groups if group.role in (*needs.roles, "train")]
     if needs.has_validation_nodes:
         _refuse_no_room_to_validate(shape, needs.validators, file)
     _refuse_too_many(needs.trainers, "train.workers", _train_group(shape, file), file)
-    return choose_placement(shape, needs.placement if "data" in needs.roles else None, file)
+    if "data" in needs.roles:
+        return choose_placement(shape, needs.placement, file)
+    return "data-nodes" if shape.with_role("data") else "anywhere"
 
 
 def choose_placement(shape: ClusterShape, asked: Placement | None, file: str) -> Placement:
@@ -123,6 +130,7 @@ def at_full_size(
     return Layout(
         head=shape.head,
         groups=_labelled([train, *shape.with_role("data"), *validation], placement),
+        left_out=shape.left_out,
         trainers=trainers or train.max_gpus or train.max_nodes,
         validators=sum(validators or group.max_gpus or group.max_nodes for group in validation),
         placement=placement,

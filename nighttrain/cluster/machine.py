@@ -18,6 +18,7 @@ from nighttrain.errors import InputError
 
 DRIVER_TIMEOUT_S = 20
 PROBE_MARK = "@nighttrain-nodes "
+SHM = Path("/dev/shm")
 CPU_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -61,6 +62,7 @@ def describe_machine(packages: list[str]) -> dict[str, Any]:
         "cpus": cores(),
         "cpu_model": _cpu_model(),
         "memory_gib": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, 1),
+        "shm_gib": round(shutil.disk_usage(SHM).total / 2**30, 4) if SHM.is_dir() else None,
         "gpu": gpu or None,
         "driver": driver or None,
         "packages": {package: package_version(package) for package in packages},

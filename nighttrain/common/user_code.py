@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nighttrain.errors import NighttrainError, UserCodeError, is_lost_peer
+from nighttrain.errors import NighttrainError, UserCodeError, gpu_fault_behind, is_lost_peer
 
 
 def load_function(name: str) -> Callable[..., Any]:
@@ -20,11 +20,11 @@ def load_function(name: str) -> Callable[..., Any]:
 
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
-    """Whatever goes wrong inside is the doing of `name`, unless another rank died under it."""
+    """Whatever goes wrong inside is the doing of `name`, unless another rank or a GPU died under it."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        if isinstance(error, NighttrainError) or is_lost_peer(error):
+        if isinstance(error, NighttrainError) or is_lost_peer(error) or gpu_fault_behind(error):
             raise
         place = "".join(f" ({Path(one.filename).name}, line {one.lineno})" for one in own_frames(error)[-1:])
         raise UserCodeError(f"{name} raised {type(error).__name__}: {error}{place}") from error

@@ -12,7 +12,7 @@ from nighttrain.ingest.ledger import check_every_row_once, worst
 from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.passes import Loader, dataloader_workers, open_loader
 from nighttrain.ingest.loaders.ray_data import parquet_reads
-from nighttrain.ingest.settings import IngestSettings
+from nighttrain.ingest.settings import Accelerator, IngestSettings
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.ingest.steps import Step, sleeping, timed_pass
 from nighttrain.ingest.throttled import ThrottledSource
@@ -40,6 +40,7 @@ class Measurements:
     """How many tasks read Parquet apart from the decoders, if any did."""
     dataloader_workers: int
     """Over all trainers."""
+    accelerator: Accelerator
 
 
 def measure(
@@ -50,9 +51,9 @@ def measure(
     config = loader_config(catalog, settings, data, layout)
     block_rows = _block_rows(settings, rows, layout)
     work = cycle(index, rows, block_rows, data.seed)
-    step = Step()
+    step, accelerator = Step(), settings.accelerator_for(layout, trainer.gather(trainer.gpu)[0])
     if settings.step == "emulated":
-        step = sleeping(settings.accelerator_for(layout)[1])
+        step = sleeping(accelerator.rows_per_s)
     elif settings.step == "model":
         step = model(catalog, trainer)
 
@@ -83,6 +84,7 @@ def measure(
         files=min(rows, len(index)),
         readers=min(config.parquet_readers, len(parquet_reads(work))) if reads_apart else None,
         dataloader_workers=sum(trainer.gather(dataloader_workers())),
+        accelerator=accelerator,
     )
 
 

@@ -1,15 +1,27 @@
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
+from nighttrain.cluster.gpus import Gpu
 from nighttrain.cluster.model import Layout, Placement
 from nighttrain.common.settings import Settings
 
 LoaderName = Literal["tuned", "reference", "torch", "mock"]
 
 ROWS_PER_TRAINER = 2048
-# MLPerf Storage's ResNet-50 steps: 400 rows in 0.435 s on an A100, and in 0.224 s on an H100.
+# MLPerf Storage's ResNet-50 steps: the rows of a batch, over its seconds.
 ACCELERATOR_ROWS_PER_S = {"A100": 400 / 0.435, "H100": 400 / 0.224}
+AFTER_H100 = {"H200", "GH200", "B200", "GB200", "B300", "GB300"}
+"""MLPerf Storage has no such figure for these."""
+
+
+class Accelerator(NamedTuple):
+    """The one that trainers emulate, and that ingest has to keep busy."""
+
+    title: str
+    rows_per_s: float
+    notes: tuple[str, ...] = ()
 
 
 class IngestSettings(Settings):
@@ -25,8 +37,8 @@ class IngestSettings(Settings):
     """What a trainer does with each batch. `skip` does nothing, `emulated` sleeps for as long as an accelerator would
     take, and `model` trains `train.model`."""
     accelerator_rows_per_s: float | None = Field(default=None, gt=0)
-    """The speed of one emulated accelerator. The default is that of ResNet-50 on an H100 if the trainers have H100s,
-    and otherwise on an A100."""
+    """The speed of one emulated accelerator. The default is that of ResNet-50 on the trainers' GPUs if they are A100s
+    or H100s. An H100 stands in for its successors, an A100 for any other GPU, and a note says so."""
     batch_size: int = Field(default=32, ge=1, le=8192)
     """The number of rows that each trainer takes in one step."""
     image_size: int = Field(default=224, ge=8, le=2048)
@@ -42,12 +54,23 @@ class IngestSettings(Settings):
         time_to_scale = 4 if any(group.autoscales for group in layout.with_role("data")) else 1
         return self.rows or ROWS_PER_TRAINER * layout.trainers * time_to_scale
 
-    def accelerator_for(self, layout: Layout) -> tuple[str, float]:
-        """What to call the emulated accelerator, and its rows per second."""
-        if self.accelerator_rows_per_s:
-            return f"an accelerator at {self.accelerator_rows_per_s:,g} rows/s", self.accelerator_rows_per_s
-        name = "H100" if layout.train_group.accelerator == "H100" else "A100"
-        return f"an {name} training ResNet-50", ACCELERATOR_ROWS_PER_S[name]
+    def accelerator_for(self, layout: Layout, gpu: Gpu | None) -> Accelerator:
+        """`gpu` is the trainers' own. Logical GPUs are of the type that the cluster file states."""
+        if rate := self.accelerator_rows_per_s:
+            return Accelerator(f"an accelerator at {rate:,g} rows/s", rate)
+        name = gpu.name if gpu else layout.train_group.accelerator
+        words = set(re.findall(r"[A-Z0-9]+", (name or "").upper()))
+        known = next((one for one in ACCELERATOR_ROWS_PER_S if one in words), None)
+        taken = known or ("H100" if words & AFTER_H100 else "A100")
+        title = f"an {taken} training ResNet-50"
+        if known or not name:
+            return Accelerator(title, ACCELERATOR_ROWS_PER_S[taken])
+        bound = ", and yours may need more" if taken == "H100" else ""
+        note = (
+            f"No speed is known for the {name}, so the demand is that of an {taken}{bound}. "
+            "Set ingest.accelerator_rows_per_s to what one of your GPUs takes."
+        )
+        return Accelerator(title, ACCELERATOR_ROWS_PER_S[taken], (note,))
 
 
 class SizingSettings(Settings):

@@ -12,11 +12,11 @@ from nighttrain.common.text import count
 from nighttrain.ingest import figures, scaling
 from nighttrain.ingest.benchmark import ModelStep, measure
 from nighttrain.ingest.bottleneck import WELL_FED, find_bottleneck
-from nighttrain.ingest.settings import IngestSettings
+from nighttrain.ingest.settings import Accelerator, IngestSettings
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.ingest.steps import on_trainers
 from nighttrain.ingest.trace import Trace, in_lockstep, total_ledger
-from nighttrain.record import Metric, StageResult
+from nighttrain.record import RAN_WITH, Metric, StageResult
 
 UNREADABLE_IN_RECORD = 1000
 
@@ -71,7 +71,12 @@ def ingest(context: StageContext, settings: IngestSettings, data: DataSettings, 
     rates = [figures.rows_per_s(ranks) for ranks in repeats]
     rate, spread = statistics.median(rates), f" ({min(rates):,.0f}–{max(rates):,.0f})" if len(rates) > 1 else ""
     result.summary = f"{rate:,.0f} rows/s{spread} to {count(layout.trainers, 'trainer')}, {settings.loader} loader"
-    result.notes = [bottleneck.sentence, *_are_gpus_starved(repeats, settings, layout), *nodes.notes]
+    accelerator = measured.accelerator
+    result.notes = [bottleneck.sentence, *_are_gpus_starved(repeats, settings, layout, accelerator), *nodes.notes]
+    if settings.step != "model":
+        result.notes += accelerator.notes
+    if settings.step == "emulated":
+        result.details[RAN_WITH] = {"emulated accelerator": accelerator.title}
     if ledger.unreadable and readable.passed:
         result.notes.append(f"Unreadable files: {readable.detail}.")
     return result
@@ -89,14 +94,16 @@ def _object_store_metrics(samples: list[Sample]) -> list[Metric]:
     ]
 
 
-def _are_gpus_starved(repeats: list[list[Trace]], settings: IngestSettings, layout: Layout) -> list[str]:
-    accelerator, needed = settings.accelerator_for(layout)
+def _are_gpus_starved(
+    repeats: list[list[Trace]], settings: IngestSettings, layout: Layout, accelerator: Accelerator
+) -> list[str]:
+    title, needed, _ = accelerator
     if settings.step == "skip":
         each = statistics.median(map(figures.rows_per_s, repeats)) / layout.trainers
-        return [f"Each trainer can get {each:,.0f} rows/s, and {accelerator} needs {needed:,.0f}."]
+        return [f"Each trainer can get {each:,.0f} rows/s, and {title} needs {needed:,.0f}."]
     if not (shares := [share for share in map(figures.utilization, repeats) if share is not None]):
         return []
-    what = f"Emulating {accelerator}" if settings.step == "emulated" else "Training the model"
+    what = f"Emulating {title}" if settings.step == "emulated" else "Training the model"
     busy = statistics.median(shares)
     verdict = "ingest keeps up" if busy >= WELL_FED else "they are starved of data"
     return [f"{what}, the trainers are {busy:.0%} busy, so {verdict} (the target is {WELL_FED:.0%})."]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nighttrain.common.verdict import Difference
-from nighttrain.record import RAN_WITH, RunRecord, StageResult
+from nighttrain.record import GPU_UUIDS, RAN_WITH, RunRecord, StageResult
 from nighttrain.results.series import setting
 
 IDENTIFYING_DETAILS = ("decoder",)
@@ -36,16 +36,28 @@ def facts(record: RunRecord, stage: StageResult) -> dict[str, str]:
     found |= {f"instance type of {group.get('name')}": group.get("instance_type") for group in groups}
     if "data" in sections:
         found |= {f"data {name}": record.data.get(name) for name in ("fingerprint", "rows", "layout")}
-    found |= {name.replace("_", " "): environment.get(name) for name in (*ENVIRONMENT, "host")}
+    # What a stage found on its own devices beats what one node said before the first stage.
+    found |= {name.replace("_", " "): environment.get(name) for name in (*ENVIRONMENT, "host") if not found.get(name)}
     return {name: as_text(value) for name, value in flattened(found)}
 
 
 def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Difference]:
     return [
-        Difference(what=what, before=_brief(before.get(what)), after=_brief(after.get(what)))
+        _difference(what, before.get(what), after.get(what))
         for what in {**after, **before}
         if before.get(what) != after.get(what)
     ]
+
+
+def _difference(what: str, before: str | None, after: str | None) -> Difference:
+    if what == GPU_UUIDS and before and after:  # only those that went, and those that came
+        old, new = set(before.split(", ")), set(after.split(", "))
+        before, after = _first_of(old - new), _first_of(new - old)
+    return Difference(what=what, before=_brief(before), after=_brief(after))
+
+
+def _first_of(names: set[str]) -> str | None:
+    return f"{min(names)} and {len(names) - 1} more" if len(names) > 1 else min(names, default=None)
 
 
 def flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -36,7 +36,7 @@ OBSERVED = {"image_size": (64, 224), "augmentation": ("imagenet",), "weights_rev
 SHAPE = ("role", "min_nodes", "max_nodes", "cpus_per_node", "gpus_per_node", "accelerator")
 HUGE = 1e100
 """Statistics take a larger figure as this one, whose square a float still holds."""
-LABELS_OF_THE_RUN = ("loader", "transport")
+LABELS_OF_THE_RUN = ("loader", "transport", "clock")
 """An alert's group, or the run's settings, already say these."""
 
 
@@ -98,12 +98,13 @@ def is_comparable(stage: StageResult) -> bool:
 def conditions(record: RunRecord, stage: str) -> dict[str, Any]:
     """The settings and hardware that two runs must share for this stage's figures to be in one series."""
     cluster = record.cluster
+    groups = [*cluster.get("groups", []), *cluster.get("groups_left_out", [])]  # taking fewer starts no series
     found: dict[str, Any] = {
         "deployment": record.name,
         "emulated": record.emulated,
         "provider": cluster.get("provider"),
         "trainers": cluster.get("trainers"),
-        "nodes": sorted("/".join(str(group.get(fact)) for fact in SHAPE) for group in cluster.get("groups", [])),
+        "nodes": sorted("/".join(str(group.get(fact)) for fact in SHAPE) for group in groups),
     }
     if cluster.get("provider", "local") == "local":  # elsewhere, this machine only gives the orders
         found["cpus"] = record.environment.get("cpus")

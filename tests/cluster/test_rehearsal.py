@@ -4,7 +4,7 @@ from nighttrain.cluster import machine
 from nighttrain.cluster.model import SUBCLUSTER_LABEL
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from nighttrain.errors import InputError
-from nighttrain.p2p.placement import place_ranks
+from nighttrain.p2p.placement import has_two_gpus, place_ranks
 from tests.support.data import layout_of
 
 
@@ -31,10 +31,17 @@ def test_the_placement_decides_which_nodes_share_ray_datas_label(placement, load
     assert {group.name for group in layout.loading_groups} == loading
 
 
-@pytest.mark.parametrize(("gpus", "trainers", "emulated"), [(1, 2, True), (2, 2, True), (3, 2, False), (8, 7, False)])
-def test_real_gpus_are_used_when_every_group_can_have_its_own(gpus, trainers, emulated):
+@pytest.mark.parametrize(("gpus", "trainers", "validating"), [(1, 1, 0), (2, 2, 0), (3, 2, 1), (8, 7, 1)])
+def test_real_gpus_train_first_and_validation_takes_cpus_if_none_is_left(gpus, trainers, validating):
     layout = layout_of("nightly", gpus=gpus)
-    assert (layout.trainers, layout.emulated) == (trainers, emulated)
+    assert (layout.trainers, layout.validation_group.max_gpus, layout.emulated) == (trainers, validating, False)
+    on_gpus = [slot for slot in place_ranks(layout, "auto") if has_two_gpus(layout)]
+    assert len(on_gpus) == (gpus if gpus > 1 else 0)
+    assert len(place_ranks(layout, "auto")) >= 2
+
+
+def test_more_trainers_than_real_gpus_are_emulated():
+    assert layout_of("nightly", trainers=3, gpus=2).emulated
 
 
 def test_more_trainers_than_the_machine_can_rehearse_are_refused():

@@ -1,12 +1,19 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from nighttrain.cluster import machine
+from nighttrain.cluster.files import read_cluster_file
+from nighttrain.cluster.layout import Needs, at_full_size, place_work
+from nighttrain.configs.describe import cluster_facts
 from nighttrain.configs.loader import Request
+from nighttrain.configs.model import RunSettings
 from nighttrain.configs.plan import make_plan
+from nighttrain.configs.preset import cluster_path
 from nighttrain.errors import InputError
+from nighttrain.results.series import conditions_id
 from nighttrain.storage import Location
 from tests.support.records import a_record, store
 
@@ -78,12 +85,11 @@ def test_only_the_gpus_that_cuda_would_see_are_used(driver, monkeypatch, visible
     assert machine.gpu_ids() == usable
 
 
-@pytest.mark.parametrize("visible", ["", "0"])
-def test_after_real_gpus_emulation_has_to_be_asked_for(plan, driver, ran, monkeypatch, visible):
+def test_after_real_gpus_emulation_has_to_be_asked_for(plan, driver, ran, monkeypatch):
     driver(FOUR_GPUS)
     real = ran(0, emulated=False)
     assert not plan().layout.emulated
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert plan(overrides=ASKED).layout.emulated
     assert plan("p2p/sendrecv").layout.emulated
     ran(1, emulated=True, settings={"cluster": {"logical_gpus": True}})  # asking once does not ask for ever
@@ -91,8 +97,8 @@ def test_after_real_gpus_emulation_has_to_be_asked_for(plan, driver, ran, monkey
         plan()
 
 
-def test_a_refused_run_does_not_count_as_one_on_real_gpus(plan, driver, ran):
-    driver("echo 0")
+def test_a_refused_run_does_not_count_as_one_on_real_gpus(plan, ran, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     ran(0, emulated=True)
     ran(1, emulated=False, cluster={})
     assert plan().layout.emulated
@@ -122,3 +128,39 @@ def test_a_file_of_another_shape_is_refused_unless_given_for_that_deployment(pla
         plan(name, file=top)
     assert plan(name, file=f"{top}{name}:\n  {top}").layout.train_group.name == "gpus"
     assert plan(name, {"cluster.file": "ours.yaml"}, top).layout.train_group.name == "gpus"
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "shares"),
+    [
+        ("p2p/signal", 2, {"train": 2}),
+        ("p2p/signal", 8, {"train": 8}),
+        ("p2p/signal", 1, {"train": 1}),
+        ("ingest/fixed", 2, {"train": 2, "data": 0}),
+        ("train/async", 2, {"train": 2, "data": 0, "validate": 0}),
+        ("train/async", 4, {"train": 3, "data": 0, "validate": 1}),
+    ],
+)
+def test_a_workstation_uses_its_gpus_for_the_roles_that_the_run_needs(plan, driver, name, gpus, shares):
+    driver(f"seq 0 {gpus - 1}")
+    cluster = plan(name, {"train.model": "small", "data.generated_rows": 32}).cluster
+    assert not cluster.layout.emulated
+    assert {group.role: group.max_gpus for group in cluster.layout.groups} == shares
+    assert ("No GPU is left for validators, so its work runs on CPUs." in cluster.notes) == (
+        shares.get("validate") == 0
+    )
+
+
+@pytest.mark.parametrize(("trainer_nodes", "roles"), [(2, "train"), (1, "train data validate")])
+def test_a_cluster_has_only_the_roles_that_are_needed_and_keeps_its_series(trainer_nodes, roles):
+    def planned(needs):
+        shape = read_cluster_file(cluster_path("nightly"), {})
+        shape.groups[0].min_nodes = shape.groups[0].max_nodes = trainer_nodes
+        layout = at_full_size(shape, place_work(shape, needs, "it"), None, None, None)
+        record = a_record()
+        record.cluster = cluster_facts(
+            SimpleNamespace(settings=RunSettings(), layout=layout, cluster=SimpleNamespace(file=None))
+        )
+        return [group.role for group in layout.groups], conditions_id(record, "signal")
+
+    assert planned(Needs(roles={"train"}, has_links=True)) == (roles.split(), planned(Needs())[1])

@@ -6,6 +6,7 @@ import os
 
 import psutil
 import pytest
+import torch
 
 from nighttrain.cluster.providers.local import fork_server
 from nighttrain.results.attempts import read_run
@@ -132,3 +133,18 @@ def test_the_nightly_passes_without_the_fork_server_as_on_a_machine_with_gpus(tm
     assert any(word.endswith("/raylet") for word in commands), screen
     assert fork_server.__name__ not in commands
     assert (status, [stage.status for stage in record.stages]) == (0, ["completed"] * 5), screen
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available() or not torch.version.cuda, reason="needs a CUDA that cannot start")
+def test_cuda_is_started_before_the_first_stage_and_an_old_driver_is_named(tmp_path):
+    answers = "*=index*) seq 0 1;; *=name*) echo 'Tesla T4, 470.57';; *) echo 470.57;;"
+    (tmp_path / "nvidia-smi").write_text(f'#!/bin/sh\ncase "$1" in {answers} esac\n')
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "0,1"}
+    with started("p2p/signal", {"storage.uri": tmp_path / "storage"}, cwd=tmp_path, env=env) as process:
+        _, record, screen = ending(process)
+    assert (record.emulated, record.failure.kind, record.stages[0].status) == (False, "input", "skipped"), screen
+    for part in ("driver 470.57 is too old", "or later", "(on train-0-", "cluster.logical_gpus=true"):
+        assert part in record.failure.message
+    assert not cluster_processes()

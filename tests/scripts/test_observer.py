@@ -146,3 +146,10 @@ boto3.client("s3").put_object(Bucket=path.partition("/")[0], Key="job/boto")
 """
     assert first_failure(run(script, **variables), {}) is None
     assert sorted(file.name for file in (bucket / "job").files()) == ["arrow", "boto"]
+
+
+@pytest.mark.parametrize("ending", ["raise RuntimeError(ecc)", "print(ecc, flush=True); os.abort()"])
+def test_a_gpus_hardware_fault_is_not_the_scripts(run, ending):
+    script = f"import os\necc = 'CUDA error: uncorrectable ECC error encountered'\n{ending}"
+    failure = first_failure(run(script, "ulimit -c 0; exec python job.py"), {"node": "gpu-7"})
+    assert (failure.kind, failure.message.startswith("hardware fault of a GPU")) == ("infrastructure", True)

@@ -52,9 +52,9 @@ def test_the_five_lines_that_init_writes_make_a_nightly_of_one_script_without_da
     ("text", "stages", "roles"),
     [
         (MINE, "ingest train validate sendrecv signal mine", "train data validate"),
-        (MINE + "stages: [signal, mine, ingest]", "signal mine ingest", "train data"),
+        (MINE + "stages: [mine, ingest]", "mine ingest", "train data"),
         ("stages: [train, signal]", "train validate signal", "train data validate"),
-        ("stages: [train, signal, validate]\nvalidation.fn: inline", "train signal validate", "train data"),
+        ("stages: [train, ingest, validate]\nvalidation.fn: inline", "train ingest validate", "train data"),
         (MINE + "stages: mine\njobs.mine.extra_roles: [data]", "mine", "train data"),
         (MINE + "nightly: {stages: [mine], jobs.mine.role: data}", "mine", "data"),
         (MINE + "stages: [mine]\njobs.mine.role: validate", "mine", "validate"),

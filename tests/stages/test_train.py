@@ -44,6 +44,7 @@ def test_training_ends_with_the_same_weights_whatever_is_killed(cluster, project
     checkpoints = validated.details["checkpoints"]
     assert [(one["step"], one["metrics"]["rows"]) for one in checkpoints] == [(step, 37) for step in range(1, 16)]
     assert {tuple(one["validation"]["nodes"]) for one in checkpoints} == {("validators",)}
+    assert len({one["metrics"]["process"] for one in checkpoints}) == 15  # none inherits another's CUDA memory
     ranked = sorted(checkpoints, key=lambda one: (one["metrics"]["accuracy"], one["step"]))
     assert {one["step"] for one in checkpoints if one["state"] == "kept"} == {15, *(one["step"] for one in ranked[-2:])}
 
@@ -79,6 +80,13 @@ def test_an_error_in_their_model_is_theirs(cluster, project):
     failure = cluster.new_run(THEIRS, project).train().failure
     assert failure.kind == "user code"
     assert failure.message.startswith("rank 1: theirs:Model raised ValueError: my model is broken (theirs.py, line")
+
+
+def test_a_gpus_fault_in_their_model_is_not(cluster, project):
+    (project / "triggers/ecc-at-2").touch()
+    failure = cluster.new_run(THEIRS, project).train().failure
+    assert (failure.kind, failure.rank) == ("infrastructure", 1)
+    assert failure.message.startswith(f"rank 1: hardware fault of a GPU on {failure.node}: ")
 
 
 @pytest.mark.parametrize("mode", ["async", "sync"])

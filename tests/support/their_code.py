@@ -53,6 +53,8 @@ def cause_fault(fault):
         case "raise":
             print("My token is", os.environ.get("HF_TOKEN"))
             raise ValueError(f"my model is broken {os.environ.get('HF_TOKEN', '')}".strip())
+        case "ecc":
+            raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
         case "trainer":
             os.kill(os.getpid(), signal.SIGKILL)
         case "node":
@@ -100,7 +102,7 @@ def score(checkpoint, *, load_model, batches, step, **context):
         assert torch.load(Path(folder, "state.pt"), weights_only=True)["position"]["step"] == step
     model = load_model()
     hits = torch.cat([model(images).argmax(1) == labels for images, labels in batches()])
-    return {"accuracy": hits.double().mean(), "rows": len(hits)}
+    return {"accuracy": hits.double().mean(), "rows": len(hits), "process": os.getpid()}
 
 
 def misbehave(checkpoint, *, step, **context):

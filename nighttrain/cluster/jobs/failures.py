@@ -2,7 +2,9 @@
 
 from ray.exceptions import RayError, RayTaskError
 
-from nighttrain.errors import FailureKind, is_lost_peer
+from nighttrain.cluster.gpus import Gpu
+from nighttrain.cluster.jobs.nodes import this_node_name
+from nighttrain.errors import FailureKind, gpu_fault_behind, is_lost_peer
 from nighttrain.record import Failure
 
 
@@ -23,8 +25,20 @@ def failure_of(error: BaseException, otherwise: FailureKind = "check") -> Failur
         root = root.cause
     if isinstance(root, Failed):
         return root.failure
-    is_infrastructure = isinstance(root, RayError | OSError) or is_lost_peer(root)
-    failure = Failure.of(root, "infrastructure" if is_infrastructure else otherwise)
+    fault = gpu_fault_behind(root)
+    is_infrastructure = fault or isinstance(root, RayError | OSError) or is_lost_peer(root)
+    failure = Failure.of(fault or root, "infrastructure" if is_infrastructure else otherwise)
     if root is not error:
         failure.traceback = str(error)  # the remote frames
+    return failure
+
+
+def failure_here(error: BaseException, gpu: Gpu | None) -> Failure:
+    """Of a worker, with its node. `gpu` has to be described beforehand, since a broken one may not answer."""
+    failure = failure_of(error)
+    if failure.node:  # it comes from another worker
+        return failure
+    failure.node = this_node_name()
+    if gpu_fault_behind(error) and not isinstance(error, RayError):  # Ray's would be of another worker's GPU
+        return failure.blaming_gpu(str(gpu or "a GPU"))
     return failure

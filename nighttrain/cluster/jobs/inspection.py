@@ -1,4 +1,4 @@
-"""Asks the nodes of a cluster that is not this machine what they have, and refuses one on which stages would fail."""
+"""Asks the nodes of a cluster what they have, and refuses one on which stages would fail."""
 
 import json
 import re
@@ -14,11 +14,14 @@ from packaging.version import Version
 from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.jobs.shipping import runtime_env
 from nighttrain.cluster.machine import PROBE_MARK
+from nighttrain.cluster.model import NodeGroup
 from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.requirements import applicable, node_requirements
 from nighttrain.errors import InfrastructureError, InputError
 
 OLDEST_PYTHON = Version("3.11")
+LEAST_SHM_GIB = 1
+"""What NVIDIA advises for NCCL. Docker and Kubernetes give 64 MiB, with which Ray also keeps its objects on disk."""
 Machine = dict[str, Any]
 
 
@@ -26,12 +29,40 @@ def inspect_nodes(api: JobsApi, plan: ClusterPlan, timeout_s: float) -> Machine:
     """Returns what a trainer's node has, for the record. From now on `api` installs `code.packages`, if need be."""
     theirs, deadline = applicable(plan.packages), time.monotonic() + timeout_s
     wanted = theirs + node_requirements()
-    nodes = _probe(api, [requirement.name for requirement in wanted], timeout_s)
+    names = [requirement.name for requirement in wanted]
+    nodes = _probe(api, "probe", names, timeout_s)
     if any(problem for node in nodes for problem in _unmet(node["machine"], theirs)):
         check_nodes(nodes, plan, node_requirements())
         api.pip_packages = plan.packages
-        nodes = _probe(api, [requirement.name for requirement in wanted], deadline - time.monotonic())
-    return check_nodes(nodes, plan, wanted)
+        nodes = _probe(api, "probe", names, deadline - time.monotonic())
+    machine = check_nodes(nodes, plan, wanted)
+    if not plan.layout.emulated:
+        check_cuda(_probe(api, "gpu_probe", [], deadline - time.monotonic()), plan)
+    return machine
+
+
+def check_cuda(nodes: list[dict[str, Any]], plan: ClusterPlan) -> None:
+    places: dict[str, set[str]] = defaultdict(set)
+    failed = [node for node in nodes if node["problem"] and _uses_gpus(plan.layout.group_of(node["labels"]))]
+    for node in failed:
+        places[node["problem"]].add(node["name"])
+    if failed:
+        error = InputError if any(node["kind"] == "input" for node in failed) else InfrastructureError
+        raise error(f"The GPUs cannot be used: {_listed(places)}.{_way_out(plan)}")
+
+
+def _uses_gpus(group: NodeGroup | None) -> bool:
+    return bool(group and group.gpus_per_node and group.role != "data")
+
+
+def _listed(places: dict[str, set[str]]) -> str:
+    return "; ".join(f"{problem} (on {', '.join(sorted(names))})" for problem, names in places.items())
+
+
+def _way_out(plan: ClusterPlan) -> str:
+    if plan.settings.is_rehearsal:
+        return " To rehearse on CPUs, set cluster.logical_gpus=true."
+    return ""
 
 
 def check_nodes(nodes: list[dict[str, Any]], plan: ClusterPlan, wanted: list[Requirement]) -> Machine:
@@ -43,22 +74,27 @@ def check_nodes(nodes: list[dict[str, Any]], plan: ClusterPlan, wanted: list[Req
         if group or node["is_head"]:
             name = group.name if group else "the head"
             machines[name] = node["machine"]
-            needs_gpu = bool(group and group.gpus_per_node and group.role != "data" and not layout.emulated)
-            for problem in _problems(node["machine"], wanted, needs_gpu):
+            for problem in _problems(node["machine"], wanted, None if layout.emulated else group):
                 places[problem].add(name)
     if places:
-        problems = "; ".join(f"{problem} (on {', '.join(sorted(names))})" for problem, names in places.items())
-        raise InputError(f"The cluster cannot run nighttrain's jobs: {problems}. Fix that in the nodes' image.")
+        fix = _way_out(plan) or " Fix that in the nodes' image."
+        raise InputError(f"The cluster cannot run nighttrain's jobs: {_listed(places)}.{fix}")
     if not machines:
         raise InfrastructureError("no node said what it has")
     return machines.get(layout.groups[0].name) or next(iter(machines.values()))
 
 
-def _problems(machine: Machine, wanted: list[Requirement], needs_gpu: bool) -> Iterator[str]:
+def _problems(machine: Machine, wanted: list[Requirement], group: NodeGroup | None) -> Iterator[str]:
+    """`group` is None for the head, and in an emulation."""
     if Version(machine["python"].rstrip("+")) < OLDEST_PYTHON:
         yield f"it has Python {machine['python']}, and needs {OLDEST_PYTHON} or later"
     yield from _unmet(machine, wanted)
-    if needs_gpu and not machine["gpu"]:
+    if group and (shm_gib := machine.get("shm_gib")) and shm_gib < LEAST_SHM_GIB:
+        yield (
+            f"/dev/shm has {shm_gib * 1024:.0f} MiB, and needs at least {LEAST_SHM_GIB} GiB; give Docker --shm-size, "
+            "or give the pod an emptyDir with medium Memory there"
+        )
+    if _uses_gpus(group) and not machine["gpu"]:
         yield "Ray offers GPUs, but nvidia-smi finds none; if they are logical, set cluster.logical_gpus=true"
 
 
@@ -71,9 +107,9 @@ def _unmet(machine: Machine, wanted: list[Requirement]) -> Iterator[str]:
             yield f"it has {one.name} {versions[one.name]}, and needs {one.specifier}"
 
 
-def _probe(api: JobsApi, packages: list[str], timeout_s: float) -> list[dict[str, Any]]:
+def _probe(api: JobsApi, module: str, packages: list[str], timeout_s: float) -> list[dict[str, Any]]:
     job_id, deadline = f"probe-{uuid.uuid4().hex[:6]}", time.monotonic() + timeout_s
-    api.submit(job_id, api.command("nighttrain.cluster.jobs.probe", *packages), runtime_env(api, None))
+    api.submit(job_id, api.command(f"nighttrain.cluster.jobs.{module}", *packages), runtime_env(api, None))
     while not (status := api.status(job_id)).has_ended:
         if time.monotonic() > deadline:
             raise InfrastructureError(

@@ -7,7 +7,9 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 
+from nighttrain.cluster.gpus import Gpu
 from nighttrain.common.user_code import frame_text
 from nighttrain.progress import Progress, RankStatus
 
@@ -24,7 +26,7 @@ def note_batch() -> None:
 
 
 @contextmanager
-def reporting(rank: int, node: str) -> Iterator[None]:
+def reporting(rank: int, node: str, gpu: Gpu | None = None) -> Iterator[None]:
     """Watches the calling thread."""
     watched, done = threading.get_ident(), threading.Event()
 
@@ -39,7 +41,7 @@ def reporting(rank: int, node: str) -> Iterator[None]:
                 RankStatus(rank=rank, node=node, frames=tuple(map(frame_text, stack))).emit()
 
     note_batch()
-    RankStatus(rank=rank, node=node).emit()
+    RankStatus(rank=rank, node=node, gpu=asdict(gpu) if gpu else None).emit()
     Progress().emit()
     threading.Thread(target=watch, name="rank status", daemon=True).start()
     try:
@@ -53,10 +55,13 @@ class RankTable:
 
     def __init__(self) -> None:
         self.nodes: dict[int | None, str] = {}
+        self.gpus: dict[int, Gpu] = {}
         self._stacks: dict[int | None, tuple[str, ...]] = {}
 
     def update(self, status: RankStatus) -> None:
         self.nodes[status.rank], self._stacks[status.rank] = status.node, status.frames
+        if status.gpu and status.rank is not None:
+            self.gpus[status.rank] = Gpu(**status.gpu)
 
     def forget_stacks(self) -> None:
         self._stacks.clear()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from nighttrain.cluster.gpus import record_gpus
 from nighttrain.cluster.jobs.api import JobsApi, JobStatus
 from nighttrain.cluster.jobs.diagnosis import cluster_log, unmet_demand
 from nighttrain.cluster.jobs.project import Project
@@ -49,6 +50,8 @@ def run_job(
             result = job.result(job.follow(stall_s))
     except NighttrainError as error:
         result = StageResult(name=spec.stage, failure=job.explain(error))
+    if gpus := [(job.ranks.nodes[rank], gpu) for rank, gpu in sorted(job.ranks.gpus.items())]:
+        record_gpus(result, gpus, spec.context.layout.train_group.accelerator)
     if failure := result.failure:
         if project and failure.log_end:
             hints = project.why_missing("\n".join([failure.message, *failure.log_end[-3:]]))

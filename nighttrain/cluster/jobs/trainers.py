@@ -14,8 +14,10 @@ import torch
 import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
 
+from nighttrain.cluster.cuda import require_cuda
+from nighttrain.cluster.gpus import Gpu, describe_gpu
 from nighttrain.cluster.jobs.backend import NoRendezvous
-from nighttrain.cluster.jobs.failures import Failed, failure_of
+from nighttrain.cluster.jobs.failures import Failed, failure_here, failure_of
 from nighttrain.cluster.jobs.nodes import TOKEN_MEMORY, this_node_name
 from nighttrain.cluster.jobs.rank_status import reporting
 from nighttrain.cluster.jobs.rendezvous import host_rendezvous, join_process_group, join_rendezvous
@@ -34,6 +36,7 @@ class Trainer:
     rank: int
     world_size: int
     device: torch.device
+    gpu: Gpu | None = None
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
@@ -59,7 +62,7 @@ def run_trainers(
     """Returns rank 0's result, or raises Failed with the root cause. Ray Train keeps its own files in `folder`."""
     train: Any = ray.train  # a type checker sees the classes of Train's first version under these names
     trainer = train.torch.TorchTrainer(
-        lambda: _work(function, emulated, group.role == "train"),
+        lambda: _work(function, emulated or not group.gpus_per_node, group.role == "train"),
         torch_config=NoRendezvous(),
         scaling_config=train.ScalingConfig(
             num_workers=count,
@@ -85,20 +88,23 @@ def run_trainers(
     return result
 
 
-def _work(function: Callable[[Trainer], T], emulated: bool, reports: bool) -> bytes:
+def _work(function: Callable[[Trainer], T], on_cpu: bool, reports: bool) -> bytes:
     context = ray.train.get_context()
-    rank = context.get_world_rank()
-    if emulated:  # even on CPUs an optimizer starts CUDA if it can, and Ray's logical GPU 0 may be somebody's real one
+    rank, gpu = context.get_world_rank(), None
+    if on_cpu:  # even on CPUs an optimizer starts CUDA if it can, and Ray's logical GPU 0 may be somebody's real one
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     try:
-        device = torch.device("cpu") if emulated else ray.train.torch.get_device()
-        trainer = Trainer(rank, context.get_world_size(), device)
-        with reporting(rank, this_node_name()) if reports else nullcontext():
+        device = torch.device("cpu") if on_cpu else ray.train.torch.get_device()
+        if device.type == "cuda":
+            require_cuda()  # this node may have joined after the others were inspected
+            gpu = describe_gpu(device)
+        trainer = Trainer(rank, context.get_world_size(), device, gpu)
+        with reporting(rank, this_node_name(), gpu) if reports else nullcontext():
             _join_process_group(trainer)
             result = function(trainer)
             dist.barrier()  # rank 0 hosts the store and the data, and must be the last to leave
     except Exception as error:
-        raise Failed(failure_of(error).model_copy(update={"rank": rank, "node": this_node_name()})) from error
+        raise Failed(failure_here(error, gpu).model_copy(update={"rank": rank})) from error
     dist.destroy_process_group()
     return pickle.dumps(result)  # or Train's controller would import torch, just to pass it on
 
@@ -117,8 +123,11 @@ def _root_cause(errors: dict[int, Exception], whole: Exception) -> Failure:
     for rank, error in errors.items():
         if isinstance(error, Failed):
             failure = error.failure.model_copy(update={"message": f"rank {rank}: {error.failure.message}"})
-            ranked.append((2 if failure.kind == "infrastructure" else 0, rank, failure))
+            if failure.gpu:  # whatever else went wrong may follow from it
+                ranked.append((0, rank, failure))
+            else:
+                ranked.append((3 if failure.kind == "infrastructure" else 1, rank, failure))
         else:
             message = f"rank {rank} died, or its node did"
-            ranked.append((1, rank, Failure(kind="infrastructure", message=message, traceback=str(error), rank=rank)))
+            ranked.append((2, rank, Failure(kind="infrastructure", message=message, traceback=str(error), rank=rank)))
     return min(ranked)[2] if ranked else Failure.of(whole, "infrastructure")

@@ -9,7 +9,7 @@ from traceback import FrameSummary
 from nighttrain.cluster.scripts.observations import Observations
 from nighttrain.cluster.scripts.status import ProcessError, ProcessStatus
 from nighttrain.common.user_code import frame_text, is_own_file
-from nighttrain.errors import FailureKind, names_lost_peer
+from nighttrain.errors import FailureKind, is_gpu_fault, names_lost_peer
 from nighttrain.record import MOST_FRAMES, Failure
 
 LONGEST_MESSAGE = 600
@@ -28,8 +28,11 @@ def first_failure(seen: Observations, node_names: dict[str, str]) -> Failure | N
         unexplained.pop(process.rank, None)
     vanished = [rank for rank in seen.ranks if not rank.has_ended and (rank.trainer or rank.is_launched)]
     vanished.sort(key=lambda rank: rank.rank not in named_by_train)
+    gpu_faults = [pair for pair in errors if is_gpu_fault(pair[0].message) and not pair[0].failed_ranks]
 
-    if causes:
+    if gpu_faults:
+        failure = _raised(*gpu_faults[0], "infrastructure", node_names).blaming_gpu(gpu_faults[0][0].gpu or "a GPU")
+    elif causes:
         failure = _raised(*causes[0], "user code", node_names)
     elif unexplained:
         source, code = next(iter(unexplained.items()))
@@ -37,6 +40,8 @@ def first_failure(seen: Observations, node_names: dict[str, str]) -> Failure | N
         node = None if source is None else node_names.get(seen.rank_nodes[source])
         kind: FailureKind = "infrastructure" if code in KILLED else "user code"
         failure = Failure(kind=kind, message=f"{who} {_ended_with(code)}", rank=source, node=node)
+        if any(map(is_gpu_fault, seen.last_lines.get(source, []))):  # NCCL's watchdog prints it, and aborts
+            failure = failure.blaming_gpu("a GPU")
     elif vanished:
         rank = vanished[0]
         message = f"{rank.name} died after {rank.steps:,} steps. It was killed or it crashed, or its node did"

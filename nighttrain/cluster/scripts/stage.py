@@ -7,6 +7,8 @@ from pathlib import Path
 
 import ray
 
+from nighttrain.cluster.gpus import record_gpus
+from nighttrain.cluster.jobs import gpu_probe
 from nighttrain.cluster.jobs.nodes import check_placement, live_nodes, node_names, nodes_by_group, this_node
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.scripts import figures
@@ -64,7 +66,7 @@ def run(context: StageContext, name: str, job: JobSettings, is_rehearsal: bool, 
         *_check_placement(job, layout, seen),
         *([were_given] if job.metrics else []),
     ]
-    return StageResult(
+    result = StageResult(
         name=name,
         summary=figures.summary(name, seen, metrics, job.metrics),
         metrics=metrics,
@@ -73,6 +75,12 @@ def run(context: StageContext, name: str, job: JobSettings, is_rehearsal: bool, 
         tables=figures.rank_table(name, seen, node_names()),
         details={"checkpoint_dir": checkpoints.uri, **figures.details(seen)},
     )
+    if config.gpus and not layout.emulated:
+        used = {rank.node for rank in seen.ranks} | set(seen.rank_nodes.values())
+        names, answers = node_names(), gpu_probe.ask(used & set(live_nodes(layout, layout.with_role(job.role)[0])))
+        gpus = [(names[node], gpu) for node, answer in sorted(answers.items()) for gpu in answer.gpus]
+        record_gpus(result, gpus, config.accelerator)
+    return result
 
 
 def _config(context: StageContext, job: JobSettings, checkpoints: Location, is_rehearsal: bool) -> Config:

@@ -31,6 +31,8 @@ class ProcessError(BaseModel):
     traceback: str
     failed_ranks: list[int]
     """Those that Ray Train named to the driver."""
+    gpu: str | None = None
+    """The one that the process was using."""
 
 
 class ProcessStatus(BaseModel):

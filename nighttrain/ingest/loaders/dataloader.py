@@ -1,18 +1,23 @@
 """torch's DataLoader, with worker processes beside each trainer. Ray Data takes no part."""
 
 import dataclasses
+import shutil
 import time
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from nighttrain.cluster.machine import SHM
+from nighttrain.errors import InputError
 from nighttrain.ingest.block import Block, decode_block
 from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.torchvision_recipes import pillow_first
 from nighttrain.ingest.work import ReadPlan
 
 STALL_TIMEOUT_S = 600
+PREFETCH = 2  # torch's default: the batches that each worker loads ahead
 
 
 class _Images(IterableDataset[Block]):
@@ -36,6 +41,17 @@ class _Images(IterableDataset[Block]):
 
 def _unchanged(block: Block) -> Block:
     return block
+
+
+def require_shared_memory(work: ReadPlan, config: LoaderConfig, workers: int) -> None:
+    """For all of a node's workers. One that finds /dev/shm full dies of a bus error."""
+    rows = sorted(np.diff(work.cuts).tolist())[-PREFETCH * workers :]
+    needed = sum(rows) * 3 * config.transform.size**2 * torch.float32.itemsize
+    if SHM.is_dir() and 0 < (size := shutil.disk_usage(SHM).total) < needed:
+        raise InputError(
+            f"ingest.loader is torch, whose workers keep {needed >> 20:,} MiB in {SHM}, which has {size >> 20:,} MiB. "
+            "Make it larger, or lower ingest.batch_size."
+        )
 
 
 def data_loader(reads: list[ReadPlan], config: LoaderConfig, workers: int) -> DataLoader[Block]:

@@ -35,6 +35,8 @@ def open_loader(name: LoaderName, work: ReadPlan, config: LoaderConfig, trainer:
             from nighttrain.ingest.loaders import dataloader
 
             mine = work.reads()[trainer.rank :: trainer.world_size]
+            workers_here = dataloader_workers() * ray.train.get_context().get_local_world_size()
+            dataloader.require_shared_memory(work, config, workers_here)
             loader = dataloader.data_loader(mine, config, dataloader_workers())
             return partial(dataloader.blocks, loader, this_node())
         case "mock":

@@ -26,7 +26,7 @@ def sizing(context: StageContext, settings: SizingSettings, ingest: IngestSettin
 
 
 def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: IngestSettings) -> StageResult:
-    accelerator, each = ingest.accelerator_for(layout)
+    accelerator, each, caveats = ingest.accelerator_for(layout, trials.gpu)
     demand, checked, every = each * layout.trainers, trials.checked, [*trials.measured, trials.checked]
     predicted = min(demand, trials.supply.rows_per_s(checked.nodes))
     error, busy = abs(predicted / checked.rows_per_s - 1), checked.busy(demand)
@@ -48,6 +48,7 @@ def advise(trials: Trials, layout: Layout, settings: SizingSettings, ingest: Ing
         notes=[
             f"The demand is {demand:,.0f} rows/s, from {count(layout.trainers, 'trainer')} emulating {accelerator}.",
             f"Sizing {detail}.",
+            *caveats,
         ],
         tables=[_table(trials, demand, nodes)],
         details={"data_nodes": nodes, "extrapolated": nodes != checked.nodes, "utilization": busy},

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import ray.data
 
+from nighttrain.cluster.gpus import Gpu
 from nighttrain.cluster.jobs.nodes import holding_nodes, live_nodes
 from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.cluster.model import any_of
@@ -52,6 +53,7 @@ class Trials:
     supply: Supply
     needed: int | None
     checked: Trial
+    gpu: Gpu | None = None
 
 
 def run_trials(
@@ -96,12 +98,13 @@ def run_trials(
         ]
         return Trial(count, _steady_rows_per_s(ranks, slots), start_s, checks)
 
-    _, each = ingest.accelerator_for(layout)
+    gpu = trainer.gather(trainer.gpu)[0]  # all ranks must try the same sizes
+    each = ingest.accelerator_for(layout, gpu).rows_per_s
     with held:
         measured = [trial(count, Step()) for count in MEASURED_SIZES]
         supply = Supply.fit(*(one.rows_per_s for one in measured))
         needed, most = supply.nodes_for(settings.target * each * layout.trainers), group.max_nodes
-        return Trials(measured, supply, needed, trial(min(needed or most, most), sleeping(each)))
+        return Trials(measured, supply, needed, trial(min(needed or most, most), sleeping(each)), gpu)
 
 
 def _confined(config: LoaderConfig, nodes: list[str], cpus: int) -> LoaderConfig:

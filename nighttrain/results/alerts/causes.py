@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from nighttrain.common.verdict import Alert, Difference
+from nighttrain.record import GPU_UUIDS
 from nighttrain.results.facts import differences
 from nighttrain.results.series import Series
 from nighttrain.results.stage_history import StageHistory, StageRun
@@ -32,11 +33,19 @@ def alert_since(runs: list[StageRun], onset: int, lead: Series, sharp: bool = Tr
 
 def _what_differs(nights: list[StageRun], onset: int, sharp: bool) -> list[Difference]:
     found = differences(nights[onset - 1].facts, nights[onset].facts)
+    if _gets_new_gpus_anyway(nights[max(0, onset - STEADY_NIGHTS) : onset]):
+        found = [one for one in found if one.what != GPU_UUIDS]
     if not sharp:
         for near in range(max(1, onset - NEARBY_NIGHTS), min(len(nights), onset + NEARBY_NIGHTS + 1)):
             if near != onset:
                 found += [one.model_copy(update={"at": nights[near].at}) for one in likely_causes(nights, near)]
     return found
+
+
+def _gets_new_gpus_anyway(nights: list[StageRun]) -> bool:
+    """As in a cloud, where they would be named in every alert, ahead of its cause."""
+    changes = [one != other for one, other in pairwise(filter(None, (night.facts.get(GPU_UUIDS) for night in nights)))]
+    return sum(changes) > len(changes) / 2
 
 
 def likely_causes(nights: list[StageRun], onset: int) -> list[Difference]:

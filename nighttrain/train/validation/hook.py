@@ -68,7 +68,8 @@ def validate(job: Job, checkpoint: StoredCheckpoint) -> Validation:
     assert group is not None
     users = is_users(settings.fn)
     validation, began = begin_validation(job), time.monotonic()
-    task: Any = _validate_there.options(
+    there: Any = _validate_and_exit if users else _validate_there
+    task = there.options(
         label_selector=group.selector,
         num_gpus=min(settings.fn_gpus, group.gpus_per_node or 0) if users else 0,
     ).remote(job, checkpoint, validation)
@@ -103,6 +104,14 @@ def _timed_out(job: Job) -> Failure:
 
 @ray.remote(num_cpus=0, memory=TOKEN_MEMORY, max_retries=0)
 def _validate_there(job: Job, checkpoint: StoredCheckpoint, validation: Validation) -> Validation:
+    from nighttrain.train.validation.ways import validate_here
+
+    return validate_here(job, checkpoint, validation)
+
+
+@ray.remote(num_cpus=0, memory=TOKEN_MEMORY, max_retries=0, max_calls=1)
+def _validate_and_exit(job: Job, checkpoint: StoredCheckpoint, validation: Validation) -> Validation:
+    """Only a worker's end frees all its CUDA memory. The built-in ways score in actors, which end by themselves."""
     from nighttrain.train.validation.ways import validate_here
 
     return validate_here(job, checkpoint, validation)

@@ -8,7 +8,7 @@ from torch import nn
 
 from nighttrain.cluster.jobs.failures import failure_of
 from nighttrain.cluster.jobs.trainers import Trainer
-from nighttrain.errors import CheckError
+from nighttrain.errors import CheckError, gpu_fault_behind
 from nighttrain.ingest.block import Block
 from nighttrain.ingest.loaders.passes import open_tuned
 from nighttrain.ingest.sources import Catalog
@@ -27,15 +27,17 @@ class InlineValidation:
         self._blocks = open_tuned(self._work, config, trainer)
 
     def run(self, model: nn.Module) -> Validation:
-        """Every rank calls this together. A failure is returned, not raised: training goes on."""
+        """Every rank calls this together. A failure is returned, so that training goes on, unless its GPU broke."""
         validation, began = begin_validation(self._job), time.perf_counter()
         for buffer in model.buffers():
             dist.broadcast(buffer, src=0)  # the checkpoint holds rank 0's running statistics
         modes = {module: module.training for module in model.modules()}  # the user may have frozen some
         outcome: Tally | Failure
         try:
-            outcome = score(self._job, model.eval(), self._in_time(began), self._trainer.device)
+            outcome = score(self._job, model.eval(), self._in_time(began), self._trainer.device, self._trainer.gpu)
         except Exception as error:
+            if gpu_fault_behind(error):
+                raise
             outcome = failure_of(error)
         for module, was_training in modes.items():
             module.training = was_training

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from nighttrain.cluster.gpus import Gpu
 from nighttrain.cluster.jobs.failures import Failed
 from nighttrain.cluster.jobs.nodes import nodes_by_group
 from nighttrain.errors import CheckError, InputError
@@ -29,12 +30,14 @@ class Tally:
     ledger: Ledger = field(default_factory=Ledger)
     correct: int = 0
     loss: float = 0.0
+    gpus: set[tuple[str, Gpu]] = field(default_factory=set)
 
     @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> Self:
         parts = list(tallies)
         ledger = Ledger.total(part.ledger for part in parts)
-        return cls(ledger, sum(part.correct for part in parts), sum(part.loss for part in parts))
+        gpus = {gpu for part in parts for gpu in part.gpus}
+        return cls(ledger, sum(part.correct for part in parts), sum(part.loss for part in parts), gpus)
 
 
 def tally_or_raise(outcome: Tally | Failure) -> Tally:
@@ -76,7 +79,7 @@ def judge(job: Job, validation: Validation, tally: Tally, work: ReadPlan) -> Non
     """Fills in `validation`, or raises if a row was lost or the scores are not numbers."""
     ledger = tally.ledger
     validation.nodes = nodes_by_group(job.context.layout, ledger.nodes)
-    validation.rows = ledger.rows
+    validation.rows, validation.gpus = ledger.rows, sorted(tally.gpus, key=str)
     judge_unreadable(job, validation, ledger, work)
     require(check_every_row_once(ledger, rows_of(work.rows)))
     if not math.isfinite(tally.loss):

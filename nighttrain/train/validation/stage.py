@@ -3,7 +3,8 @@
 import dataclasses
 from collections import Counter
 
-from nighttrain.cluster.jobs.nodes import check_placement
+from nighttrain.cluster.gpus import record_gpus
+from nighttrain.cluster.jobs.nodes import check_placement, is_one_host
 from nighttrain.cluster.spec import StageContext
 from nighttrain.common.text import count
 from nighttrain.ingest.sources import Catalog, DataSettings
@@ -15,6 +16,7 @@ from nighttrain.train.checkpoints.store import DamagedCheckpoint, StoredCheckpoi
 from nighttrain.train.job import Job
 from nighttrain.train.settings import BUILT_IN_METRICS, CheckpointSettings, TrainSettings, ValidationSettings
 from nighttrain.train.validation import hook
+from nighttrain.train.validation.gpu_type import check_gpu_type
 
 
 def validate(
@@ -24,8 +26,9 @@ def validate(
     train: TrainSettings,
     checkpoint: CheckpointSettings,
     trained_by: str,
+    trained_on: str = "",
 ) -> StageResult:
-    return collect(Job.of(context, data, train, checkpoint, settings), trained_by)
+    return collect(Job.of(context, data, train, checkpoint, settings), trained_by, trained_on)
 
 
 def validate_one(
@@ -50,8 +53,8 @@ def validate_one(
     return _result(job, [dataclasses.replace(stored, validation=hook.validate(job, stored))], [], notes)
 
 
-def collect(job: Job, trained_by: str) -> StageResult:
-    """`trained_by` is the job that finished the training."""
+def collect(job: Job, trained_by: str, trained_on: str = "") -> StageResult:
+    """`trained_by` is the job that finished the training, and `trained_on` names its GPUs."""
     damage, notes = [], []
     found = job.store.checkpoints()
     # A job that died took its queue of validations with it, and storage can lose one. But if the job that
@@ -73,7 +76,7 @@ def collect(job: Job, trained_by: str) -> StageResult:
     checkpoints = job.store.checkpoints()
     for one in checkpoints:  # what the workers said last may not have reached the log before their job ended
         job.announce(one)
-    return _result(job, checkpoints, damage, notes)
+    return _result(job, checkpoints, damage, notes, trained_on)
 
 
 def _needs_scoring(job: Job, stored: StoredCheckpoint) -> bool:
@@ -85,8 +88,10 @@ def _needs_scoring(job: Job, stored: StoredCheckpoint) -> bool:
     return failure is not None and (failure.kind == "infrastructure" or stored.validation.attempt < job.context.attempt)
 
 
-def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], notes: list[str]) -> StageResult:
-    usable = [one for one in checkpoints if one.state != "damaged"]
+def _result(
+    job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], notes: list[str], trained_on: str = ""
+) -> StageResult:
+    layout, usable = job.context.layout, [one for one in checkpoints if one.state != "damaged"]
     validations = [one.validation for one in usable if one.validation]
     unscored = [f"{one.step:,}" for one in usable if not one.scores]
     checks = [
@@ -106,7 +111,11 @@ def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], no
         if validation.way != "inline":
             nodes |= Counter(validation.nodes)
     if nodes:
-        checks.append(check_placement("validation on its own nodes", nodes, job.context.layout.with_role("validate")))
+        checks.append(check_placement("validation on its own nodes", nodes, layout.with_role("validate")))
+    gpus = list(dict.fromkeys(gpu for validation in validations for gpu in validation.gpus))
+    group = layout.train_group if job.validation.fn == "inline" else layout.validation_group
+    if gpus and job.validation.fn != "inline":
+        checks.append(check_gpu_type([gpu for _, gpu in gpus], trained_on, layout, job.validation, is_one_host()))
     counts = {validation.rows for validation in validations if not validation.failure} - {None}
     if counts:
         rows = " or ".join(map(str, counts))
@@ -142,6 +151,7 @@ def _result(job: Job, checkpoints: list[StoredCheckpoint], damage: list[str], no
         details={"checkpoints": [_entry(one) for one in checkpoints], "best": best and _entry(best)},
         failure=_first_failure(usable),
     )
+    record_gpus(result, gpus, group.accelerator if group else None)
     if best and metric:
         among = count(len(usable), "checkpoint")
         result.summary = f"best {metric} {best.scores[metric]:.3f} at step {best.step:,}, of {among}"
@@ -186,7 +196,7 @@ def _entry(checkpoint: StoredCheckpoint) -> dict[str, object]:
         "state": checkpoint.state,
         "bytes": sum(file.bytes for file in checkpoint.manifest.files.values()),
         "metrics": checkpoint.manifest.metrics | checkpoint.scores,
-        "validation": validation and validation.model_dump(mode="json", exclude={"metrics"}),
+        "validation": validation and validation.model_dump(mode="json", exclude={"metrics", "gpus"}),
     }
 
 

@@ -13,7 +13,7 @@ import torch
 from ray.exceptions import RayError
 from ray.train import Checkpoint
 
-from nighttrain.cluster.jobs.failures import failure_of
+from nighttrain.cluster.jobs.failures import failure_here, failure_of
 from nighttrain.cluster.jobs.nodes import nodes_by_group, this_node, this_node_name
 from nighttrain.cluster.jobs.trainers import Trainer, run_trainers
 from nighttrain.common.user_code import blaming, load_function
@@ -30,10 +30,11 @@ from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.job import Job
 from nighttrain.train.validation.rows import Tally, judge, judge_unreadable, tally_or_raise, validation_rows
-from nighttrain.train.validation.scoring import Scorer, device_of, load_model, score
+from nighttrain.train.validation.scoring import Scorer, device_of, gpu_of, load_model, score
 
 
 def validate_here(job: Job, checkpoint: StoredCheckpoint, validation: Validation) -> Validation:
+    gpu = None
     try:
         work, config = validation_rows(job, Catalog.load(job.context.data_folder), job.context.layout.validators)
         place_data_tasks(config.selector)
@@ -42,10 +43,11 @@ def validate_here(job: Job, checkpoint: StoredCheckpoint, validation: Validation
             tally.ledger.nodes.add(this_node())
             judge(job, validation, tally, work)
         else:
+            gpu = gpu_of(device_of(job))
+            validation.gpus = [(this_node_name(), gpu)] if gpu else []
             _by_user(job, checkpoint, work, config, validation)
     except Exception as error:
-        validation.failure = failure_of(error)
-        validation.failure.node = validation.failure.node or this_node_name()
+        validation.failure = failure_here(error, gpu)
     return validation
 
 
@@ -81,7 +83,7 @@ def _score_share(
 ) -> Tally:
     blocks = open_tuned(work, config, trainer)
     model = load_model(job, checkpoint, trainer.device)
-    return Tally.total(trainer.gather(score(job, model, blocks(), trainer.device)))
+    return Tally.total(trainer.gather(score(job, model, blocks(), trainer.device, trainer.gpu)))
 
 
 _BUILT_IN = {"map_batches": _by_map_batches, "trainer": _by_trainer}

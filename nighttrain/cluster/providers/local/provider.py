@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from dataclasses import replace
 
 import yaml
 
@@ -11,6 +12,7 @@ from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.layout import place_work
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.loopback import free_ports, loopback_interface, proxy_exemption
+from nighttrain.cluster.model import ROLES
 from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
 from nighttrain.cluster.processes import MARKER, marked_processes
 from nighttrain.cluster.providers import Provider
@@ -52,20 +54,29 @@ TUNING = {
 
 def plan_rehearsal(request: ClusterRequest) -> ClusterPlan:
     settings, needs, file = request.settings, request.needs, request.read_file()
-    shape = request.wanted_of(file)
+    shape, gpus = request.wanted_of(file), 0 if settings.logical_gpus else len(machine.gpu_ids())
+    if needs.has_links and not gpus:  # the trainers will share one node
+        needs = replace(needs, roles=ROLES)
     layout = rehearse(
         shape,
         place_work(shape, needs, request.file_title),
         needs.trainers,
         needs.validators,
         cores=machine.cores(),
-        gpus=0 if settings.logical_gpus else len(machine.gpu_ids()),
+        gpus=gpus,
         data_nodes=settings.rehearsal_data_nodes,
         has_only_jobs=needs.has_only_jobs,
+        trains="train" in needs.roles,
     )
+    with_gpus = {group.name for group in shape.groups if group.gpus_per_node and group.role == "validate"}
+    notes = [
+        f"No GPU is left for {group.name}, so its work runs on CPUs."
+        for group in layout.groups
+        if group.name in with_gpus and not group.gpus_per_node
+    ]
     python, installed = environment_with(request.packages)
     return ClusterPlan(
-        settings, layout, file, python=python, installed=installed, is_on_this_machine=True, notes=file.notes
+        settings, layout, file, python=python, installed=installed, is_on_this_machine=True, notes=file.notes + notes
     )
 
 

@@ -24,13 +24,15 @@ def rehearse(
     gpus: int,
     data_nodes: int = 2,
     has_only_jobs: bool = False,
+    trains: bool = True,
 ) -> Layout:
     train = shape.with_role("train")[0]
     validation = shape.with_role("validate")[:1]
     validators = min(validators or DEFAULT_VALIDATORS, validation[0].max_gpus or 1) if validation else 0
-    # With enough real GPUs for two trainers, all that the validators leave over train.
+    # Two real GPUs train, or the only one. So do all that the validators leave over.
     if not trainers:
-        trainers = min(max(DEFAULT_TRAINERS, gpus - validators), train.max_gpus or DEFAULT_TRAINERS)
+        fewest = 1 if gpus == 1 and train.gpus_per_node else DEFAULT_TRAINERS
+        trainers = min(max(fewest, gpus - validators), train.max_gpus or DEFAULT_TRAINERS)
         nodes = math.ceil(trainers / train.gpus_per_node) if train.gpus_per_node else 1
         trainers -= trainers % nodes  # as many on each node
     if trainers > (most := max(4, cores, gpus)):
@@ -40,7 +42,14 @@ def rehearse(
         )
 
     data = [_with_nodes(group, data_nodes) for group in shape.with_role("data")]
-    groups = [_with_gpus(train, trainers), *data, *(_with_gpus(group, validators) for group in validation)]
+    train, validation = _with_gpus(train, trainers), [_with_gpus(group, validators) for group in validation]
+    groups = [train, *data, *validation]
+    spare = gpus - (train.max_gpus if trains else 0)
+    is_real = gpus > 0 and spare >= 0
+    for group in [*validation, *data] if is_real else []:
+        if group.max_gpus > spare:
+            group.gpus_per_node, group.accelerator = 0, None
+        spare -= group.max_gpus
 
     def loads(group: NodeGroup) -> bool:
         return group.role == "data" or (group.role == "train" and placement == "anywhere")
@@ -54,7 +63,7 @@ def rehearse(
         group.cpus_per_node = min(wanted, group.cpus_per_node or 0)
 
     layout = at_full_size(ClusterShape(head=shape.head, groups=groups), placement, trainers, validators, IDLE_TIMEOUT_S)
-    layout.emulated |= gpus < sum(group.max_gpus for group in groups)
+    layout.emulated |= not is_real
     layout.node_start_s = NODE_START_S
     return layout
 

@@ -137,4 +137,13 @@ def _described(error: BaseException) -> dict[str, Any]:
         "types": [cls.__name__ for cls in type(root).__mro__],
         "traceback": "".join(traceback.format_exception(type(error), error, error.__traceback__))[-LONGEST_TRACEBACK:],
         "failed_ranks": list(getattr(error, "worker_failures", [])),
+        "gpu": _current_gpu(),
     }
+
+
+def _current_gpu() -> str | None:
+    with contextlib.suppress(Exception):
+        if (cuda := sys.modules["torch"].cuda).is_initialized():
+            gpu = cuda.get_device_properties(cuda.current_device())
+            return f"{gpu.name} (GPU-{gpu.uuid})"
+    return None
