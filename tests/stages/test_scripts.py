@@ -63,6 +63,7 @@ def test_the_first_rank_to_fail_is_named_with_its_line_even_if_the_driver_exits_
     assert failure.message.startswith("the command exited with 0") == (launcher == "ray")
     assert failure.frames[-1].endswith('raise KeyError("no such column")')
     assert any("no such column" in line for line in failure.log_end)
+    assert not any("Connection" in line for line in failure.log_end)  # which is what rank 0 has to say
 
 
 @pytest.mark.parametrize("launcher", [pytest.param("ray", marks=pytest.mark.extended), "torchrun"])

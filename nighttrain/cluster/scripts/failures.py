@@ -8,6 +8,7 @@ from traceback import FrameSummary
 
 from nighttrain.cluster.scripts.observations import Observations
 from nighttrain.cluster.scripts.status import ProcessError, ProcessStatus
+from nighttrain.common.redaction import redact
 from nighttrain.common.user_code import frame_text, is_own_file
 from nighttrain.errors import FailureKind, is_gpu_fault, names_lost_peer
 from nighttrain.record import MOST_FRAMES, Failure
@@ -52,8 +53,17 @@ def first_failure(seen: Observations, node_names: dict[str, str]) -> Failure | N
         return None
     if not any(seen.exits.values()):
         failure.message = f"the command exited with 0, but {failure.message}"
-    failure.log_end = list(seen.last_lines.get(failure.rank) or seen.last_lines[None])
+    failure.log_end = _last_lines_of(failure.rank, seen)
     return failure
+
+
+def _last_lines_of(rank: int | None, seen: Observations) -> list[str]:
+    """A Ray worker's lines are mixed with the others' aftermath, and its last may not be forwarded in time."""
+    for worker in seen.processes.values():
+        if rank is not None and worker.rank == rank and worker.error and not worker.is_launched:
+            lines, error = list(seen.workers_lines[worker.pid]), redact(worker.error.message.partition("\n")[0])
+            return lines if any(error in line for line in lines) else [*lines, error]
+    return list(seen.last_lines.get(rank) or seen.last_lines[None])
 
 
 def _raised(error: ProcessError, process: ProcessStatus, kind: FailureKind, node_names: dict[str, str]) -> Failure:

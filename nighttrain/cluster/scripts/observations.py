@@ -38,6 +38,8 @@ class Observations:
     forwarded_values: dict[str, object] = field(default_factory=dict)
     """Those that Ray's workers printed, as far as Ray has forwarded them."""
     last_lines: defaultdict[Source, deque[str]] = field(default_factory=lambda: defaultdict(_last_lines))
+    workers_lines: defaultdict[int, deque[str]] = field(default_factory=lambda: defaultdict(_last_lines))
+    """The last that Ray has forwarded from each of its workers, by process id."""
     last_line: str = ""
     logged: int = 0
 
@@ -84,6 +86,8 @@ class Observations:
         shown = redact(text if source is None else f"[rank {source}] {text}")
         if not is_redrawn:  # the log gets only the final state of a progress bar
             self.last_lines[source].append(shown)
+            if forwarded and (pid := re.search(r"pid=(\d+)", forwarded[0])):
+                self.workers_lines[int(pid[1])].append(shown)
             self._log(shown)
         if forwarded and self._is_chatter(forwarded["sender"]):
             return False
