@@ -55,7 +55,21 @@ def run_rank(
 
     A wrong payload is a failed check in the result. A dead or stalled peer raises InfrastructureError.
     """
-    rank, started = context.rank, time.monotonic()
+    started = time.monotonic()
+    if (measured := measure_links(benchmark, settings, context, progress)) is None:
+        return None
+    plan, measurements = measured
+    result = report.stage_result(benchmark, measurements, plan, settings.slow_factor)
+    record_gpus(result, [(each.node, each.gpu) for each in plan.ranks if each.gpu], context.accelerator)
+    result.seconds = time.monotonic() - started
+    progress(1.0, result.summary)
+    return result
+
+
+def measure_links(
+    benchmark: Benchmark, settings: P2PSettings, context: RankContext, progress: Callable[[float, str], None]
+) -> tuple[Plan, list[Measurement]] | None:
+    rank = context.rank
     if context.world_size < 2:
         raise InputError(f"{benchmark} needs at least two ranks, and has {context.world_size}")
     torch.set_num_threads(1)  # after writing a payload, idle pool threads would spin on the cores that are being timed
@@ -78,14 +92,7 @@ def run_rank(
             coordinator.post(f"round {number}")
             if rank == 0 or number < len(plan.rounds):
                 coordinator.wait_for(f"round {number}", range(context.world_size))
-        if rank != 0:
-            return None
-        measurements = list(_collect(coordinator, plan))
-    result = report.stage_result(benchmark, measurements, plan, settings.slow_factor)
-    record_gpus(result, [(each.node, each.gpu) for each in plan.ranks if each.gpu], context.accelerator)
-    result.seconds = time.monotonic() - started
-    progress(1.0, result.summary)
-    return result
+        return (plan, list(_collect(coordinator, plan))) if rank == 0 else None
 
 
 def _agree_on_plan(coordinator: Coordinator, settings: P2PSettings, context: RankContext) -> Plan:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from nighttrain.cluster.gpus import describe_gpu
+from nighttrain.p2p.report import figure
 from nighttrain.selftest.checks import CHECKS, Outcome
 
 CHECK_TIMEOUT_S = 120
@@ -29,7 +30,7 @@ def main() -> int:
     outcomes = []
     for name in options.only or CHECKS:
         outcomes.append(outcome := run_apart(name, found["device"]))
-        figures = "".join(f"\n          {name}: {value:,.4g}" for name, value in outcome.figures.items())
+        figures = "".join(f"\n          {name}: {figure(value)}" for name, value in outcome.figures.items())
         print(f"{outcome.status:8}{outcome.name}: {outcome.detail}{figures}", file=out, flush=True)
     passed = all(outcome.status != "failed" for outcome in outcomes)
     if options.json:

@@ -10,13 +10,12 @@ import torch
 
 from nighttrain.cluster.jobs.rendezvous import join_rendezvous
 from nighttrain.errors import CheckError
-from nighttrain.p2p.run import RankContext, run_rank
+from nighttrain.p2p.run import RankContext, measure_links
 from nighttrain.p2p.settings import Benchmark, P2PSettings
-from nighttrain.record import StageResult
+from nighttrain.p2p.timing import Measurement
 
 TIMEOUT_S = 30
 SMALL, LARGE = 8, 64 << 20
-SHOWN = {("sendrecv.latency_us", SMALL), ("sendrecv.bandwidth_gb_s", LARGE), ("signal.latency_us", None)}
 
 
 def cuda_transport(device: torch.device) -> dict[str, float]:
@@ -26,20 +25,21 @@ def cuda_transport(device: torch.device) -> dict[str, float]:
         # Its errors reach us through the store. Holding our pipes, it would outlast our own deadline.
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as peer:
             try:
-                results = _take_part(f"{folder}/store", device.type, rank=0)
+                measurements = _take_part(f"{folder}/store", device.type, rank=0)
             finally:
                 peer.kill()
     figures = {}
-    for result in filter(None, results):
-        if failed := [check.detail for check in result.checks if not check.passed]:
-            raise CheckError(failed[0])
-        for metric in result.metrics:
-            if (metric.name, metric.labels.get("bytes")) in SHOWN:
-                figures[f"{metric.labels['transport']}_{metric.name.replace('.', '_')}"] = metric.value
+    for one in measurements:
+        if one.faults:
+            raise CheckError(f"{one.transport}: {one.faults[0]}")
+        if one.amount == LARGE:
+            figures[f"{one.transport}_gb_s"] = one.gb_s(one.p50)
+        else:
+            figures[f"{one.transport}_{'message' if one.amount == SMALL else 'signal'}_us"] = one.p50
     return figures
 
 
-def _take_part(store_at: str, kind: str, rank: int) -> list[StageResult | None]:
+def _take_part(store_at: str, kind: str, rank: int) -> list[Measurement]:
     gpus = torch.cuda.device_count() if kind == "cuda" else 0
     settings = P2PSettings(
         transports=["cuda", "nccl"][:gpus] or ["shm"],
@@ -53,7 +53,8 @@ def _take_part(store_at: str, kind: str, rank: int) -> list[StageResult | None]:
     )
     device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
     context = RankContext(join_rendezvous(store_at, TIMEOUT_S), rank, 2, "here", device)
-    return [run_rank(benchmark, settings, context, lambda *_: None) for benchmark in get_args(Benchmark)]
+    results = [measure_links(benchmark, settings, context, lambda *_: None) for benchmark in get_args(Benchmark)]
+    return [one for _, measurements in filter(None, results) for one in measurements]
 
 
 if __name__ == "__main__":

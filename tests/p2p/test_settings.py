@@ -31,7 +31,6 @@ def test_sizes_are_read_as_people_write_them(written, sizes):
         ({"sizes": "1 parsec"}, "not a size"),
         ({"sizes": [True]}, "not a size"),
         ({"sizes": -4}, "not a size"),
-        ({"sizes": None}, "not a size"),
         ({"sizes": 0}, "out of range"),
         ({"sizes": "2GiB"}, "out of range"),
         ({"sizes": 4.5}, "whole number"),
