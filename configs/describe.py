@@ -75,6 +75,7 @@ def describe_plan(plan: Plan) -> list[str]:
         f"{plan.preset.name}: {', '.join(plan.stages)}",
         f"Settings: {plan.settings_file or 'the defaults'}",
         f"Storage: {plan.settings.storage.uri}",
+        *([f"  {plan.storage_note}"] if plan.storage_note else []),
         *describe_data(plan),
         *describe_code(plan),
         *describe_cluster(plan),

@@ -1,5 +1,6 @@
 """Everything that can be known, and refused, before a cluster is paid for."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -51,6 +52,7 @@ class Plan:
     """A digest of the code that each of the user's functions runs, by `module:function`; or job, by its setting."""
     scheduled_for: str | None = None
     """When the run that this continues was due, if a schedule started it."""
+    storage_note: str = ""
 
     @property
     def layout(self) -> Layout:
@@ -112,6 +114,7 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
         project,
         code_digests(code, project, settings.validation.fn),
         rerun.environment.get("scheduled_for") if rerun else None,
+        _about_versioning(settings.storage.location),
     )
 
 
@@ -206,3 +209,27 @@ def _check_writable(setting: str, place: Location) -> None:
             f"{setting}: the disk of {place} is full: {disk.free >> 20} MiB are free, and a run needs at least "
             f"{LEAST_FREE_BYTES >> 20} MiB. Make room, or choose another folder."
         )
+
+
+def _about_versioning(storage: Location) -> str:
+    """A write's answer shows whether the bucket keeps versions, without the permission to ask."""
+    if not storage.is_s3:
+        return ""
+    from nighttrain.common import s3
+
+    probe, version = storage / f".probe-{uuid.uuid4().hex}", None
+    with contextlib.suppress(*s3.ERRORS):
+        client = storage.s3_client
+        version = client.put_object(Bucket=probe.bucket, Key=probe.key).get("VersionId")
+        client.delete_object(Bucket=probe.bucket, Key=probe.key)
+        rules = client.get_bucket_lifecycle_configuration(Bucket=probe.bucket)["Rules"] if version else []
+        for rule in (one for one in rules if one["Status"] == "Enabled" and "NoncurrentVersionExpiration" in one):
+            applies_to = rule.get("Filter", rule)
+            if not applies_to.keys() & {"Tag", "And"} and probe.key.startswith(applies_to.get("Prefix", "")):
+                return ""
+    if version in (None, "null"):
+        return ""
+    return (
+        f"The bucket {storage.bucket} keeps old versions, so pruning checkpoints frees nothing unless a lifecycle rule "
+        "has NoncurrentVersionExpiration for this prefix. nighttrain could not find one."
+    )

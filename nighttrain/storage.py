@@ -1,14 +1,14 @@
 """One way to name, read and write a place, whether it is a folder or an S3 prefix."""
 
 import contextlib
-import functools
 import logging
 import os
 import stat
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import tenacity
 from pydantic import BaseModel, ConfigDict, Field
@@ -41,7 +41,8 @@ class StorageSettings(Settings):
     uri: PathOrS3 = Field(default_factory=lambda: str(home() / "storage"))
     """The folder or `s3://` prefix for checkpoints, logs and records. The default is a folder in `NIGHTTRAIN_HOME`."""
     endpoint: ServerUrl | None = None
-    """The URL of an S3-compatible server, such as MinIO. The default is `AWS_ENDPOINT_URL`, or else AWS itself."""
+    """The URL of an S3-compatible server, such as MinIO. The default is `AWS_ENDPOINT_URL`, your AWS profile's
+    `endpoint_url`, or else AWS itself."""
 
     @property
     def location(self) -> "Location":
@@ -88,22 +89,28 @@ class Location(BaseModel):
 
     @property
     def s3_endpoint(self) -> str | None:
-        return self.endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or None
+        given = self.endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        return given or (_s3().configured_endpoint() if self.is_s3 else None)
 
     @property
     def s3_region(self) -> str:
-        return _region(self.bucket, self.s3_endpoint)
+        return str(_s3().region_of(self.bucket, self.s3_endpoint))
+
+    @property
+    def s3_client(self) -> Any:
+        return _s3().client(self.s3_region, self.s3_endpoint)
 
     @property
     def filesystem(self) -> "FileSystem":
+        """For one use, since its credentials may expire."""
         from pyarrow import fs
 
-        return _s3_filesystem(self.s3_region, self.s3_endpoint) if self.is_s3 else fs.LocalFileSystem()
+        return _s3().filesystem(self.s3_region, self.s3_endpoint) if self.is_s3 else fs.LocalFileSystem()
 
     @property
     def retrying_filesystem(self) -> "FileSystem":
         """For a library that gives up at its first error: this one outlasts an outage of ten seconds."""
-        return _s3_filesystem(self.s3_region, self.s3_endpoint, retrying=True) if self.is_s3 else self.filesystem
+        return _s3().filesystem(self.s3_region, self.s3_endpoint, retrying=True) if self.is_s3 else self.filesystem
 
     def exists(self) -> bool:
         from pyarrow import fs
@@ -172,6 +179,13 @@ class Location(BaseModel):
             raise InfrastructureError(f"could not {action} {self}: {error}") from error
 
 
+def _s3() -> ModuleType:
+    """Local storage need not wait for botocore's import."""
+    from nighttrain.common import s3
+
+    return s3
+
+
 def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
@@ -185,33 +199,3 @@ def _permissions_in(folder: Path) -> int:
         return 0o777  # a node writes into the private folder of a run's owner, who must be able to read it
     is_for_a_group = own.st_mode & (stat.S_ISGID | stat.S_IWGRP) and not own.st_mode & stat.S_ISVTX
     return 0o770 if is_for_a_group else 0o700
-
-
-@functools.cache
-def _region(bucket: str, endpoint: str | None) -> str:
-    if endpoint:
-        if ".amazonaws.com" not in endpoint:
-            # Off AWS there is no instance role to find, and every AWS client would go and ask for one.
-            os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-        return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
-    from pyarrow import fs
-
-    return str(fs.resolve_s3_region(bucket))
-
-
-@functools.cache
-def _s3_filesystem(region: str, endpoint: str | None, retrying: bool = False) -> "FileSystem":
-    from pyarrow import fs
-
-    class Rebuilt(fs.S3FileSystem):  # type: ignore[misc]
-        def __reduce__(self) -> tuple[object, ...]:
-            return _s3_filesystem, (region, endpoint, retrying)  # pyarrow's own pickle forgets the retries
-
-    return Rebuilt(
-        region=region,
-        endpoint_override=endpoint,
-        connect_timeout=10,
-        request_timeout=30,
-        retry_strategy=fs.AwsDefaultS3RetryStrategy(9) if retrying else fs.AwsStandardS3RetryStrategy(3),
-        allow_delayed_open=True,  # a small object takes one PUT, not a multipart upload
-    )

@@ -100,6 +100,7 @@ class RunContext:
         self.attempt = Attempt.next_of(run_folder(self.storage, self.id))
         self.log_folder = home() / "logs" / self.id
         self.trackers = Trackers(self.settings.tracking, self.id, f"{record.name} {short_id(self.id)}", self.log_folder)
+        record.warnings += filter(None, [plan.storage_note])
         if plan.scheduled_for:
             record.environment.setdefault("scheduled_for", plan.scheduled_for)
         record.attempt, record.cluster = self.attempt.number, cluster_facts(plan)

@@ -52,6 +52,8 @@ def path_or_s3(value: str) -> str:
         return local_path(rest)
     if scheme.lower() != "s3" or not rest.split("/")[0]:
         raise ValueError("must be a local path or s3://bucket/prefix")
+    if rest.split("/")[0].endswith("--x-s3"):
+        raise ValueError("must not be in a directory bucket, which lists and signs in its own way. Use an ordinary one")
     if "" in rest.rstrip("/").split("/"):
         raise ValueError("must not have two slashes in a row after the bucket")
     return f"s3://{rest.rstrip('/')}"

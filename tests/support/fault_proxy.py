@@ -80,9 +80,14 @@ class _Proxy(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def fault_proxy(endpoint):
+def fault_proxy(endpoint, tls=None):
     with _Proxy(("127.0.0.1", 0), _Handler) as proxy:
         proxy.upstream, proxy.url = endpoint.removeprefix("http://"), f"http://127.0.0.1:{proxy.server_port}"
+        if tls:
+            proxy.socket, proxy.url = (
+                tls.wrap_socket(proxy.socket, server_side=True),
+                proxy.url.replace("http", "https"),
+            )
         threading.Thread(target=proxy.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
         try:
             yield proxy

@@ -21,6 +21,8 @@ from nighttrain.cluster.jobs.failures import Failed, failure_here, failure_of
 from nighttrain.cluster.jobs.nodes import TOKEN_MEMORY, this_node_name
 from nighttrain.cluster.jobs.rank_status import reporting
 from nighttrain.cluster.jobs.rendezvous import host_rendezvous, join_process_group, join_rendezvous
+from nighttrain.cluster.jobs.train_storage import filesystem_for_train
+from nighttrain.cluster.loopback import gloo_interface
 from nighttrain.cluster.model import NodeGroup
 from nighttrain.record import Failure
 from nighttrain.storage import Location
@@ -74,7 +76,7 @@ def run_trainers(
         run_config=train.RunConfig(
             name=folder.name,
             storage_path=folder.path.rpartition("/")[0],
-            storage_filesystem=folder.retrying_filesystem,
+            storage_filesystem=filesystem_for_train(folder),
             failure_config=train.FailureConfig(controller_failure_limit=START_TRIES),
         ),
         validation_config=validation,
@@ -111,6 +113,7 @@ def _work(function: Callable[[Trainer], T], on_cpu: bool, reports: bool) -> byte
 
 def _join_process_group(trainer: Trainer) -> None:
     address = ray.util.get_node_ip_address()
+    os.environ.update(gloo_interface(address))
     hosted, place = host_rendezvous(address, COLLECTIVE_TIMEOUT_S) if trainer.rank == 0 else (None, None)
     place = broadcast_from_rank_zero(place)
     store = hosted or join_rendezvous(str(place), COLLECTIVE_TIMEOUT_S)

@@ -1,7 +1,6 @@
 """Streams large files to and from a folder or S3, with their checksums."""
 
 import contextlib
-import functools
 import hashlib
 import io
 import os
@@ -65,9 +64,11 @@ def read_file(source: Location, consume: Callable[[bytes], object] = len) -> Fil
 
 
 @contextlib.contextmanager
-def _open_writer(target: Location) -> Iterator[IO[bytes]]:
+def _open_writer(target: Location) -> Iterator[Any]:
     if target.is_s3:
-        with _s3_checkpoints(target.s3_region, target.s3_endpoint).writer(target.uri) as writer:
+        from nighttrain.train.checkpoints.multipart import multipart_upload
+
+        with multipart_upload(target) as writer:
             yield writer
         return
     Path(target.path).parent.mkdir(parents=True, exist_ok=True)
@@ -81,22 +82,14 @@ def _open_writer(target: Location) -> Iterator[IO[bytes]]:
         raise
 
 
-@functools.cache
-def _s3_checkpoints(region: str, endpoint: str | None) -> Any:
-    from s3torchconnector import S3Checkpoint, S3ClientConfig
-
-    # The client buffers two parts for each connection. These give it the fewest and the smallest: about 110 MB.
-    buffers = {"throughput_target_gbps": 4, "part_size": 5 << 20}
-    config = S3ClientConfig(force_path_style=endpoint is not None, max_attempts=3, **buffers)
-    return S3Checkpoint(region, endpoint=endpoint, s3client_config=config)
-
-
 @contextlib.contextmanager
 def naming_failures(action: str, place: Location) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        is_storage = isinstance(error, OSError) or type(error).__name__ == "S3Exception"
+        # By name, since a user's writer may use either client, and a folder needs neither.
+        of_clients = {"S3Exception", "BotoCoreError", "ClientError"} & {cls.__name__ for cls in type(error).__mro__}
+        is_storage = isinstance(error, OSError) or of_clients
         if not is_storage or (action == "read" and isinstance(error, FileNotFoundError)):
             raise
         raise InfrastructureError(f"could not {action} {place}: {error}") from error

@@ -41,14 +41,11 @@ def abort_uploads(folder: Location) -> None:
     """Aborts every upload under the folder. Call it only while nothing uploads there."""
     if not folder.is_s3:
         return
-    import boto3
-    from botocore.config import Config
-    from botocore.exceptions import BotoCoreError, ClientError
+    from nighttrain.common import s3
 
-    config = Config(connect_timeout=5, read_timeout=15, retries={"max_attempts": 2})
-    client = boto3.client("s3", region_name=folder.s3_region, endpoint_url=folder.s3_endpoint, config=config)
     ours = f"{folder.key}/"
     try:
+        client = folder.s3_client
         markers = [file for file in folder.files() if file.name.endswith(MARKER)]
         # MinIO takes a prefix as a whole key. With none, it lists all that it has seen since it started.
         for prefix in ["" if folder.s3_endpoint else ours, *(marker.key.removesuffix(MARKER) for marker in markers)]:
@@ -58,5 +55,5 @@ def abort_uploads(folder: Location) -> None:
                     client.abort_multipart_upload(Bucket=folder.bucket, Key=upload["Key"], UploadId=upload["UploadId"])
         for marker in markers:
             marker.delete_file()
-    except (BotoCoreError, ClientError, InfrastructureError) as error:
+    except (*s3.ERRORS, InfrastructureError, OSError) as error:
         log.warning("Unfinished uploads under %s were not cleaned up: %s", folder, error)

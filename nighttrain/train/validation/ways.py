@@ -15,6 +15,7 @@ from ray.train import Checkpoint
 
 from nighttrain.cluster.jobs.failures import failure_here, failure_of
 from nighttrain.cluster.jobs.nodes import nodes_by_group, this_node, this_node_name
+from nighttrain.cluster.jobs.train_storage import filesystem_for_train
 from nighttrain.cluster.jobs.trainers import Trainer, run_trainers
 from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import InfrastructureError, UserCodeError
@@ -106,7 +107,7 @@ def _by_user(
     try:
         with blaming(name):
             returned = load_function(name)(
-                Checkpoint(checkpoint.folder.path, checkpoint.folder.filesystem),
+                Checkpoint(checkpoint.folder.path, filesystem_for_train(checkpoint.folder)),
                 step=checkpoint.step,
                 epoch=checkpoint.manifest.epoch,
                 classes=job.recipe.classes,

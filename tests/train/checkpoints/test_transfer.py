@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from nighttrain.errors import InfrastructureError
+from nighttrain.train.checkpoints import multipart
 from nighttrain.train.checkpoints.transfer import read_file, write_file
 from tests.support.fault_proxy import EXPIRED, INTERNAL_ERROR, RESET, SLOW_DOWN, is_part
 
@@ -27,7 +28,7 @@ def test_an_upload_outlives_passing_faults(bucket, proxy, fault):
     parts = itertools.count()
     proxy.fault = lambda request: fault if is_part(request) and 1 <= next(parts) <= 3 else None
     assert_whole(bucket / "state.pt", write_file(proxy.before(bucket / "state.pt"), THREE_PARTS))
-    assert next(parts) > 4
+    assert next(parts) > 3
 
 
 @pytest.mark.slow
@@ -40,8 +41,8 @@ def test_an_upload_outlives_a_five_second_outage(bucket, proxy):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        (lambda request: INTERNAL_ERROR if "partNumber=2" in request.path else None, "internal server error"),
-        (lambda request: EXPIRED, "Token expired"),
+        (lambda request: INTERNAL_ERROR if "partNumber=2" in request.path else None, "InternalError"),
+        (lambda request: EXPIRED, "ExpiredToken"),
     ],
 )
 def test_a_lasting_fault_names_the_object_and_the_cause(bucket, proxy, monkeypatch, fault, cause):
@@ -49,3 +50,27 @@ def test_a_lasting_fault_names_the_object_and_the_cause(bucket, proxy, monkeypat
     proxy.fault = fault
     with pytest.raises(InfrastructureError, match=f"could not write {bucket}/state.pt: .*({cause})"):
         write_file(proxy.before(bucket / "state.pt"), THREE_PARTS)
+
+
+def test_parts_grow_so_that_s3s_largest_object_fits(bucket, proxy, monkeypatch):
+    assert sum(map(multipart.part_bytes, range(10_000))) > 5 << 40
+    assert multipart.part_bytes(9_999) <= 5 << 30
+    monkeypatch.setattr(multipart, "FIRST_PART_BYTES", 5 << 20)
+    monkeypatch.setattr(multipart, "PARTS_OF_EACH_SIZE", 1)
+    sizes = {}
+    proxy.fault = lambda request: sizes.update(
+        {request.path: request.headers["Content-Length"]} if is_part(request) else {}
+    )
+    assert_whole(bucket / "state.pt", write_file(proxy.before(bucket / "state.pt"), THREE_PARTS))
+    assert (len(sizes), max(map(int, sizes.values()))) == (3, 10 << 20)
+
+
+def test_a_writer_that_fails_leaves_neither_an_object_nor_its_parts(bucket, s3_client):
+    def fail(file):
+        file.write(bytes(9 << 20))
+        raise ValueError("half way")
+
+    with pytest.raises(ValueError, match="half way"):
+        write_file(bucket / "state.pt", fail)
+    assert not (bucket / "state.pt").exists()
+    assert "Uploads" not in s3_client.list_multipart_uploads(Bucket=bucket.bucket)

@@ -1,0 +1,114 @@
+"""The S3 clients. botocore alone finds the credentials, region, endpoint, proxy and CA bundle, and tells pyarrow."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+import botocore.session
+from botocore import UNSIGNED
+from botocore.config import Config
+from botocore.configprovider import ConfiguredEndpointProvider
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.utils import get_environ_proxies
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
+
+ERRORS = (BotoCoreError, ClientError)
+CONNECTIONS = 8
+REREAD_S = 300
+"""botocore renews the credentials of a role, but not those that a login tool rewrites in a file."""
+
+_lock = threading.RLock()  # a session is not thread-safe, and many threads would each ask for credentials
+
+
+def session() -> Any:
+    chosen_by = tuple(map(os.environ.get, ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_CONFIG_FILE")))
+    with _lock:
+        return _session(chosen_by, time.monotonic() // REREAD_S)
+
+
+@functools.lru_cache(1)
+def _session(*_: object) -> Any:
+    return botocore.session.get_session()
+
+
+def configured_endpoint() -> str | None:
+    """Of the environment or the profile. A profile that does not exist is reported once it is used."""
+    try:
+        return ConfiguredEndpointProvider(session().full_config, session().get_scoped_config(), "s3").provide() or None
+    except BotoCoreError:
+        return None
+
+
+@functools.cache
+def region_of(bucket: str, endpoint: str | None) -> str:
+    try:
+        usual = os.environ.get("AWS_REGION") or session().get_config_variable("region") or "us-east-1"
+        if endpoint:
+            if ".amazonaws.com" not in endpoint:
+                # Off AWS there is no instance role to find, and every AWS client would go and ask for one.
+                os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+            return str(usual)
+        reply = _client(session(), usual, None, UNSIGNED).head_bucket(Bucket=bucket)
+    except ClientError as error:  # S3 names the region even as it refuses
+        reply = error.response
+    except BotoCoreError as error:
+        raise OSError(str(error)) from error
+    if region := reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region"):
+        return str(region)
+    raise OSError(f"the bucket {bucket} was not found")
+
+
+def client(region: str, endpoint: str | None) -> Any:
+    with _lock:
+        return _client(session(), region, endpoint, "s3v4")
+
+
+@functools.lru_cache(4)
+def _client(session: Any, region: str, endpoint: str | None, signature: object) -> Any:
+    config = Config(
+        connect_timeout=10,
+        read_timeout=30,
+        retries={"mode": "standard", "total_max_attempts": 3},
+        max_pool_connections=CONNECTIONS,
+        signature_version=signature,
+        s3={"addressing_style": "path" if endpoint else "auto"},
+    )
+    return session.create_client("s3", region, endpoint_url=endpoint, config=config)
+
+
+def filesystem(region: str, endpoint: str | None, retrying: bool = False) -> FileSystem:
+    """Ask again for each use: it has the credentials of this moment, which last for at least five more minutes."""
+    with _lock:
+        try:
+            found = session().get_credentials()
+            return _filesystem(region, endpoint, retrying, found and found.get_frozen_credentials())
+        except ERRORS as error:
+            raise OSError(f"no valid AWS credentials: {error}") from error
+
+
+@functools.lru_cache(8)
+def _filesystem(region: str, endpoint: str | None, retrying: bool, credentials: Any) -> FileSystem:
+    from pyarrow import fs
+
+    url = endpoint or f"https://s3.{region}.amazonaws.com"
+    proxy = get_environ_proxies(url).get(url.partition("://")[0])
+    return fs.S3FileSystem(
+        anonymous=credentials is None,
+        access_key=credentials and credentials.access_key,
+        secret_key=credentials and credentials.secret_key,
+        session_token=credentials and credentials.token,
+        region=region,
+        endpoint_override=endpoint,
+        proxy_options=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+        tls_ca_file_path=session().get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE"),
+        connect_timeout=10,
+        request_timeout=30,
+        retry_strategy=fs.AwsDefaultS3RetryStrategy(9) if retrying else fs.AwsStandardS3RetryStrategy(3),
+        allow_delayed_open=True,  # a small object takes one PUT, not a multipart upload
+    )
