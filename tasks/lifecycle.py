@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from nighttrain.cluster.jobs.inspection import inspect_nodes
-from nighttrain.cluster.provision import refuse_if_running
+from nighttrain.cluster.jobs.inspection import inspect_nodes, try_nodes
+from nighttrain.cluster.provision import observe_cluster, refuse_if_running
 from nighttrain.cluster.teardown import reap, tear_down
 from nighttrain.configs.describe import describe_plan
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan, make_plan
 from nighttrain.errors import InfrastructureError, Unreachable
 from nighttrain.results.summary import duration
-from nighttrain.storage import retry
+from nighttrain.storage import Location, retry
 from nighttrain.tasks.context import Cluster, RunContext
 from nighttrain.tasks.steps import step_task, vital_step
 from nighttrain.train.checkpoints.uploads import abort_uploads
@@ -47,10 +47,21 @@ def provision(run: RunContext) -> Cluster:
             run.show_progress("provision", None, "reading the nodes' hardware and package versions")
             node, here = inspect_nodes(api, run.plan.cluster, run.seconds_left("provision")), run.record.environment
             here |= node | {"packages": here["packages"] | node["packages"]}
+            run.show_progress("provision", None, "trying the storage, the data and the GPUs on every node")
+            folder, data = run.attempt.folder / "probes", _a_data_file(run.plan)
+            try_nodes(api, run.plan.cluster, folder, data, run.seconds_left("provision"))
+        run.record.cluster["observed"] = observe_cluster(run.id)
         seconds = run.seconds_in("provision")
         run.record.cluster["provision_s"] = round(seconds, 1)
         run.say(f"{len(api.live_nodes())} nodes are up after {duration(seconds)}. Logs: {run.log_folder}")
     return Cluster(run)
+
+
+def _a_data_file(plan: Plan) -> Location | None:
+    if plan.catalog is None:
+        return None
+    rows = next(iter(plan.catalog.splits.values()))
+    return Location(uri=rows["path"][0].as_py(), endpoint=plan.settings.data.endpoint)
 
 
 @step_task()

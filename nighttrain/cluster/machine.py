@@ -69,6 +69,14 @@ def describe_machine(packages: list[str]) -> dict[str, Any]:
     }
 
 
+def installed_packages() -> dict[str, str]:
+    """By their normalised names. Of two of one name, the one that would be imported."""
+    found = [(one.metadata["Name"], one.version) for one in importlib.metadata.distributions()]
+    return dict(
+        sorted({re.sub(r"[-_.]+", "-", name).lower(): version for name, version in found[::-1] if name}.items())
+    )
+
+
 def package_version(package: str) -> str | None:
     try:
         return importlib.metadata.version(package)

@@ -52,3 +52,9 @@ def refuse_if_running(run_id: str, storage: Location | None) -> None:
 
 def why_nodes_are_missing(run_id: str) -> str:
     return "".join(provider_named(lease.provider).why_nodes_are_missing(lease) for lease in leases_of(run_id))
+
+
+def observe_cluster(run_id: str) -> dict[str, str]:
+    return {
+        key: one for lease in leases_of(run_id) for key, one in provider_named(lease.provider).observe(lease).items()
+    }

@@ -9,8 +9,8 @@ from nighttrain.cluster.machine import package_version
 from nighttrain.errors import InputError
 
 ON_THE_NODES = """
-    boto3 charset-normalizer cronsim filelock httpx inflection numpy packaging pillow platformdirs psutil pyarrow
-    pydantic pyyaml ray ruamel.yaml s3torchconnector tenacity torch torchvision
+    boto3 charset-normalizer cronsim filelock httpx inflection numpy packaging pandas pillow platformdirs psutil
+    pyarrow pydantic pyyaml ray ruamel.yaml tenacity torch torchvision
     """.split()  # noqa: SIM905
 """Users' images must have these, so adding one is an upgrade step. Our other dependencies are for the flow alone."""
 
@@ -19,6 +19,11 @@ def node_requirements() -> list[Requirement]:
     """Our own dependencies, with the ranges that we declare."""
     declared = map(Requirement, importlib.metadata.requires("nighttrain") or [])
     return [one for one in declared if one.marker is None and one.name in ON_THE_NODES]
+
+
+def requirements_of(extra: str) -> list[str]:
+    declared = map(Requirement, importlib.metadata.requires("nighttrain") or [])
+    return [f"{one.name}{one.specifier}" for one in declared if one.marker and one.marker.evaluate({"extra": extra})]
 
 
 def applicable(packages: list[str]) -> list[Requirement]:

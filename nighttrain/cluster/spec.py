@@ -46,3 +46,12 @@ class JobSpec(BaseModel):
     arguments: dict[str, Any]
     timeout_s: float
     """The job ends itself soon after this, even if nobody is left to stop it."""
+
+
+class NodeChecks(BaseModel):
+    """What is tried before the first stage. Nodes are given by their groups' selectors."""
+
+    stored: Location
+    data: Location | None
+    nodes: list[dict[str, str]]
+    gpu_nodes: list[dict[str, str]]

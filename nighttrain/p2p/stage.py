@@ -10,6 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nighttrain.cluster.jobs.failures import Failed, failure_of
 from nighttrain.cluster.jobs.nodes import holding_nodes
+from nighttrain.cluster.loopback import gloo_interface
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.spec import StageContext
 from nighttrain.p2p.placement import RankSlot, has_two_gpus, place_ranks
@@ -48,6 +49,7 @@ class _Rank:
         from nighttrain.p2p.run import RankContext, run_rank
 
         slot, device = job.slots[rank], torch.device("cpu")
+        os.environ.update(gloo_interface(ray.util.get_node_ip_address()))
         if job.on_gpus:
             # Peers reach each other's memory only if each sees the other's GPU. CUDA has not started yet.
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus_of_node)

@@ -33,6 +33,10 @@ def facts(record: RunRecord, stage: StageResult) -> dict[str, str]:
     found["job"] = setting(record, f"jobs.{stage.name}")
     found |= {section: record.settings.get(section) for section in sections}
     found |= environment.get("packages", {})
+    on_nodes = environment.get("installed", {}).values()
+    for name in sorted({name for packages in on_nodes for name in packages}):
+        found[name] = ", ".join(sorted({packages[name] for packages in on_nodes if name in packages}))
+    found |= record.cluster.get("observed", {})
     found |= {f"instance type of {group.get('name')}": group.get("instance_type") for group in groups}
     if "data" in sections:
         found |= {f"data {name}": record.data.get(name) for name in ("fingerprint", "rows", "layout")}

@@ -7,7 +7,7 @@ import torch
 
 from nighttrain.cluster import cuda
 from nighttrain.cluster.jobs.failures import Failed, failure_here
-from nighttrain.cluster.jobs.inspection import check_cuda, check_nodes
+from nighttrain.cluster.jobs.inspection import check_nodes, raise_problems
 from nighttrain.cluster.jobs.trainers import _root_cause
 from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.settings import ClusterSettings
@@ -65,18 +65,21 @@ def plan_on_gpus():
     return ClusterPlan(ClusterSettings(provider="aws"), layout, None), [group.labels for group in layout.groups]
 
 
-def test_only_the_nodes_whose_gpus_the_run_uses_count():
-    plan, (trainers, _, validators) = plan_on_gpus()
+def test_problems_are_listed_with_their_nodes_and_retried_unless_one_is_the_users():
+    def node(name, problem, kind="infrastructure"):
+        return {"name": name, "problem": problem, "kind": kind}
 
-    def node(name, labels, problem="", kind="infrastructure"):
-        return {"name": name, "labels": labels, "problem": problem, "kind": kind}
-
-    sound = [node("a", trainers), node("theirs", {}, "broken")]
-    check_cuda(sound, plan)
+    plan, _ = plan_on_gpus()
     with pytest.raises(InfrastructureError, match=r"stuck \(on b, c\)"):
-        check_cuda([*sound, node("b", trainers, "stuck"), node("c", validators, "stuck")], plan)
+        raise_problems([node("b", "stuck"), node("c", "stuck")], plan)
     with pytest.raises(InputError, match=r"stuck \(on b\); too old \(on c\)"):
-        check_cuda([node("b", trainers, "stuck"), node("c", validators, "too old", "input")], plan)
+        raise_problems([node("b", "stuck"), node("c", "too old", "input")], plan)
+
+
+def test_a_node_whose_probe_failed_is_named_and_not_passed_over():
+    plan, labels = plan_on_gpus()
+    with pytest.raises(InfrastructureError, match=r"the node a \(10.0.0.1\) did not say what it has: No module"):
+        check_nodes([{"name": "a (10.0.0.1)", "labels": labels[0], "is_head": False, "error": "No module"}], plan, [])
 
 
 def test_a_containers_default_shared_memory_is_refused_beside_real_gpus():

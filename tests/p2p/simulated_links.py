@@ -104,7 +104,6 @@ def linked_gpus(nccl_log=lambda: ""):
         patch.setattr(torch.cuda, "_sleep", lambda cycles: None)
         patch.setattr(torch.cuda, "can_device_access_peer", lambda device, peer: True)
         patch.setattr(payloads, "GPU_TILE", 1009)
-        patch.setenv("NCCL_SOCKET_IFNAME", "lo")
         try:
             yield patch
         finally:

@@ -6,20 +6,24 @@ Ray's own client has no timeouts, and lets RAY_ADDRESS redirect it to somebody e
 import contextlib
 import hashlib
 import math
+import os
 import shlex
+import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import httpx
 import tenacity
 
 from nighttrain.cluster.loopback import LOOPBACK
-from nighttrain.errors import InfrastructureError
+from nighttrain.errors import InfrastructureError, InputError
 
 TIMEOUT_S = 15
 SHORTEST_TIMEOUT_S = 3
+MOST_REDIRECTS = 5
 ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 
 
@@ -52,10 +56,12 @@ class JobsApi:
     """A script that starts a job sooner than the interpreter alone would."""
     pip_packages: list[str] = field(default_factory=list)
     """Requirements that its nodes lack, and that Ray installs for each job."""
+    renew_headers: Callable[[], dict[str, str]] | None = field(default=None, repr=False)
+    """Asked after a refusal, since a token may have been replaced in its file."""
 
     def __post_init__(self) -> None:
         is_remote = httpx.URL(self.address).host not in (LOOPBACK, "localhost")
-        self._client = httpx.Client(base_url=self.address, headers=self.headers, trust_env=is_remote)
+        self._client = httpx.Client(base_url=self.address, trust_env=is_remote, verify=_trusted())
         self._deadline = math.inf
         self.is_answering = True
         """Whether the last call got any answer."""
@@ -145,13 +151,44 @@ class JobsApi:
     def _call(self, method: str, path: str, timeout: float = TIMEOUT_S, **options: Any) -> httpx.Response:
         timeout = min(timeout, max(self._deadline - time.monotonic(), SHORTEST_TIMEOUT_S))
         try:
-            response = self._client.request(method, path, timeout=timeout, **options)
+            response = self._send(method, path, timeout=timeout, **options)
+            if response.status_code in (401, 403) and self.renew_headers:
+                self.headers = self.renew_headers()
+                response = self._send(method, path, timeout=timeout, **options)
         except httpx.HTTPError as error:
             self.is_answering = False
             raise InfrastructureError(f"the Ray head at {self.address} does not answer: {error!r}") from error
         self.is_answering = True
         if not response.is_success:
-            reason = response.text.strip().rpartition("\n")[2][:300]
-            kind = AccessDenied if response.status_code in (401, 403) else InfrastructureError
+            reason = (
+                response.headers.get("location", "").partition("?")[0]
+                or response.text.strip().rpartition("\n")[2][:300]
+            )
+            kind = AccessDenied if response.status_code in (401, 403) or response.is_redirect else InfrastructureError
             raise kind(f"the Ray head at {self.address} answered {response.status_code} to {method} {path}: {reason}")
         return response
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Follows redirects on this host only, and never down to HTTP. httpx would also turn a POST into a GET."""
+        response = self._client.request(method, path, headers=self.headers, **options)
+        for _ in range(MOST_REDIRECTS):
+            old, new = response.url, response.next_request and response.next_request.url
+            if not new or new.host != old.host or (old.scheme, new.scheme) == ("https", "http"):
+                break
+            options.pop("params", None)  # the new URL has them
+            response = self._client.request(method, new, headers=self.headers, **options)
+        return response
+
+
+def _trusted() -> ssl.SSLContext | bool:
+    """What Ray's own client trusts."""
+    if not (bundle := os.environ.get("REQUESTS_CA_BUNDLE")):
+        return True
+    try:
+        return (
+            ssl.create_default_context(capath=bundle)
+            if Path(bundle).is_dir()
+            else ssl.create_default_context(cafile=bundle)
+        )
+    except OSError as error:
+        raise InputError(f"REQUESTS_CA_BUNDLE is {bundle}, which holds no certificates: {error}") from None

@@ -17,11 +17,14 @@ from nighttrain.cluster.machine import PROBE_MARK
 from nighttrain.cluster.model import NodeGroup
 from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.requirements import applicable, node_requirements
+from nighttrain.cluster.spec import NodeChecks
 from nighttrain.errors import InfrastructureError, InputError
+from nighttrain.storage import Location, retry
 
 OLDEST_PYTHON = Version("3.11")
 LEAST_SHM_GIB = 1
 """What NVIDIA advises for NCCL. Docker and Kubernetes give 64 MiB, with which Ray also keeps its objects on disk."""
+HEAD = "the head"
 Machine = dict[str, Any]
 
 
@@ -31,24 +34,33 @@ def inspect_nodes(api: JobsApi, plan: ClusterPlan, timeout_s: float) -> Machine:
     wanted = theirs + node_requirements()
     names = [requirement.name for requirement in wanted]
     nodes = _probe(api, "probe", names, timeout_s)
-    if any(problem for node in nodes for problem in _unmet(node["machine"], theirs)):
+    if any(problem for node in nodes if "machine" in node for problem in _unmet(node["machine"], theirs)):
         check_nodes(nodes, plan, node_requirements())
         api.pip_packages = plan.packages
         nodes = _probe(api, "probe", names, deadline - time.monotonic())
     machine = check_nodes(nodes, plan, wanted)
-    if not plan.layout.emulated:
-        check_cuda(_probe(api, "gpu_probe", [], deadline - time.monotonic()), plan)
-    return machine
+    groups = [(plan.layout.group_of(node["labels"]), node) for node in nodes]
+    installed = {group.name if group else HEAD: node["installed"] for group, node in groups if group or node["is_head"]}
+    return machine | {"installed": installed}
 
 
-def check_cuda(nodes: list[dict[str, Any]], plan: ClusterPlan) -> None:
+def try_nodes(api: JobsApi, plan: ClusterPlan, folder: Location, data: Location | None, timeout_s: float) -> None:
+    """Each node uses `folder`, reads the file `data`, and starts CUDA if the run needs its GPUs."""
+    groups, stored = plan.layout.groups, folder / "probe"
+    retry(lambda: stored.write_bytes(b""))
+    with_gpus = [group.selector for group in groups if _uses_gpus(group) and not plan.layout.emulated]
+    checks = NodeChecks(stored=stored, data=data, nodes=[group.selector for group in groups], gpu_nodes=with_gpus)
+    raise_problems(_probe(api, "node_checks", [checks.model_dump_json()], timeout_s), plan)
+    retry(folder.delete_folder)
+
+
+def raise_problems(failed: list[dict[str, Any]], plan: ClusterPlan) -> None:
     places: dict[str, set[str]] = defaultdict(set)
-    failed = [node for node in nodes if node["problem"] and _uses_gpus(plan.layout.group_of(node["labels"]))]
     for node in failed:
         places[node["problem"]].add(node["name"])
     if failed:
         error = InputError if any(node["kind"] == "input" for node in failed) else InfrastructureError
-        raise error(f"The GPUs cannot be used: {_listed(places)}.{_way_out(plan)}")
+        raise error(f"Not every node is ready: {_listed(places)}.{_way_out(plan)}")
 
 
 def _uses_gpus(group: NodeGroup | None) -> bool:
@@ -72,7 +84,9 @@ def check_nodes(nodes: list[dict[str, Any]], plan: ClusterPlan, wanted: list[Req
     for node in nodes:
         group = layout.group_of(node["labels"])
         if group or node["is_head"]:
-            name = group.name if group else "the head"
+            name = group.name if group else HEAD
+            if "error" in node:
+                raise InfrastructureError(f"the node {node['name']} did not say what it has: {node['error']}")
             machines[name] = node["machine"]
             for problem in _problems(node["machine"], wanted, None if layout.emulated else group):
                 places[problem].add(name)
@@ -107,9 +121,9 @@ def _unmet(machine: Machine, wanted: list[Requirement]) -> Iterator[str]:
             yield f"it has {one.name} {versions[one.name]}, and needs {one.specifier}"
 
 
-def _probe(api: JobsApi, module: str, packages: list[str], timeout_s: float) -> list[dict[str, Any]]:
+def _probe(api: JobsApi, module: str, arguments: list[str], timeout_s: float) -> list[dict[str, Any]]:
     job_id, deadline = f"probe-{uuid.uuid4().hex[:6]}", time.monotonic() + timeout_s
-    api.submit(job_id, api.command(f"nighttrain.cluster.jobs.{module}", *packages), runtime_env(api, None))
+    api.submit(job_id, api.command(f"nighttrain.cluster.jobs.{module}", *arguments), runtime_env(api, None))
     while not (status := api.status(job_id)).has_ended:
         if time.monotonic() > deadline:
             raise InfrastructureError(

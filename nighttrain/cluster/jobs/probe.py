@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import sys
 from typing import Any
@@ -11,24 +10,34 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nighttrain.cluster.machine import PROBE_MARK, describe_machine
+from nighttrain.cluster.machine import PROBE_MARK, describe_machine, installed_packages
+
+
+def describe(packages: list[str]) -> dict[str, Any]:
+    return {"machine": describe_machine(packages), "installed": installed_packages()}
 
 
 def main(packages: list[str]) -> None:
     ray.init()
     nodes = [node for node in ray.nodes() if node["Alive"]]
-    describe: Any = ray.remote(num_cpus=0)(describe_machine)
+    task: Any = ray.remote(num_cpus=0)(describe)
     answers = [
-        describe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-            packages
-        )
+        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(packages)
         for node in nodes
     ]
     found = []
     for node, answer in zip(nodes, answers):  # noqa: B905 (an old Python has no `strict`)
-        with contextlib.suppress(RayError):  # the node has left meanwhile
-            is_head = "node:__internal_head__" in node["Resources"]
-            found.append({"labels": node.get("Labels", {}), "is_head": is_head, "machine": ray.get(answer)})
+        name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
+        about = {
+            "name": name,
+            "labels": node.get("Labels", {}),
+            "is_head": "node:__internal_head__" in node["Resources"],
+        }
+        try:
+            found.append({**about, **ray.get(answer)})
+        except RayError as error:
+            if any(one["NodeID"] == node["NodeID"] and one["Alive"] for one in ray.nodes()):  # or it was scaled away
+                found.append({**about, "error": str(error).strip().splitlines()[-1][:300]})
     print(PROBE_MARK + json.dumps(found), flush=True)
 
 

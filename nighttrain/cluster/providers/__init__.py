@@ -35,6 +35,8 @@ class Provider:
     list_nodes: Callable[[Lease], list[str]]
     why_nodes_are_missing: Callable[[Lease], str] = lambda lease: ""
     """What a cloud has said about nodes that it refused."""
+    observe: Callable[[Lease], dict[str, str]] = lambda lease: {}
+    """What a cloud says of the running cluster, by name. A change is among an alert's causes."""
     check_settings: Callable[[ClusterSettings], None] = lambda settings: None
     """Raises ValueError as the settings are read."""
     shared_hardware: Callable[[ClusterSettings], str | None] = lambda settings: None

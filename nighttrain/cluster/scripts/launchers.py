@@ -11,7 +11,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nighttrain.cluster.jobs.nodes import holding_nodes, this_node
-from nighttrain.cluster.loopback import free_ports
+from nighttrain.cluster.loopback import free_ports, gloo_interface
 from nighttrain.cluster.model import Layout, Role
 from nighttrain.cluster.scripts import environment
 from nighttrain.cluster.scripts.node import Launcher, Update
@@ -64,9 +64,10 @@ def like_torchrun(config: Config, variables: dict[str, str], layout: Layout, job
         address, port = ray.get(on_node(_master, nodes[0]))
         agents = {}
         for group_rank, (node, count) in enumerate(zip(nodes, counts, strict=True)):
-            first = sum(counts[:group_rank])
+            first, interface = sum(counts[:group_rank]), ray.get(on_node(_interface, node))
             own = {
                 first + local_rank: {"OMP_NUM_THREADS": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+                | interface
                 | variables
                 | torchrun_variables(counts, group_rank, local_rank)
                 | {"MASTER_ADDR": address, "MASTER_PORT": str(port), "TORCHELASTIC_RUN_ID": config.job_id}
@@ -94,6 +95,10 @@ def torchrun_variables(counts: list[int], group_rank: int, local_rank: int) -> d
         "TORCHELASTIC_USE_AGENT_STORE": False,  # rank 0 hosts the store
     }
     return {name: str(value) for name, value in variables.items()}
+
+
+def _interface() -> dict[str, str]:
+    return gloo_interface(ray.util.get_node_ip_address())
 
 
 def _master() -> tuple[str, int]:

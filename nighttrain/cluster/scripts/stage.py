@@ -8,7 +8,7 @@ from pathlib import Path
 import ray
 
 from nighttrain.cluster.gpus import record_gpus
-from nighttrain.cluster.jobs import gpu_probe
+from nighttrain.cluster.jobs import node_checks
 from nighttrain.cluster.jobs.nodes import check_placement, live_nodes, node_names, nodes_by_group, this_node
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.scripts import figures
@@ -77,7 +77,8 @@ def run(context: StageContext, name: str, job: JobSettings, is_rehearsal: bool, 
     )
     if config.gpus and not layout.emulated:
         used = {rank.node for rank in seen.ranks} | set(seen.rank_nodes.values())
-        names, answers = node_names(), gpu_probe.ask(used & set(live_nodes(layout, layout.with_role(job.role)[0])))
+        used &= set(live_nodes(layout, layout.with_role(job.role)[0]))
+        names, answers = node_names(), node_checks.ask(node_checks.start_cuda, used, "starting CUDA")
         gpus = [(names[node], gpu) for node, answer in sorted(answers.items()) for gpu in answer.gpus]
         record_gpus(result, gpus, config.accelerator)
     return result

@@ -4,7 +4,6 @@ NCCL may hold a send until its receive runs, and may deadlock if two ranks enter
 So there is one communicator, and what both ends send at the same time is grouped with what they receive.
 """
 
-import os
 import time
 from collections.abc import Sequence
 from ctypes import c_int64
@@ -28,8 +27,6 @@ class NcclTransport:
         self._unfinished = False
         self._my_counters, self._their_counters = [0] * MAX_CHANNELS, [0] * MAX_CHANNELS
         self._has_unsent_signals = False
-        if interface := os.environ.get("GLOO_SOCKET_IFNAME"):
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
         self._log = process_log()
         earlier = self._log.read()
         try:

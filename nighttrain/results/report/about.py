@@ -18,7 +18,7 @@ def about(record: RunRecord) -> dict[str, list[tuple[str, str]]]:
     sections = {
         "Cluster": cluster | groups,
         "Data": record.data,
-        "Software and machine": record.environment,
+        "Software and machine": {name: value for name, value in record.environment.items() if name != "installed"},
         "Settings": record.settings,
     }
     return {heading: facts for heading, content in sections.items() if (facts := _listed(content))}

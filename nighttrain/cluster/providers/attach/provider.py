@@ -47,7 +47,8 @@ def list_nodes(lease: Lease) -> list[str]:
 
 def _api(lease: Lease) -> JobsApi:
     place = lease.place
-    return JobsApi(place["address"], headers(), python=place["python"], prefix=f"nighttrain-{lease.cluster_id}-")
+    prefix = f"nighttrain-{lease.cluster_id}-"
+    return JobsApi(place["address"], headers(), python=place["python"], prefix=prefix, renew_headers=headers)
 
 
 ATTACH = Provider(
