@@ -52,14 +52,14 @@ class Cloud:
         self.after(request)
         return answer
 
-    def furnish(self, endpoint):
+    def furnish(self, endpoint, blocks):
         """What a user has before their first launch."""
         session = boto3.Session(region_name=REGION)
         self.ec2 = ec2 = session.client("ec2", endpoint_url=endpoint)
-        self.vpc = ec2.create_vpc(CidrBlock="127.66.0.0/16")["Vpc"]["VpcId"]
+        self.vpc = ec2.create_vpc(CidrBlock=blocks[0])["Vpc"]["VpcId"]
         self.subnet, self.subnet_in_d = (
             ec2.create_subnet(VpcId=self.vpc, CidrBlock=block, AvailabilityZone=REGION + zone)["Subnet"]["SubnetId"]
-            for block, zone in [("127.66.0.0/20", "a"), ("127.66.16.0/20", "d")]
+            for block, zone in zip(blocks[1:], "ad", strict=True)
         )
         self.security_group = self.new_security_group("nodes")
         self.image = ec2.describe_images(Filters=[{"Name": "name", "Values": ["*ubuntu*"]}])["Images"][0]["ImageId"]
@@ -99,18 +99,19 @@ class Cloud:
 
 
 @contextlib.contextmanager
-def running_cloud():
+def running_cloud(host="127.0.0.1", blocks=("127.66.0.0/16", "127.66.0.0/20", "127.66.16.0/20")):
+    """`blocks` are the addresses of the VPC and of its two subnets."""
     cloud = Cloud()
-    with _served(cloud.watched) as cloud.endpoint, _served(cloud._moto) as unwatched:
-        cloud.furnish(unwatched)
+    with _served(cloud.watched, host) as cloud.endpoint, _served(cloud._moto) as unwatched:
+        cloud.furnish(unwatched, blocks)
         yield cloud
 
 
 @contextlib.contextmanager
-def _served(application):
-    server = make_server("127.0.0.1", 0, application, threaded=True)
+def _served(application, host="127.0.0.1"):
+    server = make_server(host, 0, application, threaded=True)
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
     try:
-        yield f"http://127.0.0.1:{server.port}"
+        yield f"http://{host}:{server.port}"
     finally:
         server.shutdown()

@@ -24,6 +24,7 @@ def settings_for(cloud):
         "security_groups": [cloud.security_group],
         "image": cloud.image,
         "instance_profile": "head",
+        "worker_instance_profile": "worker",
     }
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import subprocess
 import sys
 
@@ -87,6 +88,38 @@ def test_nodes_must_admit_each_other(cloud, plan):
     with pytest.raises(InputError, match=f"--group-id {group} --protocol all --source-group {group}"):
         check(plan(security_groups=[group]))
     check(plan(security_groups=[group, cloud.security_group]))
+
+
+EVERYTHING = {"IpProtocol": "-1"}
+HIGH_PORTS = {"IpProtocol": "tcp", "FromPort": 1024, "ToPort": 65535}
+
+
+@pytest.mark.parametrize(
+    ("rule", "source", "problem"),
+    [
+        (EVERYTHING, "127.66.0.0/16", None),
+        (EVERYTHING, "127.9.9.9/32", "Ray's traffic"),
+        (EVERYTHING, "127.66.0.0/24", "Ray's traffic"),
+        (HIGH_PORTS, "127.66.0.0/16", "SSH pass from the head to group my trainers"),
+    ],
+)
+def test_an_address_range_counts_only_if_it_holds_the_other_nodes(cloud, plan, request, rule, source, problem):
+    group = cloud.new_security_group(request.node.name, rule | {"IpRanges": [{"CidrIp": source}]}, admits_itself=False)
+    with pytest.raises(InputError, match=problem) if problem else contextlib.nullcontext():
+        assert check(plan(security_groups=[group])) == PLACE
+
+
+def test_a_group_counts_only_if_the_other_nodes_are_in_it(cloud, plan):
+    apart = cloud.new_security_group("apart")
+    text = SMALL.replace("m5.large}", f"m5.large, advanced_instance_config: {{SecurityGroupIds: [{apart}]}}}}")
+    text += f"advanced_instance_config: {{SecurityGroupIds: [{cloud.security_group}]}}"
+    with pytest.raises(InputError, match=f"--group-id {cloud.security_group} --protocol all --source-group {apart}"):
+        check(plan(text, security_groups=[]))
+
+
+def test_workers_never_fall_back_on_the_heads_role(plan):
+    with pytest.raises(InputError, match=r"Set aws.worker_instance_profile;"):
+        check(plan(worker_instance_profile=None))
 
 
 def test_a_missing_permission_names_the_group(cloud, plan):

@@ -8,17 +8,20 @@ import traceback
 from pathlib import Path
 
 import pytest
+from moto.ec2.models import ec2_backends
+from moto.ec2.models.instances import StateReason
 
 from nighttrain.cluster.lease import our_leases
 from nighttrain.cluster.processes import marked_processes
 from nighttrain.cluster.providers.aws import ray_logs
 from nighttrain.cluster.providers.aws.launch import Launch
 from nighttrain.cluster.providers.aws.state import AwsCluster
+from nighttrain.cluster.provision import observe_cluster
 from nighttrain.cluster.teardown import end, tear_down
 from nighttrain.common.home import home
 from nighttrain.errors import InfrastructureError, InputError
-from tests.cluster.aws.cloud import DENIED, NO_CAPACITY, QUOTA
-from tests.cluster.aws.plans import check
+from tests.cluster.aws.cloud import ACCOUNT, DENIED, NO_CAPACITY, QUOTA, REGION
+from tests.cluster.aws.plans import SMALL, check
 
 MANUAL = Path(__file__).parents[3] / "docs/aws.md"
 
@@ -27,7 +30,7 @@ MANUAL = Path(__file__).parents[3] / "docs/aws.md"
 def test_a_launch_from_check_to_teardown(cloud, nodes, plan, ensure, storage, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-flows-secret")
     monkeypatch.setenv("RAY_AUTH_TOKEN", "the-users-own-token")
-    one = plan(packages=["private @ https://me:index-password@127.0.0.1/a.whl"], worker_instance_profile="worker")
+    one = plan(packages=["private @ https://me:index-password@127.0.0.1/a.whl"], tags={"Name": "ours"})
     check(one)
     api = ensure(one)
     (lease,) = our_leases()
@@ -36,6 +39,8 @@ def test_a_launch_from_check_to_teardown(cloud, nodes, plan, ensure, storage, mo
 
     assert (api.python, api.has_our_code, len(api.live_nodes())) == ("/opt/nighttrain/venv/bin/python", False, 3)
     assert sorted(one["IamInstanceProfile"]["Arn"].rpartition("/")[2] for one in alive) == ["head", "worker", "worker"]
+    assert [one["Tags"]["Name"] == "ours" for one in alive] == [one is not head for one in alive]
+    assert observe_cluster("run-1")["zone of group my trainers"] == "us-west-2a"
     for request in cloud.calls("RunInstances"):
         assert {lease.installation, "run-1", "nighttrain:expires", "terminate"} <= set(request.values())
         assert "UserData" in request
@@ -88,6 +93,30 @@ def test_no_workers_are_launched_by_one_who_could_not_end_them(cloud, plan, ensu
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("autoscaler")
+def test_one_failed_tag_costs_a_second(cloud, plan, ensure):
+    errors = [("InvalidInstanceID.NotFound", "The instance ID does not exist")]
+    is_real_tag = lambda request: request["Action"] == "CreateTags" and "DryRun" not in request  # noqa: E731
+    cloud.before = lambda request: errors.pop() if errors and is_real_tag(request) else None
+    assert (len(ensure(plan(), timeout_s=90).live_nodes()), errors) == (3, [])
+
+
+@pytest.mark.usefixtures("quick_launcher")
+def test_workers_that_ec2_ends_at_birth_are_reported_with_its_reason(cloud, plan, ensure):
+    def end_new_trainers(request):
+        if request["Action"] == "RunInstances" and request["InstanceType"] == "g4dn.xlarge":
+            [instance] = list(ec2_backends[ACCOUNT][REGION].reservations.values())[-1].instances
+            instance.terminate()
+            instance.state_reason = StateReason("Client.VolumeLimitExceeded: Volume limit", "Client.VolumeLimit")
+
+    cloud.after = end_new_trainers
+    with pytest.raises(
+        InfrastructureError, match=r"my trainers do not stay up: EC2 ended i-\w+ with Client.VolumeLimit"
+    ):
+        ensure(plan(SMALL.replace("min_nodes: 1, max_nodes: 1", "min_nodes: 2, max_nodes: 2")), timeout_s=60)
+
+
+@pytest.mark.slow
 def test_a_failed_setup_shows_its_output_and_keeps_the_log(cloud, nodes, plan, ensure):
     nodes.behave(on="bash /opt/nighttrain/setup.sh", status=1, output="No solution found for timm>=99")
     with pytest.raises(InfrastructureError, match=r"(?s)the head could not be set up.*timm>=99"):
@@ -110,23 +139,24 @@ def test_a_head_that_ssh_cannot_reach(cloud, nodes, plan, ensure, monkeypatch):
 def test_rays_autoscaler_launches_our_workers_and_words_its_failures_as_we_read_them(
     cloud, nodes, plan, lease, monkeypatch, caplog
 ):
-    from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
     from ray.autoscaler.v2.instance_manager.config import FileConfigReader
     from ray.autoscaler.v2.instance_manager.node_provider import NodeProviderAdapter
     from ray.autoscaler.v2.instance_manager.ray_installer import RayInstaller
     from ray.autoscaler.v2.instance_manager.subscribers.threaded_ray_installer import ThreadedRayInstaller
     from ray.core.generated.instance_manager_pb2 import Instance
 
+    from nighttrain.cluster.providers.aws.ray_node_provider import NodeProvider
+
     launch = Launch(lease, plan(), 180)
     launch._start_head(launch._prepare())
     (head,) = cloud.alive().values()
     # This process plays the head, with what the launcher copied there.
     monkeypatch.setenv("HOME", str(nodes.home_of(head)))
-    monkeypatch.setattr("ray.autoscaler._private.aws.node_provider.TAG_BATCH_DELAY", 0)
+    monkeypatch.syspath_prepend(nodes.home_of(head) / "opt/nighttrain")
     config = nodes.config_on(head)
     config["file_mounts"] = {path: str(nodes.home_of(head) / path.lstrip("~/")) for path in config["file_mounts"]}
     (file := nodes.home_of(head) / "config.yaml").write_text(json.dumps(config))
-    reader, aws = FileConfigReader(str(file), False), AWSNodeProvider(config["provider"], config["cluster_name"])
+    reader, aws = FileConfigReader(str(file), False), NodeProvider(config["provider"], config["cluster_name"])
     adapter = NodeProviderAdapter(aws, reader)
     monkeypatch.setattr(logging.getLogger("ray"), "propagate", True)
     caplog.set_level(logging.INFO, "ray")

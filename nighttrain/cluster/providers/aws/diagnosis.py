@@ -19,17 +19,24 @@ class Diagnosis:
     _first_seen: dict[str, float] = field(default_factory=dict)
     _group_of: dict[str, str] = field(default_factory=dict)
 
-    def raise_if_hopeless(self, alive: list[Instance], autoscaler_log: str, is_late: bool) -> None:
+    def raise_if_hopeless(
+        self, alive: list[Instance], ended: list[Instance], autoscaler_log: str, is_late: bool
+    ) -> None:
         if not any(instance.is_head for instance in alive):
-            raise InfrastructureError("the head was terminated while its workers were starting")
+            raise InfrastructureError(
+                f"the head was terminated while its workers were starting{why_ended(ended, True)}"
+            )
         errors = ray_logs.worker_errors(autoscaler_log)
         for group in self.layout.groups:
             count = len(_of(group, alive))
+            # One may be bad luck. The autoscaler would replace them for ever.
+            if len(lost := _of(group, ended)) > group.min_nodes or (lost and is_late):
+                raise InfrastructureError(f"the nodes of group {group.name} do not stay up{why_ended(lost, False)}")
             error = errors.get(group.selector[GROUP_LABEL]) or ray_logs.denial(autoscaler_log)
             if count < group.min_nodes and error and (is_late or not self._is_worth_waiting(group, error)):
                 wanted = f"{group.min_nodes} × {group.instance_type}; it has {count}"
                 raise error.to_exception(f"launch group {group.name} ({wanted}) from the head")
-        # When EC2 refuses it a tag, Ray deadlocks without a word.
+        # A node's first tag is set before anything is logged of it.
         running = [instance for instance in alive if not instance.is_head and instance.state == "running"]
         if running and all(instance.is_untouched for instance in running) and self._age_s("untouched") > UNTOUCHED_S:
             names = ", ".join(group.name for group in self.layout.groups if _of(group, running))
@@ -51,6 +58,16 @@ class Diagnosis:
     def _age_s(self, symptom: str) -> float:
         now = time.monotonic()
         return now - self._first_seen.setdefault(symptom, now)
+
+
+def why_ended(ended: list[Instance], is_head: bool) -> str:
+    for one in ended:
+        if one.is_head == is_head:
+            advice = (
+                " (often a KMS key of the disks that may not be used)" if "InternalError" in one.ended_because else ""
+            )
+            return f": EC2 ended {one.id} with {one.ended_because}{advice}"
+    return ""
 
 
 def _of(group: NodeGroup, instances: list[Instance]) -> list[Instance]:

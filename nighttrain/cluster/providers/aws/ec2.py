@@ -28,6 +28,11 @@ class Instance(NamedTuple):
     """Ray has not begun to set it up."""
     addresses: dict[str, str | None]
     """By `aws.connect`."""
+    zone: str = ""
+    placement_group: str = ""
+    efa_interfaces: int = 0
+    ended_because: str = ""
+    """Empty unless EC2 has ended it unasked."""
 
 
 def client(service: str, region: str) -> Client:
@@ -52,6 +57,7 @@ def _service_models() -> Any:
 def aws_errors(action: str, *, harmless: tuple[str, ...] = ()) -> Iterator[None]:
     """Turns boto's errors into ours, which say: could not `action`, why, and what to do."""
     from botocore import exceptions
+    from botocore.parsers import ResponseParserError
 
     try:
         yield
@@ -59,6 +65,8 @@ def aws_errors(action: str, *, harmless: tuple[str, ...] = ()) -> Iterator[None]
         details = error.response.get("Error", {})
         if details.get("Code") not in harmless:
             raise ErrorResponse(details.get("Code", ""), details.get("Message", "")).to_exception(action) from None
+    except ResponseParserError:  # such as a proxy's error page
+        raise ErrorResponse("Unavailable", "the answer is not EC2's").to_exception(action) from None
     except exceptions.BotoCoreError as error:
         is_network = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
         code = "Unreachable" if is_network else type(error).__name__
@@ -82,10 +90,10 @@ def identity_of(lease: Lease) -> dict[str, str]:
     return {INSTALLATION_TAG: lease.installation, CLUSTER_TAG: lease.cluster_id}
 
 
-def instances(ec2: Client, lease: Lease) -> list[Instance]:
+def instances(ec2: Client, lease: Lease, states: list[str] = EXISTING_STATES) -> list[Instance]:
     """The cluster's instances, the head first."""
     filters = [{"Name": f"tag:{key}", "Values": [value]} for key, value in identity_of(lease).items()]
-    filters.append({"Name": "instance-state-name", "Values": EXISTING_STATES})
+    filters.append({"Name": "instance-state-name", "Values": states})
     with aws_errors("list the cluster's instances"):
         pages = ec2.get_paginator("describe_instances").paginate(Filters=filters)
         found = [_instance(described) for described in pages.search("Reservations[].Instances[]")]
@@ -96,8 +104,15 @@ def running_head(ec2: Client, lease: Lease) -> Instance | None:
     return next((one for one in instances(ec2, lease) if one.is_head and one.state == "running"), None)
 
 
+def ended_by_ec2(ec2: Client, lease: Lease) -> list[Instance]:
+    """As when a disk's key may not be used, a quota of disks is full, or a spot instance is taken back."""
+    return [one for one in instances(ec2, lease, ["shutting-down", "terminated"]) if one.ended_because]
+
+
 def _instance(described: dict[str, Any]) -> Instance:
     tags = {tag["Key"]: tag["Value"] for tag in described["Tags"]}
+    placement, reason = described.get("Placement", {}), described.get("StateReason", {})
+    cards = [card.get("InterfaceType", "") for card in described.get("NetworkInterfaces", [])]
     return Instance(
         id=described["InstanceId"],
         state=described["State"]["Name"],
@@ -105,4 +120,8 @@ def _instance(described: dict[str, Any]) -> Instance:
         node_type=tags.get("ray-user-node-type", ""),
         is_untouched=tags.get("ray-node-status") == "uninitialized",
         addresses={"private": described.get("PrivateIpAddress"), "public": described.get("PublicIpAddress")},
+        zone=placement.get("AvailabilityZone", ""),
+        placement_group=placement.get("GroupName", ""),
+        efa_interfaces=sum(card.startswith("efa") for card in cards),
+        ended_because="" if reason.get("Code") == "Client.UserInitiatedShutdown" else reason.get("Message", ""),
     )

@@ -12,7 +12,7 @@ Cause = Literal["no capacity", "a quota", "a missing permission", "no valid cred
 
 # The first pattern that is found in the error's code decides.
 _CAUSES: dict[Cause, str] = {
-    "an outage": r"^(Unreachable|RequestLimitExceeded|Throttling|Internal|ServerInternal|(Service)?Unavailable|\d*$)",
+    "an outage": r"^(Unreachable|RequestLimit|Throttl|(Server)?Internal|(Service)?Unavailable|\d*$)|InstanceID.Not",
     "no capacity": r"Capacity(Exceeded)?$|^(SpotMaxPriceTooLow|InsufficientFreeAddresses)",
     "a quota": r"(Limit|Count)Exceeded",
     "a missing permission": r"^(Unauthorized[OA]|AccessDenied|OperationNotPermitted|OptInRequired)|ServiceLinkedRole",

@@ -10,8 +10,16 @@ from nighttrain.cluster.jobs.api import JobsApi
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.cluster.providers.aws import head, ray_logs
-from nighttrain.cluster.providers.aws.diagnosis import Diagnosis
-from nighttrain.cluster.providers.aws.ec2 import CLUSTER_TAG, Instance, aws_errors, client, instances, running_head
+from nighttrain.cluster.providers.aws.diagnosis import Diagnosis, why_ended
+from nighttrain.cluster.providers.aws.ec2 import (
+    CLUSTER_TAG,
+    Instance,
+    aws_errors,
+    client,
+    ended_by_ec2,
+    instances,
+    running_head,
+)
 from nighttrain.cluster.providers.aws.errors import mask_node_configs, redacting
 from nighttrain.cluster.providers.aws.launcher_config import launcher_config
 from nighttrain.cluster.providers.aws.planning import launchable_node_types
@@ -68,6 +76,8 @@ class Launch:
             time.sleep(POLL_S)
         if status == 0 and (instance := running_head(self._ec2, self._lease)):
             return instance
+        if reason := why_ended(ended_by_ec2(self._ec2, self._lease), is_head=True):
+            raise self._failure(f"the head did not stay up{reason}", log)
         if error := ray_logs.head_error(log):
             raise error.to_exception("launch the head")
         raise self._failure(f"the head could not be set up{self._ssh_advice(log)}", log)
@@ -80,7 +90,7 @@ class Launch:
                 # It is better to strand a head than a whole cluster.
                 with aws_errors("terminate the head in a dry run, so no workers are launched", harmless=harmless):
                     self._ec2.terminate_instances(InstanceIds=[instance.id], DryRun=True)
-                with aws_errors("tag the head", harmless=harmless):  # refused this, Ray's launcher deadlocks
+                with aws_errors("tag the head", harmless=harmless):
                     tag = {"Key": CLUSTER_TAG, "Value": self._lease.cluster_id}
                     self._ec2.create_tags(Resources=[instance.id], Tags=[tag], DryRun=True)
                 return True
@@ -111,10 +121,11 @@ class Launch:
     def _diagnose(self, is_late: bool) -> None:
         try:
             alive = [one for one in instances(self._ec2, self._lease) if one.state in ("pending", "running")]
+            ended = ended_by_ec2(self._ec2, self._lease)
         except InfrastructureError:
             return
         log = head.output_of(self._state, ray_logs.SHOW_FAILURES)
-        self._diagnosis.raise_if_hopeless(alive, log, is_late)
+        self._diagnosis.raise_if_hopeless(alive, ended, log, is_late)
         if node := self._diagnosis.broken_node(alive, log):
             raise self._failure(f"{node} could not be set up", head.output_of(self._state, ray_logs.SHOW_LOG))
 

@@ -36,7 +36,9 @@ def launcher_config(lease: Lease, plan: ClusterPlan, file: ClusterFile, nodes: l
         "max_workers": most if file.max_workers is None else min(most, file.max_workers),
         "idle_timeout_minutes": layout.idle_timeout_s / 60,
         "provider": {
-            "type": "aws",
+            "type": "external",
+            "module": f"{node_setup.PROVIDER_MODULE}.NodeProvider",
+            "one_zone": {node.name: node.config["SubnetIds"] for node in nodes if node.stays_in_one_zone},
             "region": lease.place["region"],
             "use_internal_ips": aws.connect == "private",
             "cache_stopped_nodes": False,  # or idle workers would be stopped, and keep their disks
@@ -49,6 +51,8 @@ def launcher_config(lease: Lease, plan: ClusterPlan, file: ClusterFile, nodes: l
             for node, shape in zip(nodes, shapes, strict=True)
         },
         "file_mounts": {f"{node_setup.NODE_FOLDER}/{path.name}": str(path) for path in files},
+        "cluster_synced_files": [],
+        "file_mounts_sync_continuously": False,
         **node_setup.commands(lease.place["region"]),
     }
 
@@ -57,6 +61,9 @@ def launch_request(node: NodeType, lease: Lease, aws: AwsSettings, public_key: s
     """Whatever the file says: born with our tags, ends by itself, can be terminated, and leaves nothing behind."""
     config = copy.deepcopy(node.config)
     config["TagSpecifications"] = _tag_specifications(config.get("TagSpecifications", []), aws.tags | tags_of(lease))
+    if node.name == HEAD:  # Ray's launcher looks for the head by the Name that it gave it
+        of_instance = config["TagSpecifications"][0]
+        of_instance["Tags"] = [tag for tag in of_instance["Tags"] if tag["Key"] != "Name"]
     config["UserData"] = user_data(lease.cluster_id, lease.expires_at, aws.ssh_user, public_key, config.get("UserData"))
     if len(config["UserData"].encode()) > MAX_BYTES:
         raise InputError(

@@ -1,11 +1,12 @@
 """Checks that the nodes will reach each other, that the world will not, and that their zones have them."""
 
 import ipaddress
+import itertools
 from typing import Any
 
 from nighttrain.cluster.files import ClusterFile
 from nighttrain.cluster.providers.aws.ec2 import Client, aws_errors
-from nighttrain.cluster.providers.aws.node_types import NodeType
+from nighttrain.cluster.providers.aws.node_types import HEAD, NodeType
 from nighttrain.cluster.providers.aws.settings import AwsSettings
 from nighttrain.errors import InputError
 
@@ -28,8 +29,9 @@ def resolve_network(ec2: Client, aws: AwsSettings, file: ClusterFile, nodes: lis
     allowed_zones = file.zones if file.region in (None, ec2.meta.region_name) else []
     offered = _offerings(ec2, nodes)
     for node in nodes:
-        _refuse_closed_to_each_other(node, groups)
         node.config["SubnetIds"] = _usable_subnets(node, subnets, allowed_zones, offered)
+    for sender, receiver in itertools.product(nodes, repeat=2):
+        _refuse_closed(sender, receiver, groups, subnets)
 
 
 def _refuse_several_vpcs(resources: Described) -> None:
@@ -52,18 +54,40 @@ def _refuse_open_to_the_world(groups: Described) -> None:
                     )
 
 
-def _refuse_closed_to_each_other(node: NodeType, groups: Described) -> None:
-    """Ray and NCCL listen on ports that they choose at random."""
-    for rule in (rule for name in node.security_groups for rule in groups[name]["IpPermissions"]):
-        protocol = rule["IpProtocol"]
-        is_wide = protocol == "-1" or (protocol == "tcp" and rule["FromPort"] <= 1024 and rule["ToPort"] == 65535)
-        from_nodes = any(pair.get("GroupId") in groups for pair in rule.get("UserIdGroupPairs", []))
-        if is_wide and (from_nodes or _address_ranges(rule) or rule.get("PrefixListIds")):
-            return
-    name = node.security_groups[0]
-    raise InputError(
-        f"The security groups of {node.title} do not admit the other nodes, so the cluster would never form. Run: "
-        f"aws ec2 authorize-security-group-ingress --group-id {name} --protocol all --source-group {name}"
+def _refuse_closed(sender: NodeType, receiver: NodeType, groups: Described, subnets: Described) -> None:
+    """Ray and NCCL listen on ports that they choose at random, and the head sets the workers up over SSH."""
+    if sender is receiver and sender.name == HEAD:
+        return
+    for direction, own, other in (("ingress", receiver, sender), ("egress", sender, receiver)):
+        key = "IpPermissions" if direction == "ingress" else "IpPermissionsEgress"
+        rules = [rule for name in own.security_groups for rule in groups[name][key]]
+        # EFA's traffic is not IP, and passes only by a rule that names a group and every protocol.
+        needs_efa = sender is receiver and own.has_efa
+        if needs_efa:
+            rules = [{**rule, "IpRanges": [], "PrefixListIds": []} for rule in rules if rule["IpProtocol"] == "-1"]
+        for ports in [(1024, 65535), *([(22, 22)] if sender.name == HEAD else [])]:
+            opening = [rule for rule in rules if _opens(rule, *ports)]
+            if not all(any(_covers(rule, other, subnets[one]) for rule in opening) for one in other.subnets):
+                what = "EFA's traffic" if needs_efa else "SSH" if ports[0] == 22 else "Ray's traffic"
+                raise InputError(
+                    f"The security groups of {own.title} do not let {what} pass from {sender.title} to {receiver.title}"
+                    f", so the cluster would never form. Run: aws ec2 authorize-security-group-{direction} --group-id "
+                    f"{own.security_groups[0]} --protocol all --source-group {other.security_groups[0]}"
+                )
+
+
+def _opens(rule: dict[str, Any], first: int, last: int) -> bool:
+    protocol: str = rule["IpProtocol"]
+    return protocol == "-1" or (protocol == "tcp" and rule["FromPort"] <= first and rule["ToPort"] >= last)
+
+
+def _covers(rule: dict[str, Any], node: NodeType, subnet: dict[str, Any]) -> bool:
+    """A prefix list is trusted, since reading it would need one more permission."""
+    block = ipaddress.IPv4Network(subnet["CidrBlock"])
+    return (
+        any(pair.get("GroupId") in node.security_groups for pair in rule.get("UserIdGroupPairs", []))
+        or any(block.subnet_of(ipaddress.IPv4Network(one["CidrIp"], strict=False)) for one in rule.get("IpRanges", []))
+        or bool(rule.get("PrefixListIds"))
     )
 
 

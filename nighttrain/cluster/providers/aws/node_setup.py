@@ -2,24 +2,30 @@
 
 import importlib.metadata
 import sys
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from nighttrain.cluster.machine import installed_packages
 from nighttrain.cluster.requirements import node_requirements
 
 NODE_FOLDER = "/opt/nighttrain"
 PYTHON = f"{NODE_FOLDER}/venv/bin/python"
 DASHBOARD_PORT = 8265
+PROVIDER_MODULE = "nighttrain_node_provider"
 
+# uv keeps the versions that its output file already has, unless the user's packages rule one out.
 _INSTALL = f"""\
 cd {NODE_FOLDER}
 PATH="$PATH:$HOME/.local/bin:{NODE_FOLDER}/tools/bin"
 command -v uv >/dev/null || python3 -m pip install --quiet --target tools uv
 uv venv --allow-existing --python {sys.version_info.major}.{sys.version_info.minor} venv
-uv pip install --python {PYTHON} --compile-bytecode --requirement requirements.txt
+uv pip compile --quiet --python {PYTHON} --no-header --no-annotate requirements.txt --output-file versions.txt
+uv pip install --python {PYTHON} --compile-bytecode --requirement versions.txt
+cp {PROVIDER_MODULE}.py venv/lib/python*/site-packages/
 """
 
 
@@ -27,6 +33,8 @@ def node_files(setup_commands: list[str], packages: list[str]) -> dict[str, str]
     """Files rather than command lines, because a command or a requirement may hold the password of an index."""
     return {
         "requirements.txt": "".join(f"{line}\n" for line in requirements(packages)),
+        "versions.txt": "".join(f"{name}=={Version(its).public}\n" for name, its in installed_packages().items()),
+        f"{PROVIDER_MODULE}.py": Path(__file__).with_name("ray_node_provider.py").read_text(),
         "setup.sh": "\n".join(["set -e", *setup_commands, _INSTALL]),
     }
 

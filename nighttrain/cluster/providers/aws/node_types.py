@@ -18,7 +18,6 @@ _REQUIRED = {
     "SubnetIds": "aws.subnets",
     "SecurityGroupIds": "aws.security_groups",
     "ImageId": "aws.image",
-    "IamInstanceProfile": "aws.instance_profile",
 }
 
 
@@ -29,6 +28,8 @@ class NodeType:
     title: str
     config: dict[str, Any] = field(repr=False)
     """The parameters of RunInstances, with Ray's SubnetIds in place of SubnetId."""
+    trains: bool = False
+    stays_in_one_zone: bool = False
 
     @property
     def subnets(self) -> list[str]:
@@ -38,6 +39,10 @@ class NodeType:
     def security_groups(self) -> list[str]:
         of_cards = [group for card in self._cards("Groups") for group in card["Groups"]]
         return list(dict.fromkeys(self.config["SecurityGroupIds"] + of_cards))
+
+    @property
+    def has_efa(self) -> bool:
+        return any(card["InterfaceType"].startswith("efa") for card in self._cards("InterfaceType"))
 
     def _cards(self, having: str) -> list[dict[str, Any]]:
         return [card for card in self.config.get("NetworkInterfaces", []) if card.get(having)]
@@ -52,9 +57,10 @@ def node_types(ec2: Client, aws: AwsSettings, file: ClusterFile, layout: Layout)
         for group in layout.groups
     ]
     _override(head.config, InstanceType=aws.head_type, IamInstanceProfile=_profile(aws.instance_profile))
-    for worker in workers:
-        _override(worker.config, IamInstanceProfile=_profile(aws.worker_instance_profile or aws.instance_profile))
-        worker.config.setdefault("IamInstanceProfile", head.config.get("IamInstanceProfile"))
+    for worker, group in zip(workers, layout.groups, strict=True):
+        _override(worker.config, IamInstanceProfile=_profile(aws.worker_instance_profile))
+        worker.trains = group.role == "train"
+        worker.stays_in_one_zone = worker.trains or bool(group.gpus_per_node)
     _refuse_incomplete([head, *workers])
     return [head, *workers]
 
@@ -133,7 +139,11 @@ def _profile(name: str | None) -> dict[str, str] | None:
 
 
 def _refuse_incomplete(nodes: list[NodeType]) -> None:
-    if missing := [setting for key, setting in _REQUIRED.items() if not all(node.config.get(key) for node in nodes)]:
+    missing = [setting for key, setting in _REQUIRED.items() if not all(node.config.get(key) for node in nodes)]
+    for setting, needing in {"aws.instance_profile": nodes[:1], "aws.worker_instance_profile": nodes[1:]}.items():
+        if not all(node.config.get("IamInstanceProfile") for node in needing):
+            missing.append(setting)  # the head's role may launch and end instances, so workers never fall back on it
+    if missing:
         raise InputError(
             "A launch on AWS needs settings that have no default, and that the cluster file does not give. "
             f"Set {', '.join(missing)}; docs/aws.md describes them."

@@ -10,6 +10,7 @@ from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
 from nighttrain.cluster.providers.aws.ec2 import Client, account_id, aws_errors, client
 from nighttrain.cluster.providers.aws.errors import redacting
+from nighttrain.cluster.providers.aws.fabric import resolve_fabric
 from nighttrain.cluster.providers.aws.images import resolve_images
 from nighttrain.cluster.providers.aws.launcher_config import launch_request
 from nighttrain.cluster.providers.aws.network import resolve_network
@@ -73,6 +74,7 @@ def check_launch(aws: AwsSettings, file: ClusterFile, layout: Layout) -> dict[st
 def launchable_node_types(ec2: Client, aws: AwsSettings, file: ClusterFile, layout: Layout) -> list[NodeType]:
     nodes = node_types(ec2, aws, file, layout)
     resolve_images(ec2, nodes, aws.disk_gb)
+    resolve_fabric(ec2, aws, nodes)
     resolve_network(ec2, aws, file, nodes)
     return nodes
 

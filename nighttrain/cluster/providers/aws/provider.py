@@ -9,6 +9,7 @@ from nighttrain.cluster.processes import marked_processes
 from nighttrain.cluster.providers import Provider
 from nighttrain.cluster.providers.aws import head, ray_logs
 from nighttrain.cluster.providers.aws.ec2 import client, instances, running_head
+from nighttrain.cluster.providers.aws.fabric import describe_fabric
 from nighttrain.cluster.providers.aws.launch import Launch
 from nighttrain.cluster.providers.aws.planning import plan_launch
 from nighttrain.cluster.providers.aws.state import AwsCluster
@@ -64,4 +65,12 @@ def why_nodes_are_missing(lease: Lease) -> str:
     )
 
 
-AWS = Provider(plan_launch, launch, connect, terminate, list_nodes, why_nodes_are_missing)
+def observe(lease: Lease) -> dict[str, str]:
+    running = instances(client("ec2", lease.place["region"]), lease, ["running"])
+    facts: dict[str, str] = {}
+    for name, title in AwsCluster(lease.cluster_id).access().titles.items():
+        facts |= describe_fabric(title, [one for one in running if one.node_type == name and not one.is_head])
+    return facts
+
+
+AWS = Provider(plan_launch, launch, connect, terminate, list_nodes, why_nodes_are_missing, observe)

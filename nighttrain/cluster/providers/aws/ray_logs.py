@@ -11,11 +11,12 @@ from nighttrain.cluster.providers.aws.errors import ErrorResponse
 _LOGS = "/tmp/ray/session_latest/logs/monitor"
 _FAILURES = "Failed to launch|Ray installation failed|An error occurred"
 SHOW_FAILURES = f"grep -hE '{_FAILURES}' {_LOGS}.err {_LOGS}.log | tail -n 200"
-SHOW_LOG = f"tail -q -n 300 {_LOGS}.log {_LOGS}.err {_LOGS}.out"
+SHOW_LOG = f"for file in {_LOGS}.log {_LOGS}.err {_LOGS}.out; do grep -v 'empty legacy field' $file | tail -n 300; done"
 SETUP_ATTEMPTS = 3  # then the autoscaler replaces the instance, and so on for ever
 
 _REFUSAL = re.compile(r"Node Launch Exception \(([\w.]+)\): (.*)")
 _DENIAL = re.compile(r"An error occurred \((UnauthorizedOperation)\) when (calling the DescribeInstances .*)")
+_FAILED_TAG = re.compile(r"An error occurred \(([\w.]+)\) when (calling the CreateTags .*)")
 _WORKER_REFUSAL = re.compile(r"Failed to launch \d+ nodes of type (\S+): (.*)")
 _FAILED_SETUP = re.compile(r"Ray installation failed on instance (i-\w+)")
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
@@ -23,7 +24,7 @@ _LOG_PREFIX = re.compile(r"^\d{4}-\d\d-\d\d [\d:,]+\s+\w+ \S+ -- ")
 
 
 def head_error(launcher_log: str) -> ErrorResponse | None:
-    match = _REFUSAL.search(launcher_log)
+    match = _REFUSAL.search(launcher_log) or _FAILED_TAG.search(launcher_log)
     return ErrorResponse(*match.groups()) if match else denial(launcher_log)
 
 
@@ -59,4 +60,4 @@ def log_tail(log: str, count: int = 12) -> str:
     """What a node's own commands printed comes before the launcher's report of their failure."""
     before_report = re.split(r"New status: \S*update-failed", _COLOUR.sub("", log))[0]
     lines = [_LOG_PREFIX.sub("", line).strip()[:300] for line in before_report.splitlines()]
-    return "\n".join([line for line in lines if line and "[LogTimer=" not in line][-count:])
+    return "\n".join([line for line in lines if line and not re.search(r"\[LogTimer=|^Full command is", line)][-count:])

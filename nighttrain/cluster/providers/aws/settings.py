@@ -16,7 +16,8 @@ class AwsSettings(Settings):
     region: Annotated[str, Field(pattern=r"^[a-z]+(-[a-z]+)+-\d+$")] | None = None
     """The AWS region. The default is the cluster file's region; your AWS profile is never used for it."""
     subnets: list[Annotated[str, Field(pattern=r"^subnet-[0-9a-f]+$")]] = []
-    """The ids of subnets in one VPC. A node is launched in the first subnet that has capacity."""
+    """The ids of subnets in one VPC. A node is launched in the first subnet that has capacity, and the nodes of a GPU
+    group all in the same one."""
     security_groups: list[Annotated[str, Field(pattern=r"^sg-[0-9a-f]+$")]] = []
     """The ids of security groups that let the nodes reach each other, and this machine reach port 22 of the head."""
     image: Annotated[str, Field(pattern=r"^ami-[0-9a-f]+$")] | None = None
@@ -24,7 +25,7 @@ class AwsSettings(Settings):
     instance_profile: str | None = None
     """The name or ARN of the instance profile with which the head launches workers and reaches storage."""
     worker_instance_profile: str | None = None
-    """The workers' instance profile, which only needs access to storage. The default is `aws.instance_profile`."""
+    """The workers' instance profile, which only needs access to storage. The default comes from the cluster file."""
     head_type: str | None = None
     """The instance type of the head. The default comes from the cluster file."""
     disk_gb: Annotated[int, Field(ge=8)] | None = None
@@ -32,6 +33,10 @@ class AwsSettings(Settings):
     50."""
     spot: bool | None = None
     """Whether workers are spot instances. The default comes from the cluster file. The head is always on demand."""
+    placement_group: str | None = None
+    """The name of an existing cluster placement group for the trainers. It is used if their instance type allows."""
+    efa: bool = False
+    """Gives the trainers every EFA interface that their instance type has. The image needs EFA's software."""
     capacity_wait_s: float = Field(default=300, ge=0)
     """Seconds to wait for workers when EC2 has no capacity. You pay for the other nodes during the wait."""
     connect: Literal["private", "public"] = "private"
