@@ -25,6 +25,7 @@ from nighttrain.storage import Location, make_folder
 
 LEASE_VERSION = 1
 HEARTBEAT_S = 30
+STORED_HEARTBEAT_S = 60
 SILENT_OWNER_S = 600
 
 log = logging.getLogger(__name__)
@@ -34,13 +35,24 @@ def new_id() -> str:
     return uuid.uuid4().hex[:12]
 
 
-def installation_id() -> str:
+def home_id() -> str:
     file = home() / "installation"
     if not file.exists():
         with _locked():
             if not file.exists():  # or another run got there first
                 Location(uri=str(file)).write_bytes(new_id().encode())
     return file.read_text().strip()
+
+
+def installation_id(storage: Location, create: bool = False) -> str:
+    """It lives with the storage, since a container has a new home for each run. The first home gives it its own."""
+    file = storage / "installation"
+    try:
+        return file.read_bytes().decode().strip()
+    except FileNotFoundError:
+        if create:
+            file.write_bytes(home_id().encode())
+        return home_id()
 
 
 class FlowRun(BaseModel):
@@ -54,7 +66,11 @@ class Lease(BaseModel, frozen=True):
     """Its file in NIGHTTRAIN_HOME exists while it holds a flow run or a cluster. A cluster has a copy in storage."""
 
     version: int = LEASE_VERSION
-    installation: str = Field(default_factory=installation_id)
+    installation: str = Field(default_factory=home_id)
+    home: str = Field(default_factory=lambda fields: fields["installation"])
+    """The id of the owner's NIGHTTRAIN_HOME."""
+    heartbeat_at: datetime | None = None
+    """In the stored copy: when its owner last wrote it."""
     owner: ProcessId = Field(default_factory=lambda: ProcessId.of(os.getpid()))
     run_id: str
     storage: Location
@@ -82,10 +98,12 @@ class Lease(BaseModel, frozen=True):
         return self.owner.is_here and self.owner.pid == os.getpid() and self.owner.is_alive()
 
     def is_abandoned(self) -> bool:
+        if self.home != home_id():  # its host's name and its pid may mean something else here
+            return bool(self.heartbeat_at and time.time() - self.heartbeat_at.timestamp() > SILENT_OWNER_S)
         if self.owner.is_here:
             return not self.owner.is_alive()
-        # The owner is on another host, or in a container that has been replaced. Only the local copy has a
-        # heartbeat, so that unreachable storage never looks like a dead owner.
+        # The owner is on another host, or in a container that has been replaced. The local copy's
+        # heartbeat counts, so that unreachable storage never looks like a dead owner.
         try:
             return time.time() - self.file.stat().st_mtime > SILENT_OWNER_S
         except FileNotFoundError:
@@ -107,10 +125,31 @@ class Lease(BaseModel, frozen=True):
 
     def add_cluster(self, provider: str, lifetime_s: float, place: dict[str, str]) -> "Lease":
         expires_at = datetime.now(UTC) + timedelta(seconds=lifetime_s)
-        lease = self.update(cluster_id=new_id(), provider=provider, expires_at=expires_at, place=place)
-        private = {"flow_run", "unstored"}  # an override may be a secret
-        lease._stored_copy().write_bytes(lease.model_dump_json(indent=2, exclude=private).encode())
+        ids = {"cluster_id": new_id(), "installation": installation_id(self.storage, create=True)}
+        lease = self.update(**ids, provider=provider, expires_at=expires_at, place=place)
+        lease._store()
+        threading.Thread(target=lease._keep_stored, name="stored heartbeat", daemon=True).start()
         return lease
+
+    def _store(self) -> None:
+        stored = self.model_copy(update={"heartbeat_at": datetime.now(UTC)})
+        private = {"flow_run", "unstored"}  # an override may be a secret
+        self._stored_copy().write_bytes(stored.model_dump_json(indent=2, exclude=private).encode())
+
+    def _keep_stored(self) -> None:
+        file = Location(uri=str(self.file))
+
+        def is_held() -> bool:
+            return bool((current := _read(file)) and current.cluster_id == self.cluster_id)
+
+        while True:
+            time.sleep(STORED_HEARTBEAT_S)
+            with contextlib.suppress(NighttrainError):  # the next beat may get through
+                if not is_held():
+                    return
+                self._store()
+                if not is_held():  # released while it was being written
+                    self._stored_copy().delete_file()
 
     def release_cluster(self) -> None:
         with _best_effort(), _locked():
@@ -143,8 +182,9 @@ class Lease(BaseModel, frozen=True):
 
 
 def leases_in(folder: Location) -> Iterator[Lease]:
+    """A home, or a storage."""
     for file in (folder / "leases").children():
-        if (lease := _read(file)) and lease.installation == installation_id():
+        if (lease := _read(file)) and (lease.home == home_id() or lease.installation == installation_id(folder)):
             yield lease
 
 

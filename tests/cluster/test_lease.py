@@ -1,10 +1,20 @@
 import os
 import stat
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from nighttrain.cluster import guard
-from nighttrain.cluster.lease import FlowRun, Lease, abandoned_runs, cluster_leases, our_leases
+from nighttrain.cluster.lease import (
+    SILENT_OWNER_S,
+    FlowRun,
+    Lease,
+    abandoned_runs,
+    cluster_leases,
+    installation_id,
+    our_leases,
+)
 from nighttrain.cluster.processes import ProcessId
 from nighttrain.cluster.providers.local.state import LocalCluster
 from nighttrain.cluster.provision import refuse_if_running
@@ -26,7 +36,7 @@ def test_only_our_own_expired_or_ownerless_clusters_are_reaped(place):
     stored = {
         "ownerless": {"owner": dead_owner},
         "elsewhere": {"owner": dead_owner.model_copy(update={"host": "another"})},
-        "foreign": {"owner": dead_owner, "installation": "another"},
+        "foreign": {"owner": dead_owner, "installation": "another", "home": "another"},
         "newer": {"owner": dead_owner, "version": 2},
     }
     for name, changes in stored.items():
@@ -50,6 +60,26 @@ def test_an_owner_on_another_host_is_dead_only_once_its_local_heartbeat_has_stop
     os.utime(local, (0, 0))
     assert (moved.is_orphaned(), lease.is_orphaned()) == (True, False)
     lease.release_cluster()
+
+
+def test_a_run_with_a_new_home_reaps_an_earlier_one_once_its_stored_heartbeat_has_stopped(place, tmp_path, monkeypatch):
+    """As under a Docker or Kubernetes worker, where even the host's name and the pid may be the same."""
+    monkeypatch.setattr("nighttrain.cluster.lease.STORED_HEARTBEAT_S", 0.05)
+    monkeypatch.setenv("NIGHTTRAIN_HOME", str(tmp_path / "first"))
+    first = take("first", "local", place, 3600)
+    file = first.file
+    monkeypatch.setattr(Lease, "file", property(lambda lease: file if lease.id == first.id else tmp_path / lease.id))
+    monkeypatch.setenv("NIGHTTRAIN_HOME", str(tmp_path / "second"))
+    [stored] = our_leases(place)
+    wait_until(lambda: our_leases(place)[0].heartbeat_at > stored.heartbeat_at, "a heartbeat", 30, 0.05)
+    assert (installation_id(place), reap(place).removed) == (first.installation, [])
+    assert not stored.model_copy(update={"owner": stored.owner.model_copy(update={"started": 0})}).is_orphaned()
+
+    later = time.time() + SILENT_OWNER_S + 60
+    monkeypatch.setattr("nighttrain.cluster.lease.time", SimpleNamespace(time=lambda: later, sleep=time.sleep))
+    assert not stored.model_copy(update={"heartbeat_at": None}).is_orphaned()  # an older release beats in its home
+    assert [lease.run_id for lease in reap(place).removed] == ["first"]
+    wait_until(lambda: not our_leases(place), "the lease to stay released", 30)
 
 
 def test_a_cluster_that_will_not_go_is_named_keeps_its_lease_and_spares_no_other(place, monkeypatch):
@@ -79,7 +109,7 @@ def test_a_run_that_another_process_is_running_is_neither_joined_nor_torn_down(p
 def test_teardown_works_from_the_stored_copy_alone(place):
     lease = take("run", "local", place, 600)
     lease.file.unlink()
-    assert our_leases(place) == [lease]
+    assert [one.model_copy(update={"heartbeat_at": None}) for one in our_leases(place)] == [lease]
     tear_down("run", place)
     assert our_leases(place) == []
 
