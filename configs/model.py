@@ -4,16 +4,16 @@ import json
 import re
 from datetime import UTC, datetime
 from pathlib import PurePath
-from typing import Any, Self
+from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, PlainSerializer, ValidationInfo, field_validator
 
 from nighttrain.cluster.providers.sections import ClusterSections
 from nighttrain.cluster.scripts.settings import JobSettings
-from nighttrain.common.redaction import without_passwords
+from nighttrain.common.redaction import MASK, without_passwords
 from nighttrain.common.settings import WEEK_S, FunctionName, Settings
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.results.settings import AlertSettings, NotifySettings, RetentionSettings
@@ -101,6 +101,36 @@ class ProjectSettings(Settings):
         return deployment.replace("/", f"/{self.name}-") if self.name else deployment
 
 
+class PrefectSettings(Settings):
+    deployments: list[str] | None = Field(default=None, min_length=1)
+    """The deployments that `serve` and `deploy` register, such as `[nightly, ingest/fixed]`. The default is all. This
+    project's other deployments are deleted from the server."""
+    work_queue: str | None = None
+    """The queue of the work pool on which `deploy` puts a deployment."""
+    job_variables: dict[str, Annotated[Any, PlainSerializer(lambda _: MASK, when_used="json")]] = Field(
+        default={}, repr=False
+    )
+    """Job variables that `deploy` sets, such as `{image: my-image:1}`. No record shows their values."""
+    repository: str | None = None
+    """The URL of the git repository that holds this project. With it, `deploy` makes each run clone the project."""
+    branch: str | None = None
+    """The branch or tag to clone. The default is the repository's default branch."""
+    token_block: str | None = None
+    """The name of the Prefect Secret block that holds an access token for a private repository."""
+
+    @field_validator("deployments", mode="before")
+    @classmethod
+    def _may_be_text(cls, names: Any) -> Any:
+        return names.replace(",", " ").split() if isinstance(names, str) else names
+
+    @field_validator("repository")
+    @classmethod
+    def _holds_no_token(cls, url: str | None) -> str | None:
+        if url and re.match(r"https?://[^/]*@", url):
+            raise ValueError("must hold no login, since the Prefect UI shows it. Set prefect.token_block")
+        return url
+
+
 def _check_stage_name(name: str) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
         raise ValueError(f"{name!r} must be lower-case letters, digits, - and _")
@@ -150,6 +180,7 @@ class RunSettings(ClusterSections, StageSettings):
     deadlines: DeadlineSettings = DeadlineSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     project: ProjectSettings = ProjectSettings()
+    prefect: PrefectSettings = PrefectSettings()
     jobs: dict[str, JobSettings] = {}
     """Your own scripts, by name. Each is a stage of the nightly."""
     stages: list[str] | None = Field(default=None, min_length=1)

@@ -17,7 +17,9 @@ from prefect.exceptions import ObjectNotFound, TerminationSignal
 from prefect.runner import Runner
 
 from nighttrain.configs.loader import Request
-from nighttrain.configs.preset import NIGHTLY, presets
+from nighttrain.configs.model import PrefectSettings
+from nighttrain.configs.preset import NIGHTLY, find_preset, presets
+from nighttrain.deployments.from_git import paths_in_repository
 from nighttrain.deployments.prefect_file import SCHEDULE_SLUG
 from nighttrain.deployments.registration import Registration
 from nighttrain.deployments.schedule import check_schedule
@@ -67,22 +69,29 @@ def deploy_all(request: Request, take_over: bool, pool: str) -> str:
 
 def _register(request: Request, take_over: bool, pool: str | None) -> tuple[dict[str, UUID], str]:
     """Returns the deployments by name, and what runs when. Nothing is changed unless every deployment can be."""
-    requests = [replace(request, name=name) for name in presets()]
-    registrations = [_registration(one) for one in requests]
+    chosen = [find_preset(name).name for name in request.settings.prefect.deployments or presets()]
+    requests = [replace(request, name=name) for name in presets() if name in chosen]
+    registrations = [_registration(one, pool) for one in requests]
     if not take_over:
         for registration in registrations:
             registration.refuse_if_taken()
+    # First, since a hosted plan limits how many there may be.
+    others = [_registration(replace(request, name=name), pool) for name in presets() if name not in chosen]
+    deleted = [f"{other.name} is deleted" for other in others if other.delete_if_ours()]
     deployments = {registration.name: registration.apply(pool) for registration in registrations}
     schedules = map(_keep_schedule, deployments.values(), requests)
-    return deployments, "; ".join(filter(None, schedules))
+    return deployments, "; ".join(filter(None, [*schedules, *deleted])) or "none has a schedule"
 
 
-def _registration(request: Request) -> Registration:
+def _registration(request: Request, pool: str | None) -> Registration:
     check_schedule(request.settings.schedule)
-    flow, parameters = flow_of(request.name, request.settings_file, request.project)
-    project = request.settings.project
-    name = project.deployed_name(request.name)
-    return Registration(name, flow, parameters, request.preset.description, project.name or request.project.name)
+    project, on_workers = request.settings.project, request.settings.prefect if pool else PrefectSettings()
+    config, folder = request.settings_file, request.project
+    if on_workers.repository:
+        config, folder = paths_in_repository(config, folder)
+    flow, parameters = flow_of(request.name, config, folder)
+    name, description = project.deployed_name(request.name), request.preset.description
+    return Registration(name, flow, parameters, description, project.name or request.project.name, on_workers)
 
 
 def _keep_schedule(deployment: UUID, request: Request) -> str:

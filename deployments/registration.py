@@ -15,6 +15,8 @@ from prefect.exceptions import ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
 
 from nighttrain.configs.loader import SETTINGS_FILE
+from nighttrain.configs.model import PrefectSettings
+from nighttrain.deployments.from_git import pull_steps
 from nighttrain.errors import InputError
 
 PROJECT_TAG = "project:"
@@ -29,16 +31,30 @@ class Registration:
     parameters: dict[str, Any]
     description: str
     project: str
+    on_workers: PrefectSettings
 
     def refuse_if_taken(self) -> None:
-        if (existing := self._existing()) is None:
-            return
-        owner = _owner(_last_registered(existing)["parameters"])
-        if owner != _owner(self.parameters):
+        if (existing := self._existing()) and (owner := _owner(_last_registered(existing))) != _owner(self._ours):
             raise InputError(
                 f"{self.name} on this Prefect server belongs to {owner}. To share the server, set a project.name of "
                 f"your own in {SETTINGS_FILE}. If this project has moved from there, add --take-over."
             )
+
+    def delete_if_ours(self) -> bool:
+        if (existing := self._existing()) is None or _owner(_last_registered(existing)) != _owner(self._ours):
+            return False
+        with get_client(sync_client=True) as client:
+            client.delete_deployment(existing.id)
+        return True
+
+    @property
+    def _ours(self) -> dict[str, Any]:
+        return {
+            "parameters": self.parameters,
+            "description": self.description,
+            "repository": self.on_workers.repository,
+            "job_variables": sorted(self.on_workers.job_variables),
+        }
 
     def apply(self, pool: str | None) -> UUID:
         """Prefect's own `apply` is only for a new deployment, since it resets every field that it is not given."""
@@ -55,8 +71,7 @@ class Registration:
         last = _last_registered(existing)
 
         schema = self.flow.parameters.model_dump(exclude_unset=True)
-        ours = {"parameters": self.parameters, "description": self.description}
-        schema["properties"]["project"][LAST_REGISTERED] = ours
+        schema["properties"]["project"][LAST_REGISTERED] = self._ours
         theirs = {key: value for key, value in existing.parameters.items() if key in schema["properties"]}
         changed = {key: value for key, value in self.parameters.items() if last["parameters"].get(key) != value}
         tags = {tag for tag in existing.tags if not tag.startswith(PROJECT_TAG)}
@@ -71,6 +86,14 @@ class Registration:
             update.description = self.description
         if pool and pool != existing.work_pool_name:  # the old pool's queue does not exist in this one
             update.work_pool_name, update.work_queue_name = pool, None
+        if queue := self.on_workers.work_queue:
+            update.work_pool_name, update.work_queue_name = pool, queue
+        if self.on_workers.repository or last.get("repository"):
+            update.pull_steps = pull_steps(self.on_workers) if self.on_workers.repository else []
+        set_in_ui = {
+            key: one for key, one in existing.job_variables.items() if key not in last.get("job_variables", [])
+        }
+        update.job_variables = set_in_ui | self.on_workers.job_variables
         with get_client(sync_client=True) as client:
             client.update_deployment(existing.id, update)
         return existing.id
@@ -87,10 +110,12 @@ def _last_registered(deployment: DeploymentResponse) -> dict[str, Any]:
     return project.get(LAST_REGISTERED) or {"parameters": deployment.parameters, "description": deployment.description}
 
 
-def _owner(parameters: Mapping[str, Any]) -> str:
-    """A project is a folder and a settings file."""
+def _owner(registered: Mapping[str, Any]) -> str:
+    """A project is a folder, here or in a repository, and a settings file."""
+    parameters = registered["parameters"]
     if not (project := parameters.get("project")):
         return "a flow that nighttrain did not register"
     usual = Path(project, SETTINGS_FILE)
-    file = Path(project, parameters.get("config") or usual)
-    return f"the project in {project}" if file == usual else f"the project in {project}, with the settings {file}"
+    file = Path(project, parameters.get("config") or SETTINGS_FILE)
+    place = " of ".join(filter(None, [project, registered.get("repository")]))
+    return f"the project in {place}" if file == usual else f"the project in {place}, with the settings {file}"

@@ -38,9 +38,9 @@ def prefect_server(serve_on: int | None = None, must_run: bool = False) -> Itera
     os.environ.update(NO_TELEMETRY | proxy_exemption())
     folder = home() / "prefect"
     if url := os.environ.get("PREFECT_API_URL"):
-        _require_answer(url)
         if (served := running_server()) and served.url == url:
             os.environ.update(shell_variables())
+        _require_answer(url)
         yield url
         return
 
@@ -89,13 +89,19 @@ def _login(folder: Path) -> str:
 
 
 def _require_answer(url: str) -> None:
+    """Through Prefect's own client, which has the profile's settings for a private CA."""
+    from prefect import get_client
+
     try:
-        httpx.get(f"{url.rstrip('/')}/health", timeout=10)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        with get_client(sync_client=True, httpx_settings={"timeout": 10}) as client:
+            error = client.api_healthcheck()
+    except (OSError, httpx.InvalidURL) as unusable:
+        error = unusable
+    if error and not isinstance(error, httpx.HTTPStatusError):
         raise InputError(
             f"PREFECT_API_URL is {without_passwords(url)}, which does not answer ({error}). "
             "Start that server, or unset the variable to use nighttrain's own."
-        ) from None
+        )
 
 
 @contextlib.contextmanager

@@ -10,13 +10,14 @@ def deploy(
     pool: Annotated[
         str,
         typer.Option(
-            help="The work pool, which is required. Its workers must be able to read this folder.", show_default=False
+            help="The work pool, which is required. Its workers need this folder, or `prefect.repository`.",
+            show_default=False,
         ),
     ],
     config: Config = None,
     take_over: TakeOver = False,
 ) -> None:
-    """Register every deployment on a work pool of the Prefect server in `PREFECT_API_URL`."""
+    """Register the deployments on a work pool of the Prefect server in `PREFECT_API_URL`."""
     from nighttrain.deployments.server import prefect_server
 
     request = request_of("nightly", config)
@@ -24,4 +25,4 @@ def deploy(
         from nighttrain.deployments.catalog import deploy_all
 
         schedules = deploy_all(request, take_over, pool)
-    echo(f"Registered all deployments on the work pool {pool}; {schedules}.")
+    echo(f"Registered the deployments on the work pool {pool}; {schedules}.")

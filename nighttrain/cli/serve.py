@@ -16,7 +16,7 @@ def serve(
     config: Config = None,
     take_over: TakeOver = False,
 ) -> None:
-    """Offer every deployment in Prefect, and run each on its schedule until you stop this command.
+    """Offer the deployments in Prefect, and run each on its schedule until you stop this command.
 
     It starts a Prefect server with its UI on this machine, unless `PREFECT_API_URL` names a server of yours.
     """
@@ -29,7 +29,7 @@ def serve(
     with prefect_server(serve_on=port) as api:
         from nighttrain.cluster.teardown import reap
         from nighttrain.common.redaction import without_passwords
-        from nighttrain.configs.preset import NIGHTLY
+        from nighttrain.configs.preset import NIGHTLY, find_preset
         from nighttrain.deployments.catalog import serve_all
         from nighttrain.tasks.dead_runs import close_dead_runs
         from nighttrain.tasks.links import latest_report_url
@@ -40,14 +40,17 @@ def serve(
 
         latest = latest_report_url(settings.project.deployed_name(NIGHTLY)) or "this Prefect server has no UI"
 
+        chosen = [find_preset(name).name for name in settings.prefect.deployments or []]
+        example = chosen[0] if chosen else "ingest/fixed"
+
         def announce(schedules: str) -> None:
             echo(
-                f"Serving all deployments; {schedules}.\n"
+                f"Serving {', '.join(chosen) or 'all deployments'}; {schedules}.\n"
                 f"UI: {url.removesuffix('/api')}{login}\n"
                 f"The latest night's report: {latest}\n"
                 "To start a run from another shell:\n"
                 f"  {set_up}\n"
-                f"  prefect deployment run {settings.project.deployed_name('ingest/fixed')} --watch"
+                f"  prefect deployment run {settings.project.deployed_name(example)} --watch"
             )
 
         for sentence in [*close_dead_runs(), *reap().failures]:

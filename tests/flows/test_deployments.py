@@ -1,7 +1,9 @@
 """Schedules, work pools, and the runs that never get a cluster."""
 
 import asyncio
+import json
 import os
+import shutil
 import signal
 import subprocess
 from collections import Counter
@@ -122,6 +124,40 @@ def test_a_second_project_shares_a_server_under_its_own_name_and_takes_nothing_o
     assert theirs.items() <= served.deployment("nightly/speech-full").items()
 
 
+@pytest.mark.slow
+def test_chosen_deployments_go_on_their_queue_and_a_worker_clones_the_project(served, tmp_path):
+    repository, project = tmp_path / "repository", tmp_path / "repository/nightly"
+    project.mkdir(parents=True)
+    settings = {
+        "project.name": "cloned",
+        "schedule.cron": None,
+        "storage.uri": str(tmp_path / "home/storage"),
+        "prefect": {"repository": repository.as_uri(), "work_queue": "night", "job_variables": {"env": {"A": "1"}}},
+    }
+
+    def deploy(*chosen):
+        (project / "nighttrain.yaml").write_text(json.dumps(settings | {"prefect.deployments": chosen}))
+        return nighttrain("deploy", "--pool", "cloning", cwd=project)
+
+    served.post("/work_pools/", name="cloning", type="process")
+    subprocess.run(["git", "init", "-q"], cwd=repository, check=True)
+    assert "git does not track" in deploy("nightly").stderr
+    subprocess.run(
+        "git add . && git -c user.name=t -c user.email=t@t commit -qm t", shell=True, cwd=repository, check=True
+    )
+    assert deploy("nightly", "p2p/signal").returncode == 0
+    assert "nightly/cloned-full is deleted" in deploy("p2p/signal").stdout
+    [found] = served.post("/deployments/filter", deployments={"tags": {"all_": ["project:cloned"]}})
+    assert (found["name"], found["work_queue_name"], found["job_variables"]) == (
+        "cloned-signal",
+        "night",
+        {"env": {"A": "1"}},
+    )
+    assert (found["parameters"]["project"], found["parameters"]["config"]) == ("nightly", "nighttrain.yaml")
+    shutil.rmtree(project)  # only the clone has the settings now
+    _run_on_a_worker(served, "cloning", tmp_path, {}, "p2p/cloned-signal")
+
+
 def set_in_the_ui(served, name, pool):
     """Changes all that the UI can, and returns the deployment's fields that have to stay."""
     before = served.deployment(name)
@@ -203,9 +239,9 @@ def test_prefects_own_deploy_takes_the_file_that_init_writes(tmp_path):
         _run_on_a_worker(served, "nighttrain", tmp_path, env)
 
 
-def _run_on_a_worker(served, pool, folder, env):
+def _run_on_a_worker(served, pool, folder, env, name="p2p/signal"):
     overrides = {"cluster.file": "gpu-only", "p2p.signal_count": 20}
-    run_id = served.start("p2p/signal", parameters={"overrides": overrides})
+    run_id = served.start(name, parameters={"overrides": overrides})
     command = [BIN / "prefect", "worker", "start", "--pool", pool, "--run-once", "--install-policy", "never"]
     environment = os.environ | env | served.env
     done = subprocess.run(command, cwd="/", env=environment, capture_output=True, text=True, timeout=600)
