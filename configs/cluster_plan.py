@@ -6,6 +6,7 @@ from nighttrain.cluster.layout import Needs
 from nighttrain.cluster.model import ROLES, Layout
 from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
 from nighttrain.cluster.providers import provider_named
+from nighttrain.cluster.requirements import requirements_of
 from nighttrain.configs.loader import Request, is_from_top_level
 from nighttrain.configs.model import RunSettings
 from nighttrain.configs.preset import Preset, cluster_path, presets
@@ -22,7 +23,9 @@ def plan_cluster(settings: RunSettings, preset: Preset, stages: dict[str, Stage]
     if stages is None or cluster.is_rehearsal:  # a rehearsal's groups share the machine, so their sizes would change
         stages = all_stages(preset, settings)
     options, needs = getattr(settings, cluster.provider, None), _needs(settings, preset, stages)
-    request = ClusterRequest(cluster, options, cluster_path(cluster.file), needs, settings.code.packages)
+    extras = {extra for stage in stages.values() for extra in stage.extras(settings) if not cluster.is_rehearsal}
+    packages = [*settings.code.packages, *(one for extra in sorted(extras) for one in requirements_of(extra))]
+    request = ClusterRequest(cluster, options, cluster_path(cluster.file), needs, packages)
     plan = provider_named(cluster.provider).plan(request)
     if "train" in needs.roles:
         return plan

@@ -88,6 +88,8 @@ class Stage:
     """The slower checks, once the data is listed and the user's code has been imported."""
     user_code: Callable[[StageSettings], dict[str, str | None]] = lambda settings: {}
     """The functions that it may call, by the setting that names each."""
+    extras: Callable[[StageSettings], list[str]] = lambda settings: []
+    """Those of nighttrain's extras that it needs on the nodes."""
     ignored_on_rerun: tuple[str, ...] = ()
     """Sections whose settings and functions may change without making it run again, once it has passed."""
     is_repeatable: bool = True

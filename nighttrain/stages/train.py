@@ -9,6 +9,7 @@ from nighttrain.stages.stage import Inputs, Sections, Stage, StageSettings
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.retention import check_ranking
 from nighttrain.train.preflight import check_model
+from nighttrain.train.tracking.names import check_trackers
 from nighttrain.train.workload import for_gpus, long_enough, with_full_batches
 
 
@@ -26,11 +27,11 @@ def _check(settings: StageSettings, cluster: ClusterPlan) -> None:
     check_ranking(settings.checkpoint, settings.validation.fn)
     for tracker in settings.tracking.trackers:
         require_extra(tracker, [tracker], f"tracking.{tracker}")
+    check_trackers(settings.tracking, [*settings.validation.metrics, settings.checkpoint.best_by or "loss"])
     if weights := _weights(settings):
-        is_on_the_hub = weights.uri.startswith("hf://")
-        if is_on_the_hub or weights.uri.endswith(".safetensors"):
+        if _extras(settings):
             require_extra("hub", ["huggingface_hub", "safetensors"], "train.weights")
-        if not is_on_the_hub and not weights.exists():
+        if not weights.uri.startswith("hf://") and not weights.exists():
             raise InputError(f"train.weights: {weights} does not exist")
         refuse_unshared(cluster, {"train.weights": weights.uri})
 
@@ -43,6 +44,11 @@ def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
             f"data.path: {inputs.catalog.path} has one class, {classes[0]}; training needs two or more. {STATE_LABELS}"
         )
     check_model(settings.train.model, len(classes), inputs.folder, inputs.timeout_s, _weights(settings), inputs.python)
+
+
+def _extras(settings: StageSettings) -> list[str]:
+    weights = settings.train.weights or ""
+    return ["hub"] if weights.startswith("hf://") or weights.endswith(".safetensors") else []
 
 
 def _weights(settings: StageSettings) -> Location | None:
@@ -90,6 +96,7 @@ TRAIN = Stage(
     check=_check,
     check_inputs=_check_inputs,
     user_code=_user_code,
+    extras=_extras,
     ignored_on_rerun=("validation",),  # a fix to the validation function is no reason to train again
     is_repeatable=False,  # a second training would resume from the first one's last checkpoint
 )

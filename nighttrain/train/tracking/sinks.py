@@ -1,7 +1,6 @@
 """One tracker's process. It reads JSON lines: the run, then `step` and `metrics` any number of times, then `passed`."""
 
 import json
-import re
 import sys
 import time
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from nighttrain.train.tracking.names import mlflow_key
 from nighttrain.train.tracking.settings import TrackingSettings
 
 Message = dict[str, Any]
@@ -32,7 +32,7 @@ def to_mlflow(settings: TrackingSettings, opening: Message, messages: Iterator[M
     passed = False
     for message in messages:
         passed, now = message.get("passed", False), int(time.time() * 1000)
-        metrics = {re.sub(r"[^\w\-. /]", "_", name): value for name, value in message.get("metrics", {}).items()}
+        metrics = {mlflow_key(name): value for name, value in message.get("metrics", {}).items()}
         client.log_batch(run_id, [Metric(name, value, now, message["step"]) for name, value in metrics.items()])
     client.set_terminated(run_id, "FINISHED" if passed else "FAILED")
 
