@@ -3,7 +3,7 @@ BIN := .venv/bin
 LANES := --numprocesses 2 --dist loadgroup
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
-.PHONY: run test test-quick test-all drills lint reference site install lock
+.PHONY: run test test-quick test-all test-hosts test-lowest drills lint reference site install lock
 
 run: install
 	@$(BIN)/nighttrain run nightly $(ARGS)
@@ -16,6 +16,16 @@ test-all: install
 
 test-quick: install
 	$(BIN)/pytest $(LANES) -m "not slow" $(ARGS)
+
+test-hosts: install
+	$(BIN)/pytest tests/hosts -v $(ARGS)
+
+# In an environment of its own, with the oldest release of each dependency that pyproject.toml allows.
+test-lowest: | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv/lowest
+	$(UV) pip install --quiet --python .venv/lowest/bin/python --resolution lowest-direct -e ".[hub,mlflow,wandb]"
+	$(UV) pip install --quiet --python .venv/lowest/bin/python --compile-bytecode -e ".[dev]"
+	.venv/lowest/bin/pytest $(LANES) -m "not extended" $(ARGS)
 
 drills: install
 	$(BIN)/pytest tests/drills -v $(ARGS)

@@ -1,7 +1,10 @@
 """The observer in real processes, without a cluster."""
 
+import ast
 import io
 import json
+import subprocess
+import sys
 import time
 import uuid
 import zipfile
@@ -77,7 +80,8 @@ def test_a_compiled_step_is_counted_and_the_observer_makes_it_compile_nothing_tw
     compiles = "torch._dynamo.config.error_on_recompile = True\nstep = torch.compile(step, backend='eager')\n"
     seen = run(f"{TRAINS}{compiles}{LOOP}print(dict(frames=torch._dynamo.utils.counters['frames']['total']))")
     assert (first_failure(seen, {}), seen.ranks[0].steps) == (None, 12)
-    assert int(seen.values[None]["frames"]) < 15  # 11 without the observer, and 38 if it is traced
+    alone = subprocess.run([sys.executable, "job.py"], capture_output=True, text=True, check=True).stdout
+    assert int(seen.values[None]["frames"]) < ast.literal_eval(alone)["frames"] + 4  # 27 more if it is traced
 
 
 @pytest.mark.parametrize(
