@@ -1,5 +1,6 @@
 """The tasks that come before the stages, and the teardown."""
 
+import contextlib
 from collections.abc import Callable
 
 from nighttrain.cluster.jobs.inspection import inspect_nodes, try_nodes
@@ -58,10 +59,13 @@ def provision(run: RunContext) -> Cluster:
 
 
 def _a_data_file(plan: Plan) -> Location | None:
-    if plan.catalog is None:
-        return None
-    rows = next(iter(plan.catalog.splits.values()))
-    return Location(uri=rows["path"][0].as_py(), endpoint=plan.settings.data.endpoint)
+    """One that is there, since a table may name a few that are not."""
+    for rows in plan.catalog.splits.values() if plan.catalog else []:
+        for path in rows["path"].slice(0, 10).to_pylist():
+            with contextlib.suppress(ValueError):  # it is not the URL of an object
+                if (file := Location(uri=path, endpoint=plan.settings.data.endpoint)).exists():
+                    return file
+    return None
 
 
 @step_task()

@@ -77,6 +77,7 @@ def _client(session: Any, region: str, endpoint: str | None, signature: object) 
         retries={"mode": "standard", "total_max_attempts": 3},
         max_pool_connections=CONNECTIONS,
         signature_version=signature,
+        request_checksum_calculation="when_required",  # many S3 servers refuse the trailers; the body is signed instead
         s3={"addressing_style": "path" if endpoint else "auto"},
     )
     return session.create_client("s3", region, endpoint_url=endpoint, config=config)

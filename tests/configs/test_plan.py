@@ -175,3 +175,9 @@ def test_the_batch_fits_this_machines_smallest_gpu_and_generated_rows_fill_it(on
     cluster = replace(cluster, is_on_this_machine=True, layout=cluster.layout.model_copy(update={"trainers": 16}))
     sections = STAGES["train"].defaults(StageSettings(), cluster)
     assert (sections["train"].batch_size, sections["data"].generated_rows) == (batch_size, 16 * batch_size)
+
+
+def test_nodes_get_the_extra_that_the_weights_need(on_gpus, tmp_path):
+    (weights := tmp_path / "start.safetensors").touch()
+    packages = plan(**on_gpus, train__weights=str(weights)).cluster.packages
+    assert (packages, plan(**on_gpus).cluster.packages) == (["huggingface-hub>=1", "safetensors>=0.5"], [])

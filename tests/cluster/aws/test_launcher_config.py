@@ -191,3 +191,9 @@ def test_nodes_get_this_machines_versions_and_never_nighttrain_by_name():
     setup = node_files(["export A=1"], [])["setup.sh"]
     subprocess.run(["sh", "-n"], input=setup, text=True, check=True)
     assert setup.index("export A=1") < setup.index(f"--python 3.{sys.version_info.minor} ")
+
+
+def test_nodes_prefer_this_machines_version_of_every_package(monkeypatch):
+    here = {"torch": "2.16.0+cpu", "urllib3": "2.5.0", "python-apt": "2.4.0ubuntu1"}
+    monkeypatch.setattr("nighttrain.cluster.providers.aws.node_setup.installed_packages", lambda: here)
+    assert node_files([], [])["versions.txt"] == "torch==2.16.0\nurllib3==2.5.0\n"

@@ -1,13 +1,15 @@
 """What turns an instance into a node: Python, the packages at this machine's versions, and Ray's start."""
 
+import contextlib
 import importlib.metadata
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from nighttrain.cluster.machine import installed_packages
 from nighttrain.cluster.requirements import node_requirements
@@ -33,7 +35,7 @@ def node_files(setup_commands: list[str], packages: list[str]) -> dict[str, str]
     """Files rather than command lines, because a command or a requirement may hold the password of an index."""
     return {
         "requirements.txt": "".join(f"{line}\n" for line in requirements(packages)),
-        "versions.txt": "".join(f"{name}=={Version(its).public}\n" for name, its in installed_packages().items()),
+        "versions.txt": "".join(_versions_here()),
         f"{PROVIDER_MODULE}.py": Path(__file__).with_name("ray_node_provider.py").read_text(),
         "setup.sh": "\n".join(["set -e", *setup_commands, _INSTALL]),
     }
@@ -43,6 +45,12 @@ def requirements(packages: list[str]) -> list[str]:
     # nighttrain itself travels with each job. Whatever an index has under that name is not this installation.
     theirs = [package for package in packages if canonicalize_name(Requirement(package).name) != "nighttrain"]
     return [*map(_pinned, node_requirements()), *theirs]
+
+
+def _versions_here() -> Iterator[str]:
+    for name, version in installed_packages().items():
+        with contextlib.suppress(InvalidVersion):  # such as a Linux distribution's 2.1ubuntu1
+            yield f"{name}=={Version(version).public}\n"
 
 
 def _pinned(requirement: Requirement) -> str:
