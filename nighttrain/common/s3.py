@@ -27,7 +27,7 @@ _lock = threading.RLock()  # a session is not thread-safe, and many threads woul
 
 
 def session() -> Any:
-    chosen_by = tuple(map(os.environ.get, ("AWS_PROFILE", "AWS_ACCESS_KEY_ID", "AWS_CONFIG_FILE")))
+    chosen_by = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with _lock:
         return _session(chosen_by, time.monotonic() // REREAD_S)
 

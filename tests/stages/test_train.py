@@ -153,7 +153,7 @@ def test_training_outlives_a_troubled_bucket_and_names_a_part_that_always_fails(
     failed = run.train()
     assert failed.failure.kind == "infrastructure", failed
     assert "step-0000020/state.pt" in failed.failure.message
-    assert "internal server error" in failed.failure.message
+    assert "InternalError" in failed.failure.message
     assert "Uploads" not in s3_client.list_multipart_uploads(Bucket=bucket.bucket)
 
     [job] = Location(uri=f"{run.folder}/checkpoints", endpoint=bucket.endpoint).children()
