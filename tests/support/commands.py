@@ -93,7 +93,7 @@ def watching_sockets():
     listening, peers, done = set(), set(), threading.Event()
 
     def watch():
-        while not done.wait(1):
+        while not done.wait(0.1):  # a p2p rank can come and go within a second
             names = {process.pid: process for process in our_processes()}
             for connection in psutil.net_connections("inet"):
                 with contextlib.suppress(KeyError, psutil.Error):
