@@ -18,7 +18,7 @@ from nighttrain.cluster.spec import JobSpec, StageContext
 from nighttrain.cluster.teardown import tear_down
 from nighttrain.common.home import home
 from nighttrain.configs.loader import Request
-from nighttrain.configs.plan import Plan, make_plan
+from nighttrain.configs.plan import make_plan, with_indexed_shards
 from nighttrain.configs.stage_list import own_stages
 from nighttrain.progress import Progress
 from nighttrain.record import StageResult
@@ -32,16 +32,16 @@ STAGE_TIMEOUT_S = 1800
 class Cluster:
     def __init__(self, deployment: str, overrides: dict[str, Any]) -> None:
         self.id, self._deployment, self._overrides = uuid.uuid4().hex, deployment, overrides
-        self.plan = self._plan({}, Path.cwd())
+        self.plan = make_plan(self._request({}, Path.cwd()))
         storage = self.plan.settings.storage.location
         self.api = ensure_cluster(self.id, self.plan.cluster, storage, timeout_s=180, lifetime_s=LIFETIME_S)
 
     def new_run(self, overrides: dict[str, Any] | None = None, project: Path | None = None) -> "Run":
         """The overrides must leave the cluster's shape as it is."""
-        return Run(self, self._plan(overrides or {}, project or Path.cwd()))
+        return Run(self, self._request(overrides or {}, project or Path.cwd()))
 
-    def _plan(self, overrides: dict[str, Any], project: Path) -> Plan:
-        return make_plan(Request(self._deployment, project, overrides=self._overrides | overrides))
+    def _request(self, overrides: dict[str, Any], project: Path) -> Request:
+        return Request(self._deployment, project, overrides=self._overrides | overrides)
 
 
 @contextlib.contextmanager
@@ -54,14 +54,21 @@ def local_cluster(deployment: str, overrides: dict[str, Any] | None = None) -> I
 
 
 class Run:
-    def __init__(self, cluster: Cluster, plan: Plan) -> None:
-        self.cluster, self.plan, self.settings, self.id = cluster, plan, plan.settings, uuid.uuid4().hex[:8]
-        self.folder = run_folder(plan.settings.storage.location, self.id)
+    def __init__(self, cluster: Cluster, request: Request) -> None:
+        self.cluster, self.plan, self.id = cluster, make_plan(request), uuid.uuid4().hex[:8]
+        self.settings = self.plan.settings
+        self.folder = run_folder(self.settings.storage.location, self.id)
         self.progress: list[Progress] = []
         self.on_progress: Callable[[Progress], None] = lambda progress: None
         self._jobs = itertools.count(1)
-        if plan.catalog:
-            plan.catalog.save(self.context("").data_folder)
+        if self.plan.indexing:
+            function, arguments = self.plan.indexing
+            if failure := self.stage("index", function, **arguments).failure:
+                raise RuntimeError(failure.message)
+            self.plan = with_indexed_shards(self.plan, request)
+            self.settings = self.plan.settings
+        if self.plan.catalog:
+            self.plan.catalog.save(self.context("").data_folder)
 
     def context(self, job_id: str) -> StageContext:
         layout, digests = self.plan.layout, self.plan.code_digests

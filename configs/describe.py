@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from nighttrain.common.text import count
 from nighttrain.configs.model import SECTIONS, RunSettings
 from nighttrain.configs.plan import Plan
 
@@ -43,6 +44,9 @@ def describe_limits(plan: Plan) -> str:
 def describe_data(plan: Plan) -> list[str]:
     if (catalog := plan.catalog) is None:
         return []
+    if catalog.pending:
+        new = count(len(catalog.pending), "new shard")
+        return [f"Data: {catalog.path}; {new}, which the cluster will index before the first stage that reads them"]
     rows = ", ".join(f"{table.num_rows:,} {split}" for split, table in catalog.splits.items())
     name = "a generated set" if catalog.generated else catalog.path
     return [f"Data: {name}; {len(catalog.classes):,} classes; {rows}", *(f"  {note}" for note in catalog.notes)]

@@ -5,8 +5,9 @@ import os
 import re
 import shutil
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import pyarrow.compute as pc
@@ -17,6 +18,7 @@ from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.cluster.provision import refuse_if_running
 from nighttrain.common.home import home, make_home_private
+from nighttrain.common.settings import is_users
 from nighttrain.common.text import did_you_mean
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
 from nighttrain.configs.loader import SETTINGS_FILE, Request, is_from_top_level, texts_in_file
@@ -25,14 +27,15 @@ from nighttrain.configs.preset import NIGHTLY, Preset
 from nighttrain.configs.stage_list import all_stages, own_stages
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.ingest.sources import Catalog, scan
+from nighttrain.ingest.sources.tar_shards import IndexStore
 from nighttrain.record import RunRecord
 from nighttrain.results.history import History
 from nighttrain.stages import METRICS, Stage
 from nighttrain.stages.stage import Inputs
 from nighttrain.storage import Location
-from nighttrain.train.settings import is_users
 
 LEAST_FREE_BYTES = 16 << 20
+SHARD_INDEXES = "shard-indexes"
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,14 @@ class Plan:
     @property
     def layout(self) -> Layout:
         return self.cluster.layout
+
+    @property
+    def indexing(self) -> tuple[str, dict[str, Any]] | None:
+        """The function and the arguments of the job that has to run before any stage can read the data."""
+        if not self.catalog or not self.catalog.pending:
+            return None
+        arguments = {"shards": self.catalog.pending, "folder": self.settings.storage.location / SHARD_INDEXES}
+        return "nighttrain.ingest.indexing:index", arguments
 
     @property
     def lifetime_s(self) -> float:
@@ -97,13 +108,7 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     commands = {f"jobs.{name}.run": stage.job.run for name, stage in stages.items() if stage.job}
     code = Code(functions, commands, settings.code.include, cluster_plan.python)
     project = check_project(code, folders, _not_for_the_nodes(request, settings))
-    if catalog:
-        folder = project.folder if project else request.project
-        inputs = Inputs(catalog, cluster_plan.layout, folder, code.python, settings.deadlines.check_s)
-        for stage in stages.values():
-            stage.check_inputs(settings, inputs)
-            settings = settings.model_copy(update=stage.defaults_for_data(settings, inputs))
-    return Plan(
+    plan = Plan(
         preset,
         settings,
         request.settings_file,
@@ -116,6 +121,27 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
         rerun.environment.get("scheduled_for") if rerun else None,
         _about_versioning(settings.storage.location),
     )
+    return _checked_against_data(plan, request) if catalog else plan
+
+
+def with_indexed_shards(plan: Plan, request: Request) -> Plan:
+    """The plan with all of its rows and classes, once the pending shards have been indexed."""
+    stages = all_stages(plan.preset, plan.settings)
+    catalog = _catalog(plan.settings, {split for name in plan.stages for split in stages[name].splits}, plan.cluster)
+    if catalog.pending:
+        raise InfrastructureError(f"{catalog.pending[0].file} was written while the shards were being indexed")
+    return _checked_against_data(replace(plan, catalog=catalog), request)
+
+
+def _checked_against_data(plan: Plan, request: Request) -> Plan:
+    assert plan.catalog is not None
+    settings, folder = plan.settings, plan.project.folder if plan.project else request.project
+    inputs = Inputs(plan.catalog, plan.layout, folder, plan.cluster.python, settings.deadlines.check_s)
+    for stage in map(all_stages(plan.preset, settings).__getitem__, plan.stages):
+        stage.check_inputs(settings, inputs)
+        if not plan.catalog.pending:
+            settings = settings.model_copy(update=stage.defaults_for_data(settings, inputs))
+    return replace(plan, settings=settings)
 
 
 def _stages(preset: Preset, settings: RunSettings, request: Request, rerun: RunRecord | None) -> dict[str, Stage]:
@@ -156,7 +182,8 @@ def _refuse_unknown_limits(request: Request, preset: Preset, stages: dict[str, S
 def _catalog(settings: RunSettings, splits: set[str], cluster: ClusterPlan) -> Catalog:
     data = settings.data
     refuse_unshared(cluster, {"data.path": data.path})
-    catalog = scan(data, generated_in=None if cluster.is_on_this_machine else settings.storage.location / "generated")
+    generated_in = None if cluster.is_on_this_machine else settings.storage.location / "generated"
+    catalog = scan(data, generated_in, IndexStore(settings.storage.location / SHARD_INDEXES))
     for split in catalog.splits.values() if not cluster.is_on_this_machine else []:  # a table may name local files
         refuse_unshared(cluster, {"data.path": pc.min(split["path"]).as_py()})
     if "train" in splits and "train" not in catalog.splits:
@@ -164,7 +191,7 @@ def _catalog(settings: RunSettings, splits: set[str], cluster: ClusterPlan) -> C
             f"data.path: {catalog.path} has no train split, only {' and '.join(catalog.splits)}. "
             "Say what to train on with data.train, and what to validate on with data.val."
         )
-    return catalog.with_validation(data.holdout, data.seed) if "val" in splits else catalog
+    return catalog.with_validation(data.holdout, data.seed) if "val" in splits and not catalog.pending else catalog
 
 
 def _not_for_the_nodes(request: Request, settings: RunSettings) -> dict[Path, str]:

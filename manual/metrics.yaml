@@ -39,6 +39,11 @@ ingest:
       meaning: >-
         The rows that all trainers received in a pass, divided by the time from their common start until the last one
         finished.
+    ingest.reference_rows_per_s:
+      is: [rows/s, higher, watched]
+      meaning: >-
+        The same for the stock Ray Data pipeline, with the step skipped, in passes of as many rows as its label `rows`
+        says. It is measured if `ingest.reference_share` is above 0, as in the nightly.
     ingest.upstream_rows_per_s:
       is: [rows/s, higher, derived]
       meaning: >-
@@ -66,7 +71,22 @@ ingest:
         measured with `ingest.step: skip`.
     ingest.operator_ms_per_row:
       is: [ms, lower, part]
-      meaning: The time to read or to decode one row, as the label `operator` says.
+      meaning: The time to read or to decode one row, as the label `operator` says. Your own loader has none.
+    ingest.requests:
+      is: [requests, lower, detail]
+      meaning: The number of requests to S3 in a pass, retries included. This and the next four need data on S3.
+    ingest.request_retries:
+      is: [requests, lower, detail]
+      meaning: How many of them were retries, after a SlowDown or another passing error.
+    ingest.fetched_mb:
+      is: [MB, lower, detail]
+      meaning: How much those requests fetched.
+    ingest.request_p50_ms:
+      is: [ms, lower, part]
+      meaning: The median time from sending a request until its answer begins.
+    ingest.request_p99_ms:
+      is: [ms, lower, part]
+      meaning: The 99th percentile of that time.
     ingest.wait_p50_ms:
       is: [ms, lower, detail]
       meaning: The median wait for a batch, after the first.

@@ -121,7 +121,8 @@ class RunContext:
             self.environments[name] = JobEnvironment.resolve(name, plan.settings.jobs[name], _load_secret)
         if plan.catalog:
             record.data = plan.catalog.describe()
-            plan.catalog.save(self.attempt.folder / "data")
+            if not plan.catalog.pending:
+                plan.catalog.save(self.attempt.folder / "data")
 
     def connect(self, step: str) -> JobsApi:
         """The run's cluster; a new one if it has been lost."""

@@ -10,7 +10,8 @@ from prefect.runtime import flow_run
 from pydantic_core import to_json, to_jsonable_python
 
 from nighttrain.common.redaction import is_secret_name
-from nighttrain.configs.plan import make_plan
+from nighttrain.configs.describe import describe_data
+from nighttrain.configs.plan import make_plan, with_indexed_shards
 from nighttrain.configs.preset import own_preset
 from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import InfrastructureError, InputError
@@ -79,7 +80,19 @@ def _checked_stage(run: RunContext, name: str) -> Stage:
     if name not in run.plan.stages:
         plan = make_plan(run.request, own_preset(run.record.name, [*run.plan.stages, name]))
         run.adopt(replace(plan, cluster=run.plan.cluster))
-    return all_stages(run.plan.preset, run.settings)[name]
+    stage = all_stages(run.plan.preset, run.settings)[name]
+    if stage.splits and run.plan.indexing:
+        _index_shards(run, name, *run.plan.indexing)
+    return stage
+
+
+def _index_shards(run: RunContext, step: str, function: str, arguments: dict[str, Any]) -> None:
+    job = f"{step}-index"
+    run.jobs[job], run.tries[job] = (function, to_jsonable_python(arguments)), run.tries[step]
+    if failure := submit(run, job, step).failure:
+        raise StepFailed(failure)
+    run.adopt(with_indexed_shards(run.plan, run.request))
+    run.say("\n".join(describe_data(run.plan)))
 
 
 def _needed(stage: Stage, earlier: tuple[StageResult, ...]) -> list[StageResult]:

@@ -5,12 +5,13 @@ import uuid
 
 import pytest
 
-from nighttrain.cluster.loopback import loopback_interface, proxy_exemption
+from nighttrain.cluster.loopback import free_ports, loopback_interface, proxy_exemption
 from nighttrain.deployments.server import NO_TELEMETRY
 from nighttrain.storage import Location
 from tests.support.commands import write_project
 from tests.support.fault_proxy import fault_proxy
 from tests.support.inbox import receiving
+from tests.support.minio import minio
 from tests.support.serving import serving
 
 COMPUTING = (
@@ -91,6 +92,13 @@ def new_bucket(s3_endpoint, s3_client):
 @pytest.fixture
 def bucket(new_bucket):
     return new_bucket()
+
+
+@pytest.fixture(scope="module")
+def enforcing(tmp_path_factory):
+    """MinIO, which unlike moto checks signatures and policies."""
+    with minio(tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_ports(1)[0]}") as endpoint:
+        yield endpoint
 
 
 @pytest.fixture

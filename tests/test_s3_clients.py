@@ -10,19 +10,19 @@ import pytest
 
 from nighttrain.cluster.jobs.node_checks import use_storage
 from nighttrain.cluster.jobs.train_storage import filesystem_for_train
-from nighttrain.cluster.loopback import free_ports
 from nighttrain.common import s3
 from nighttrain.configs.describe import describe_plan
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InfrastructureError, InputError
-from nighttrain.ingest.sources import s3_listing
+from nighttrain.ingest.sources import s3_listing, s3_reader
+from nighttrain.ingest.sources.s3_reader import S3Reader
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.transfer import read_file, write_file
 from nighttrain.train.checkpoints.uploads import abort_uploads
 from tests.support.certificates import private_ca
 from tests.support.fault_proxy import fault_proxy
-from tests.support.minio import client_of, minio
+from tests.support.minio import client_of
 
 MANUAL = Path(__file__).parents[1] / "docs/aws.md"
 
@@ -33,6 +33,7 @@ def use_every_client(folder, trains=None):
     assert read_file(folder / "large") == entry
     with (trains or filesystem_for_train(folder)).open_input_stream((folder / "small").path) as file:
         assert file.read() == b"x"
+    assert S3Reader(folder.endpoint).fetch(s3_reader.Request((folder / "small").uri)) == b"x"
     with s3_listing._client(folder) as client:
         assert client.list_objects_v2(Bucket=folder.bucket, Prefix=f"{folder.key}/large")["KeyCount"] == 1
 
@@ -154,12 +155,6 @@ def test_a_directory_bucket_is_refused(tmp_path):
 def test_a_node_without_the_shared_folder_makes_nothing_there(tmp_path):
     answer = use_storage(Location(uri=f"{tmp_path}/mount/probe"), None)
     assert (answer.kind, "is that mounted" in answer.problem, list(tmp_path.iterdir())) == ("input", True, [])
-
-
-@pytest.fixture(scope="module")
-def enforcing(tmp_path_factory):
-    with minio(tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_ports(1)[0]}") as endpoint:
-        yield endpoint
 
 
 @pytest.mark.parametrize("lacking", [None, "s3:GetObject", "s3:PutObject", "s3:DeleteObject"])

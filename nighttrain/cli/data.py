@@ -28,10 +28,10 @@ def _group() -> None:
 
 @app.command()
 def show(
-    path: Annotated[str, typer.Argument(help="A folder, a table file or an `s3://` prefix.", show_default=False)],
+    path: Annotated[str, typer.Argument(help="A folder, a file, a pattern or an `s3://` prefix.", show_default=False)],
     as_json: AsJson = False,
     endpoint: Annotated[str | None, typer.Option(help="The URL of an S3-compatible server, such as MinIO.")] = None,
-    layout: Annotated[str | None, typer.Option(help="The layout: `folders`, `parquet` or `table`.")] = None,
+    layout: Annotated[str | None, typer.Option(help="One of `folders`, `parquet`, `table`, `webdataset`.")] = None,
     class_depth: Annotated[int | None, typer.Option(help="How many folder levels make up a class name.")] = None,
     image_column: Annotated[str | None, typer.Option(help="The column that holds the images or paths.")] = None,
     label_column: Annotated[str | None, typer.Option(help="The column that holds the labels.")] = None,

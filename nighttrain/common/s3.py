@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 ERRORS = (BotoCoreError, ClientError)
 CONNECTIONS = 8
+CONNECT_TIMEOUT_S = 10
+READ_TIMEOUT_S = 30
 REREAD_S = 300
 """botocore renews the credentials of a role, but not those that a login tool rewrites in a file."""
 
@@ -72,8 +74,8 @@ def client(region: str, endpoint: str | None) -> Any:
 @functools.lru_cache(4)
 def _client(session: Any, region: str, endpoint: str | None, signature: object) -> Any:
     config = Config(
-        connect_timeout=10,
-        read_timeout=30,
+        connect_timeout=CONNECT_TIMEOUT_S,
+        read_timeout=READ_TIMEOUT_S,
         retries={"mode": "standard", "total_max_attempts": 3},
         max_pool_connections=CONNECTIONS,
         signature_version=signature,
@@ -83,22 +85,39 @@ def _client(session: Any, region: str, endpoint: str | None, signature: object) 
     return session.create_client("s3", region, endpoint_url=endpoint, config=config)
 
 
-def filesystem(region: str, endpoint: str | None, retrying: bool = False) -> FileSystem:
-    """Ask again for each use: it has the credentials of this moment, which last for at least five more minutes."""
+def aws_endpoint(region: str) -> str:
+    return f"https://s3.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
+
+
+def proxy_for(url: str) -> str | None:
+    proxy: str | None = get_environ_proxies(url).get(url.partition("://")[0])
+    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+
+
+def ca_bundle() -> str | None:
+    return session().get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE") or None
+
+
+def credentials() -> Any:
+    """Those of this moment, which last for at least five more minutes; None if there are none."""
     with _lock:
         try:
             found = session().get_credentials()
-            return _filesystem(region, endpoint, retrying, found and found.get_frozen_credentials())
+            return found and found.get_frozen_credentials()
         except ERRORS as error:
             raise OSError(f"no valid AWS credentials: {error}") from error
+
+
+def filesystem(region: str, endpoint: str | None, retrying: bool = False) -> FileSystem:
+    """Ask again for each use, since it has the credentials of this moment."""
+    with _lock:
+        return _filesystem(region, endpoint, retrying, credentials())
 
 
 @functools.lru_cache(8)
 def _filesystem(region: str, endpoint: str | None, retrying: bool, credentials: Any) -> FileSystem:
     from pyarrow import fs
 
-    url = endpoint or f"https://s3.{region}.amazonaws.com"
-    proxy = get_environ_proxies(url).get(url.partition("://")[0])
     return fs.S3FileSystem(
         anonymous=credentials is None,
         access_key=credentials and credentials.access_key,
@@ -106,10 +125,10 @@ def _filesystem(region: str, endpoint: str | None, retrying: bool, credentials: 
         session_token=credentials and credentials.token,
         region=region,
         endpoint_override=endpoint,
-        proxy_options=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
-        tls_ca_file_path=session().get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE"),
-        connect_timeout=10,
-        request_timeout=30,
+        proxy_options=proxy_for(endpoint or aws_endpoint(region)),
+        tls_ca_file_path=ca_bundle(),
+        connect_timeout=CONNECT_TIMEOUT_S,
+        request_timeout=READ_TIMEOUT_S,
         retry_strategy=fs.AwsDefaultS3RetryStrategy(9) if retrying else fs.AwsStandardS3RetryStrategy(3),
         allow_delayed_open=True,  # a small object takes one PUT, not a multipart upload
     )

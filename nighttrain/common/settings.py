@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -78,6 +78,17 @@ ServerUrl = Annotated[str, AfterValidator(_server_url)]
 
 FUNCTION_NAME = r"[^\W\d][\w.]*:[^\W\d][\w.]*"
 """The form `module:function`."""
+
+
+def is_users(name: str | None) -> bool:
+    """Whether a setting names a function of the user's, and not something built in."""
+    return name is not None and ":" in name
+
+
+def built_in_or_function(name: str, built_in: Collection[str]) -> str:
+    if not is_users(name) and name not in built_in:
+        raise ValueError(f"must be {', '.join(built_in)}, or your own module:function")
+    return function_name(name) if is_users(name) else name
 
 
 def function_name(name: str) -> str:

@@ -14,6 +14,7 @@ from nighttrain.errors import CheckError
 from nighttrain.ingest.decode import UnreadableImage
 from nighttrain.ingest.limits import batched
 from nighttrain.ingest.sources import Source, Unreadable
+from nighttrain.ingest.sources.traffic import Traffic
 
 ROW = np.dtype([("id", "i8"), ("epoch", "i8"), ("step", "i8"), ("label", "i8")])
 Rows = NDArray[np.void]
@@ -45,6 +46,7 @@ class Block:
     decoder: str = ""
     read_s: float = 0.0
     decode_s: float = 0.0
+    traffic: Traffic = field(default_factory=Traffic)
     received_at: float = 0.0
 
     @property

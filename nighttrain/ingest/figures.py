@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nighttrain.common.settings import is_users
+from nighttrain.ingest.sources.traffic import Traffic
 from nighttrain.ingest.trace import Trace, total_ledger
 from nighttrain.record import Better, Metric, Role, Table
 
@@ -59,11 +61,28 @@ def throughput_metrics(repeats: list[list[Trace]], batch_size: int, has_step: bo
         add("ingest.accelerator_utilization", "watched", "ratio", "higher", [utilization(ranks) for ranks in repeats])
     for name, share in (("ingest.wait_p50_ms", 50), ("ingest.wait_p99_ms", 99), ("ingest.wait_max_ms", 100)):
         add(name, "detail", "ms", "lower", [float(np.percentile(wait, share)) for wait in waits if len(wait)])
-    read_ms = [MS * total.read_s / total.rows for total in totals if total.rows]
-    decode_ms = [MS * total.decode_s / total.rows for total in totals if total.rows]
+    read_ms = [MS * total.read_s / total.rows for total in totals if total.rows and not is_users(loader)]
+    decode_ms = [MS * total.decode_s / total.rows for total in totals if total.rows and not is_users(loader)]
     add("ingest.operator_ms_per_row", "part", "ms", "lower", read_ms, operator="read")
     add("ingest.operator_ms_per_row", "part", "ms", "lower", decode_ms, operator="decode")
+    traffic = [total.traffic for total in totals if total.traffic.latencies_s]
+    add("ingest.requests", "detail", "requests", "lower", [one.requests for one in traffic])
+    add("ingest.request_retries", "detail", "requests", "lower", [one.retries for one in traffic])
+    add("ingest.fetched_mb", "detail", "MB", "lower", [one.bytes / 1e6 for one in traffic])
+    for name, share in (("ingest.request_p50_ms", 50), ("ingest.request_p99_ms", 99)):
+        add(name, "part", "ms", "lower", [MS * float(np.percentile(one.latencies_s, share)) for one in traffic])
     return metrics
+
+
+def traffic_note(traffic: Traffic) -> list[str]:
+    if not traffic.latencies_s:
+        return []
+    p50, p99 = MS * np.percentile(traffic.latencies_s, [50, 99])
+    retries = f"{traffic.retries:,} were retried, {traffic.throttled:,} of them after a SlowDown"
+    return [
+        f"The timed passes made {traffic.requests:,} requests to S3 for {traffic.bytes / 1e6:,.0f} MB. The first byte "
+        f"took {p50:,.0f} ms (p99: {p99:,.0f} ms), and {retries if traffic.retries else 'none was retried'}."
+    ]
 
 
 def waits_by_rank(repeats: list[list[Trace]]) -> list[dict[str, float]]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from nighttrain.errors import CheckError
 from nighttrain.ingest.block import Block, Rows, Skipped
 from nighttrain.ingest.sources.names import some
+from nighttrain.ingest.sources.traffic import Traffic
 from nighttrain.record import Check
 
 EVERY_ROW_ONCE = "every row once"
@@ -25,11 +26,12 @@ class Ledger:
     decoders: set[str] = field(default_factory=set)
     read_s: float = 0.0
     decode_s: float = 0.0
+    traffic: Traffic = field(default_factory=Traffic)
 
     def watch(self, blocks: Iterable[Block]) -> Iterator[Block]:
         for block in blocks:
             decoders = {block.decoder} - {""}
-            self.add(Ledger([], block.skipped, set(block.nodes), decoders, block.read_s, block.decode_s))
+            self.add(Ledger([], block.skipped, set(block.nodes), decoders, block.read_s, block.decode_s, block.traffic))
             yield block
 
     def add(self, other: "Ledger") -> None:
@@ -39,6 +41,7 @@ class Ledger:
         self.decoders |= other.decoders
         self.read_s += other.read_s
         self.decode_s += other.decode_s
+        self.traffic.add(other.traffic)
 
     @classmethod
     def total(cls, ledgers: Iterable["Ledger"]) -> Self:

@@ -1,13 +1,13 @@
 import re
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from nighttrain.cluster.gpus import Gpu
 from nighttrain.cluster.model import Layout, Placement
-from nighttrain.common.settings import Settings
+from nighttrain.common.settings import Settings, built_in_or_function
 
-LoaderName = Literal["tuned", "reference", "torch", "mock"]
+BUILT_IN_LOADERS = ("tuned", "reference", "torch", "mock")
 
 ROWS_PER_TRAINER = 2048
 # MLPerf Storage's ResNet-50 steps: the rows of a batch, over its seconds.
@@ -25,9 +25,13 @@ class Accelerator(NamedTuple):
 
 
 class IngestSettings(Settings):
-    loader: LoaderName = "tuned"
+    loader: str = "tuned"
     """The data loader. `tuned` is nighttrain's Ray Data pipeline, `reference` is the recipe of Ray's own benchmark,
-    `torch` is a PyTorch DataLoader, and `mock` loads nothing, which shows the upper limit."""
+    `torch` is a PyTorch DataLoader, and `mock` loads nothing, which shows the upper limit. It can also be your own
+    `module:function`, which returns a `ray.data.Dataset`."""
+    reference_share: float = Field(default=0, ge=0, le=1)
+    """After the chosen loader, also measure `reference`, on this share of `ingest.rows`. The nightly's default is 1, or
+    0.125 in a rehearsal."""
     rows: int | None = Field(default=None, ge=1)
     """The number of rows in each timed pass; a smaller data set is repeated. The default is 2,048 for each trainer, or
     four times as many if the data nodes autoscale."""
@@ -49,6 +53,11 @@ class IngestSettings(Settings):
 
     node_rows_per_s: float | None = Field(default=None, gt=0)
     """Emulates slow storage by limiting how many rows one data node can read in a second."""
+
+    @field_validator("loader")
+    @classmethod
+    def _built_in_or_function(cls, name: str) -> str:
+        return built_in_or_function(name, BUILT_IN_LOADERS)
 
     def rows_for(self, layout: Layout) -> int:
         time_to_scale = 4 if any(group.autoscales for group in layout.with_role("data")) else 1

@@ -1,4 +1,4 @@
-"""The order of an epoch's rows. Images inside Parquet files can only be read in sequence, which limits it."""
+"""The order of an epoch's rows. Parquet files and compressed shards can only be read in sequence, which limits it."""
 
 import math
 from typing import NamedTuple
@@ -12,6 +12,8 @@ SHUFFLE_WINDOW = 1024
 SHARD_ROWS = 32_768
 """How many rows of a sorted data set are shuffled together. A reader keeps most of them on disk."""
 CHUNK_ROWS = 128
+RUN_ROWS = 16
+"""How many neighbours in a plain tar shard stay together, so that one request fetches them."""
 
 Positions = NDArray[np.int64]
 
@@ -22,14 +24,15 @@ class RowOrder(NamedTuple):
     """For each row the number of its shard: a run of rows that one task should read."""
 
 
-def is_embedded(index: pa.Table) -> bool:
+def is_sequential(index: pa.Table) -> bool:
     return bool(index["row_group"][0].as_py() >= 0)
 
 
 def streaming_order(index: pa.Table, random: np.random.Generator) -> RowOrder:
-    """The cheapest to read: files in any order, or row groups in any order and their rows shuffled in windows."""
-    if not is_embedded(index):
-        return RowOrder(random.permutation(len(index)), np.arange(len(index)))
+    """The cheapest to read: files, short runs of a tar shard, or row groups (shuffled in windows), in any order."""
+    if not is_sequential(index):
+        ids = _shuffled_runs(len(index), random) if _is_in_shards(index) else random.permutation(len(index))
+        return RowOrder(ids, np.arange(len(index)))
 
     groups = _row_groups(index)
     packed: list[list[Positions]] = [[]]
@@ -51,13 +54,27 @@ def training_order(index: pa.Table, random: np.random.Generator, blocks: Positio
     """Mixes the classes however the files are sorted. `blocks` gives each position's block, in ascending order."""
     labels = index["label"].to_numpy().astype(np.int64)
     order = streaming_order(index, random)
-    if not is_embedded(index) or _is_mixed(labels[order.ids]):
+    if _is_in_shards(index) and not is_sequential(index):
+        if not _is_mixed(labels[order.ids]):
+            return order._replace(ids=random.permutation(len(index)))
+        return order._replace(ids=order.ids[np.lexsort((random.random(len(index)), blocks))])
+    if not is_sequential(index) or _is_mixed(labels[order.ids]):
         return order
 
     ids, shards = _stratified_shards(_row_groups(index), labels, random)
     # A block that began in one shard and ended in the next would have its task read the row groups of both.
     shards = shards[np.searchsorted(blocks, blocks)]
     return RowOrder(ids[np.lexsort((random.random(len(ids)), shards))], shards)
+
+
+def _is_in_shards(index: pa.Table) -> bool:
+    return "start" in index.column_names
+
+
+def _shuffled_runs(rows: int, random: np.random.Generator) -> Positions:
+    """The runs begin at other rows in each epoch."""
+    runs = (np.arange(rows) + random.integers(RUN_ROWS)) // RUN_ROWS
+    return np.argsort(random.permutation(runs[-1] + 1)[runs], kind="stable")
 
 
 def _is_mixed(labels: Positions) -> bool:

@@ -8,10 +8,12 @@ from nighttrain.cluster.jobs.watch import Sample, count_data_nodes, watching
 from nighttrain.cluster.machine import cores
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.spec import StageContext
+from nighttrain.common.settings import is_users
 from nighttrain.common.text import count
 from nighttrain.ingest import figures, scaling
 from nighttrain.ingest.benchmark import ModelStep, measure
 from nighttrain.ingest.bottleneck import WELL_FED, find_bottleneck
+from nighttrain.ingest.ledger import EVERY_ROW_ONCE
 from nighttrain.ingest.settings import Accelerator, IngestSettings
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.ingest.steps import on_trainers
@@ -27,28 +29,32 @@ def ingest(context: StageContext, settings: IngestSettings, data: DataSettings, 
     with watching(layout) as samples:
         measured = on_trainers(context, partial(measure, context, settings, data, model))
 
-    ledger = total_ledger(*measured.repeats)
-    intervals = scaling.timeline(samples, measured.warm_up, measured.repeats)
+    passes, reference = measured.chosen, measured.reference
+    ledger = total_ledger(*passes.repeats)
+    intervals = scaling.timeline(samples, passes.warm_up, passes.repeats)
     uses_ray_data = settings.loader in ("tuned", "reference")
     slots = scaling.mean_task_slots(intervals, layout) if uses_ray_data else measured.dataloader_workers
     if is_one_host():  # a rehearsal has more slots than cores, and a spare slot is no sign of a slow transfer
         slots = min(slots, cores())
-    repeats = [*map(in_lockstep, measured.repeats)] if settings.step == "model" else measured.repeats
-    bottleneck = find_bottleneck(repeats, slots, measured.readers)
+    repeats = [*map(in_lockstep, passes.repeats)] if settings.step == "model" else passes.repeats
+    bottleneck = find_bottleneck(repeats, None if is_users(settings.loader) else slots, passes.readers)
     starved = uses_ray_data and bottleneck.cause in ("reading", "decoding")
     nodes = scaling.judge_nodes(intervals, samples[0].data_nodes, layout, starved)
     placement = nodes_by_group(layout, ledger.nodes)
 
-    readable = ledger.check_readable(measured.files, data.max_unreadable)
-    checks = [measured.every_row_once, readable]
+    readable = ledger.check_readable(min(passes.rows, measured.rows_in_data), data.max_unreadable)
+    checks = [passes.every_row_once, readable]
     if uses_ray_data:
         checks.append(check_placement("data tasks on their nodes", placement, layout.loading_groups))
     checks += nodes.checks
+    if reference:
+        checks.append(reference.every_row_once.model_copy(update={"name": f"{EVERY_ROW_ONCE}, by reference"}))
+        samples = [sample for sample in samples if sample.time < reference.warm_up[0].started_at]
     if max(count_data_nodes(layout), intervals[-1].data_nodes) > sum(g.min_nodes for g in layout.with_role("data")):
         checks.append(scaling.wait_for_shrinking(layout))
 
-    by_rank = figures.waits_by_rank(measured.repeats)
-    cold_start = figures.first_batch_s(measured.warm_up)
+    by_rank = figures.waits_by_rank(passes.repeats)
+    cold_start = figures.first_batch_s(passes.warm_up)
     result = StageResult(
         name="ingest",
         metrics=[
@@ -79,6 +85,13 @@ def ingest(context: StageContext, settings: IngestSettings, data: DataSettings, 
         result.details[RAN_WITH] = {"emulated accelerator": accelerator.title}
     if ledger.unreadable and readable.passed:
         result.notes.append(f"Unreadable files: {readable.detail}.")
+    result.notes += figures.traffic_note(ledger.traffic)
+    if reference:
+        rates = [figures.rows_per_s(ranks) for ranks in reference.repeats]
+        # A name of its own, so that a limit on ingest.rows_per_s does not apply to it.
+        metric = Metric.median("ingest.reference_rows_per_s", rates, "rows/s", "higher", rows=reference.rows)
+        result.metrics.append(metric.model_copy(update={"role": "watched", "group": "ingest by stock Ray Data"}))
+        result.notes.append(f"The stock Ray Data pipeline, `reference`, delivers {metric.value:,.0f} rows/s.")
     return result
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from nighttrain.ingest.sources.source import Source
+from nighttrain.ingest.sources.traffic import Meter
 from nighttrain.ingest.sources.unreadable import Unreadable
 
 BURST_S = 0.1  # how far a reader that was held up may catch up
@@ -17,9 +18,9 @@ class ThrottledSource(Source):
     rows_per_s: float = 1.0
     """For each task that reads."""
 
-    def read(self, rows: pa.Table) -> Iterator[bytes | Unreadable]:
+    def read(self, rows: pa.Table, meter: Meter | None = None) -> Iterator[bytes | Unreadable]:
         due = time.monotonic()
-        for item in super().read(rows):
+        for item in super().read(rows, meter):
             due = max(due, time.monotonic() - BURST_S) + 1 / self.rows_per_s
             time.sleep(max(0, due - time.monotonic()))
             yield item

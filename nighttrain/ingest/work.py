@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from nighttrain.ingest.shuffle import Positions, RowOrder, is_embedded, streaming_order, training_order
+from nighttrain.ingest.shuffle import Positions, RowOrder, is_sequential, streaming_order, training_order
 
 BLOCK_ROWS = 128
 
@@ -47,7 +47,7 @@ def cycle(index: pa.Table, rows: int, block_rows: int, seed: int = 0) -> ReadPla
     orders = [streaming_order(index, np.random.default_rng([seed, epoch])) for epoch in epochs]
     tables = [_rows(index, order, epoch, steps=np.zeros_like(order.ids)) for epoch, order in enumerate(orders)]
     table = pa.concat_tables(tables).slice(0, rows).combine_chunks()
-    edges = _edges(table["shard"].to_numpy()) if is_embedded(index) else np.array([0, rows])
+    edges = _edges(table["shard"].to_numpy()) if is_sequential(index) else np.array([0, rows])
     starts = [np.arange(start, stop, block_rows) for start, stop in itertools.pairwise(edges)]
     return ReadPlan(table, np.concatenate([*starts, [rows]]))
 

@@ -27,6 +27,11 @@ def _arguments(settings: StageSettings) -> dict[str, Any]:
     return {"settings": settings.ingest, "data": settings.data, "train": train}
 
 
+def _user_code(settings: StageSettings) -> dict[str, str | None]:
+    model = settings.train.model if settings.ingest.step == "model" else None
+    return {"ingest.loader": settings.ingest.loader, "train.model": model}
+
+
 INGEST = Stage(
     name="ingest",
     description="How fast rows reach the trainers, and what holds them back.",
@@ -40,7 +45,6 @@ INGEST = Stage(
         "ingest.first_batch_s",
         "ingest.cold_first_batch_s",
         "ingest.accelerator_utilization",
-        "ingest.operator_ms_per_row",
         "ingest.wait_p50_ms",
         "ingest.wait_p99_ms",
         "ingest.wait_max_ms",
@@ -51,6 +55,13 @@ INGEST = Stage(
     ),
     occasional_metrics=(
         "ingest.spread",
+        "ingest.operator_ms_per_row",
+        "ingest.reference_rows_per_s",
+        "ingest.requests",
+        "ingest.request_retries",
+        "ingest.fetched_mb",
+        "ingest.request_p50_ms",
+        "ingest.request_p99_ms",
         "ingest.object_store_peak_mb",
         "ingest.spilled_mb",
         "cluster.first_data_node_s",
@@ -60,5 +71,5 @@ INGEST = Stage(
     splits=("train",),
     defaults=_defaults,
     check_inputs=_check_inputs,
-    user_code=lambda settings: {"train.model": settings.train.model} if settings.ingest.step == "model" else {},
+    user_code=_user_code,
 )

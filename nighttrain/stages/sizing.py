@@ -5,10 +5,10 @@ from nighttrain.stages.stage import Inputs, Stage, StageSettings
 
 def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
     inputs.require_training_rows(per_trainer=1)
-    if settings.ingest.node_rows_per_s and inputs.catalog.source.embedded:
+    if settings.ingest.node_rows_per_s and inputs.catalog.source.is_sequential:
         raise InputError(
-            f"data.path: {inputs.catalog.path} is Parquet, whose few readers do not grow with the nodes, so sizing "
-            "cannot emulate its storage. Rehearse on image files, or set ingest.node_rows_per_s=null."
+            f"data.path: {inputs.catalog.path} is Parquet or compressed shards, whose few readers do not grow with the "
+            "nodes, so sizing cannot emulate its storage. Rehearse on image files, or set ingest.node_rows_per_s=null."
         )
 
 

@@ -50,7 +50,7 @@ class Inputs:
 
     def require_training_rows(self, per_trainer: int) -> None:
         rows, trainers = self.catalog.splits["train"].num_rows, self.layout.trainers
-        if rows < trainers * per_trainer:
+        if rows < trainers * per_trainer and not self.catalog.pending:
             raise InputError(
                 f"data.path: {self.catalog.path} has {rows} training rows, too few for {trainers} trainers, "
                 f"which need {trainers * per_trainer}. Add images, or lower train.workers."

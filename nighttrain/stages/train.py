@@ -39,11 +39,13 @@ def _check(settings: StageSettings, cluster: ClusterPlan) -> None:
 def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
     inputs.require_training_rows(per_trainer=2)  # batch norm needs as many
     classes = inputs.catalog.classes
-    if len(classes) < 2:
+    if len(classes) < 2 and not inputs.catalog.pending:
         raise InputError(
             f"data.path: {inputs.catalog.path} has one class, {classes[0]}; training needs two or more. {STATE_LABELS}"
         )
-    check_model(settings.train.model, len(classes), inputs.folder, inputs.timeout_s, _weights(settings), inputs.python)
+    check_model(
+        settings.train.model, max(2, len(classes)), inputs.folder, inputs.timeout_s, _weights(settings), inputs.python
+    )
 
 
 def _extras(settings: StageSettings) -> list[str]:

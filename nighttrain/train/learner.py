@@ -9,12 +9,13 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from nighttrain.common.settings import is_users
 from nighttrain.errors import CheckError, InputError
 from nighttrain.train import ddp
 from nighttrain.train.checkpoints.manifest import Recipe
 from nighttrain.train.models import blaming_model, build_model, logits_of, non_finite
 from nighttrain.train.randomness import gather_random_states, restore_random_state, seed_everything
-from nighttrain.train.settings import Precision, is_users
+from nighttrain.train.settings import Precision
 
 FIRST_WITH_BF16 = 8  # compute capability: the A100 and the A10G. Earlier GPUs only emulate it, slowly
 WARM_UP_SHARE = 0.1

@@ -7,10 +7,11 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import nn
 
+from nighttrain.common.settings import is_users
 from nighttrain.common.text import did_you_mean
 from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import InputError, UserCodeError
-from nighttrain.train.settings import SMALL_MODEL, TRANSFORMING_INPUT, is_users
+from nighttrain.train.settings import SMALL_MODEL, TRANSFORMING_INPUT
 
 
 class _Residual(nn.Module):

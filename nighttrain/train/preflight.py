@@ -5,9 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from nighttrain.common.settings import is_users
 from nighttrain.errors import InfrastructureError, InputError, Unreachable, UserCodeError
 from nighttrain.storage import Location
-from nighttrain.train.settings import SMALL_MODEL, is_users
+from nighttrain.train.settings import SMALL_MODEL
 
 
 def check_model(

@@ -3,7 +3,15 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from nighttrain.common.settings import FunctionName, PathOrS3, Settings, function_name, path_or_s3
+from nighttrain.common.settings import (
+    FunctionName,
+    PathOrS3,
+    Settings,
+    built_in_or_function,
+    function_name,
+    is_users,
+    path_or_s3,
+)
 from nighttrain.record import Better
 
 CheckpointMode = Literal["async", "sync", "custom"]
@@ -15,10 +23,6 @@ TRANSFORMING_INPUT = ("googlenet", "inception_v3")
 BUILT_IN_VALIDATIONS = ("map_batches", "trainer", "inline")
 BUILT_IN_METRICS: dict[str, Better] = {"accuracy": "higher", "loss": "lower"}
 HUB_URI = re.compile(r"hf://(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>[\w.-]+))?(/(?P<file>.+))?")
-
-
-def is_users(name: str | None) -> bool:
-    return name is not None and ":" in name
 
 
 class TrainSettings(Settings):
@@ -122,8 +126,4 @@ class ValidationSettings(Settings):
     @field_validator("fn")
     @classmethod
     def _built_in_or_function(cls, name: str) -> str:
-        if is_users(name):
-            return function_name(name)
-        if name not in BUILT_IN_VALIDATIONS:
-            raise ValueError(f"must be {', '.join(BUILT_IN_VALIDATIONS)}, or your own module:function")
-        return name
+        return built_in_or_function(name, BUILT_IN_VALIDATIONS)

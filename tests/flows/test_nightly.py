@@ -10,6 +10,7 @@ import torch
 
 from nighttrain.cluster.lease import our_leases
 from nighttrain.results.attempts import read_run
+from nighttrain.results.series import Series
 from nighttrain.storage import Location
 from tests.support.commands import cluster_processes, is_loopback, wait_until, watching_sockets
 from tests.support.docs import unlike_the_manual
@@ -63,6 +64,15 @@ def test_rows_are_counted_and_loaded_on_the_data_nodes(night):
     assert list(ingest.details["data_task_nodes"]) == ["data"]
     assert ingest.metric("ingest.object_store_peak_mb").value >= 0  # Ray's private API has not moved
     assert ingest.details["decoder"]
+
+
+def test_the_stock_pipeline_is_a_series_of_its_own(night):
+    ingest = night.record.stage("ingest")
+    ours, stock = (Series.of("ingest", ingest.metric(f"ingest.{kind}rows_per_s")) for kind in ("", "reference_"))
+    assert (ours.key, stock.key) == ("ingest.rows_per_s{loader=tuned}", "ingest.reference_rows_per_s{rows=88}")
+    assert stock.raises_alerts
+    assert stock.group != ours.group
+    assert {check.name: check.detail for check in ingest.checks}["every row once, by reference"].startswith("88 rows")
 
 
 def test_the_model_learns_and_is_validated_on_the_other_gpus(night):

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from nighttrain.errors import InfrastructureError
-from nighttrain.ingest.sources import embedded
+from nighttrain.ingest.sources import Source, reorder
 
 ROWS, IMAGE_BYTES = 2000, 10_000
 
@@ -19,7 +19,7 @@ def image(row):
 @pytest.fixture(params=[100, ROWS])
 def shuffled(request, tmp_path, monkeypatch):
     """Rows of 20 MB in a random order, for a reader that may hold 1 MB."""
-    monkeypatch.setattr(embedded, "_HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(reorder, "_HELD_BYTES", 1 << 20)
     file = tmp_path / "data.parquet"
     pq.write_table(pa.table({"image": [image(row) for row in range(ROWS)]}), file, row_group_size=request.param)
     ids = np.random.default_rng(0).permutation(ROWS)
@@ -31,7 +31,7 @@ def test_any_order_is_read_exactly_in_bounded_memory(shuffled):
     rows = pa.concat_tables([shuffled, shuffled])
     tracemalloc.start()
     try:
-        for row, data in zip(rows["id"].to_numpy(), embedded.read_embedded(rows, "image", None), strict=True):
+        for row, data in zip(rows["id"].to_numpy(), Source("/", image_column="image").read(rows), strict=True):
             assert data == image(row)
         _, peak = tracemalloc.get_traced_memory()
     finally:
@@ -44,6 +44,6 @@ def test_a_disk_without_room_is_named_and_no_row_is_blamed(shuffled):
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
         with pytest.raises(InfrastructureError, match="to shuffle them: File too large"):
-            list(embedded.read_embedded(shuffled, "image", None))
+            list(Source("/", image_column="image").read(shuffled))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from nighttrain.storage import Location
 from tests.ingest.decode.images import encode
-from tests.support.data import write_folders, write_parquet
+from tests.support.data import write_folders, write_parquet, write_shards
 
 pytestmark = pytest.mark.slow
 
@@ -18,11 +18,12 @@ def test_every_loader_delivers_the_same_rows_as_the_same_tensors(cluster, tmp_pa
     cut = folders / "train/red/0002.jpg"
     cut.write_bytes(cut.read_bytes()[:-300])
     write_parquet(tmp_path / "train.parquet", 50, side=64, row_group_size=20)
-    paths = [folders.uri, str(tmp_path / "train.parquet")]
+    shards = write_shards(tmp_path / "shards", {"train-0.tar": 50})
+    paths = [folders.uri, str(tmp_path / "train.parquet"), str(shards)]
 
     result = cluster.new_run().stage("probe", "tests.stages.probes:load_each_way", paths=paths, rows=120)
 
-    assert len(result.details) == 8, result.failure
+    assert len(result.details) == 12, result.failure
     for case, found in result.details.items():
         assert (found["once"], found["kinds"], found["same_labels"]) == (True, ["float32 (3, 32, 32)"], True), case
         if not case.endswith("mock"):

@@ -5,12 +5,14 @@ import io
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import webdataset
 from PIL import Image
 
 from nighttrain.cluster.files import read_cluster_file
 from nighttrain.cluster.layout import choose_placement
 from nighttrain.cluster.providers.local.rehearsal import rehearse
 from nighttrain.configs.preset import cluster_path
+from nighttrain.storage import Location
 from nighttrain.train.checkpoints.manifest import Manifest, Recipe
 
 CLASSES = ["blue", "green", "red"]
@@ -43,6 +45,25 @@ def write_parquet(file, rows, side=32, **options):
         }
     )
     pq.write_table(table, file, **options)
+
+
+def write_shard(file, samples, **options):
+    """By the webdataset library. `file` is a path or a Location."""
+    buffer = io.BytesIO()
+    with webdataset.TarWriter(buffer, **{"compress": file.name.endswith("gz")} | options) as writer:
+        for sample in samples:
+            writer.write(sample)
+    (file if isinstance(file, Location) else Location(uri=str(file))).write_bytes(buffer.getvalue())
+
+
+def write_shards(root, rows, side=64):
+    """`rows` gives each shard's size, by its name."""
+    for number, (name, count) in enumerate(rows.items()):
+        pictures = [picture(row % 3, 1000 * number + row, side) for row in range(count)]
+        write_shard(
+            root / name, [{"__key__": f"{row}", "jpg": jpg, "cls": row % 3} for row, jpg in enumerate(pictures)]
+        )
+    return root
 
 
 def index_of(rows, group_rows=None):

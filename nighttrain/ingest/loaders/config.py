@@ -17,5 +17,5 @@ class LoaderConfig:
     """The most CPUs that those nodes can have."""
 
     @property
-    def parquet_readers(self) -> int:
+    def sequential_readers(self) -> int:
         return max(2, self.cpus // 4)

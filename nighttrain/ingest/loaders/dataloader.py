@@ -14,6 +14,7 @@ from nighttrain.errors import InputError
 from nighttrain.ingest.block import Block, decode_block
 from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.torchvision_recipes import pillow_first
+from nighttrain.ingest.sources.traffic import Meter
 from nighttrain.ingest.work import ReadPlan
 
 STALL_TIMEOUT_S = 600
@@ -33,10 +34,11 @@ class _Images(IterableDataset[Block]):
             return lambda: out.copy_(recipe(data))
 
         for work in self._reads[worker.id :: worker.num_workers]:
-            encoded = config.source.read(work.rows)
+            encoded = config.source.read(work.rows, meter := Meter())
             for rows in work.blocks():
                 images = torch.empty(rows.num_rows, 3, size, size).share_memory_()
-                yield decode_block(rows, encoded, images, begin, config.source, config.seed)
+                block = decode_block(rows, encoded, images, begin, config.source, config.seed)
+                yield dataclasses.replace(block, traffic=meter.take())
 
 
 def _unchanged(block: Block) -> Block:

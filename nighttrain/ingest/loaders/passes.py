@@ -15,14 +15,13 @@ from nighttrain.ingest.block import Block, rows_of
 from nighttrain.ingest.loaders import tuned
 from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.ray_data import place_data_tasks
-from nighttrain.ingest.settings import LoaderName
 from nighttrain.ingest.work import ReadPlan
 
 Loader = Callable[[], Iterator[Block]]
 """Each call goes through the rank's share again, loading it afresh."""
 
 
-def open_loader(name: LoaderName, work: ReadPlan, config: LoaderConfig, trainer: Trainer) -> Loader:
+def open_loader(name: str, work: ReadPlan, config: LoaderConfig, trainer: Trainer) -> Loader:
     # The baselines are imported late, since torchvision takes every trainer seconds.
     match name:
         case "tuned":
@@ -39,7 +38,7 @@ def open_loader(name: LoaderName, work: ReadPlan, config: LoaderConfig, trainer:
             dataloader.require_shared_memory(work, config, workers_here)
             loader = dataloader.data_loader(mine, config, dataloader_workers())
             return partial(dataloader.blocks, loader, this_node())
-        case "mock":
+        case _:
             return _open_mock(work, config, trainer)
 
 

@@ -43,7 +43,7 @@ def _read_function(read: Callable[[ReadPlan], Iterable[pa.Table]], work: ReadPla
     return lambda: read(work)  # not a partial: Ray asks for the __name__ of a task that is over 1 MB
 
 
-def parquet_reads(work: ReadPlan) -> list[ReadPlan]:
+def sequential_reads(work: ReadPlan) -> list[ReadPlan]:
     return work.reads(at_least=2 * SHUFFLE_WINDOW)
 
 
@@ -52,14 +52,14 @@ def read_work(
 ) -> ray.data.Dataset:
     """`streaming` tasks deliver many blocks each, and so hold their CPUs while the consumer pauses."""
     options: dict[str, Any] = {}
-    if config.source.embedded:
-        # A Parquet reader streams for a long time. If it held a CPU, it could starve the decoders that it waits for.
+    if config.source.is_sequential:
+        # Such a reader streams for a long time. If it held a CPU, it could starve the decoders that it waits for.
         options = {
             "num_cpus": 0,
             "memory": TOKEN_MEMORY,
-            "compute": ray.data.TaskPoolStrategy(size=config.parquet_readers),
+            "compute": ray.data.TaskPoolStrategy(size=config.sequential_readers),
         }
-        reads = parquet_reads(work)
+        reads = sequential_reads(work)
     else:
         # Ray Data hands out tasks only ten times a second, and a block takes about that long.
         reads = work.reads(ROWS_PER_TASK, config.cpus) if streaming else work.reads()

@@ -21,11 +21,12 @@ from nighttrain.ingest.decode import decoder_name
 from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.ray_data import read_work
 from nighttrain.ingest.sources import Unreadable
+from nighttrain.ingest.sources.traffic import Meter
 from nighttrain.ingest.work import ReadPlan
 
 
 def dataset(work: ReadPlan, config: LoaderConfig, in_order: bool = False) -> ray.data.Dataset:
-    if config.source.embedded:
+    if config.source.is_sequential:
         encoded = read_work(work, config, partial(_read, config), streaming=True)
         blocks = encoded.map_batches(partial(_decode_read, config), batch_size=None, batch_format="pyarrow")
     else:
@@ -68,23 +69,23 @@ def _decode(config: LoaderConfig, rows: pa.Table, encoded: Iterable[bytes | Unre
 
 
 def _read_and_decode(config: LoaderConfig, work: ReadPlan) -> Iterator[pa.Table]:
-    encoded = config.source.read(work.rows)
+    encoded = config.source.read(work.rows, meter := Meter())
     for rows in work.blocks():
-        yield _pack(_decode(config, rows, encoded))
+        yield _pack(dataclasses.replace(_decode(config, rows, encoded), traffic=meter.take()))
 
 
 def _read(config: LoaderConfig, work: ReadPlan) -> Iterator[pa.Table]:
-    """The first half, for Parquet: one reader streams a row group, however large, to many decoders."""
-    encoded = config.source.read(work.rows)
+    """The first half, for Parquet and compressed shards: one reader streams a file of any size to many decoders."""
+    encoded = config.source.read(work.rows, meter := Meter())
     for rows in work.blocks():
         began = time.perf_counter()
         items = list(itertools.islice(encoded, rows.num_rows))
-        read = (rows.take(np.arange(rows.num_rows)), items, this_node(), time.perf_counter() - began)
+        read = (rows.take(np.arange(rows.num_rows)), items, this_node(), time.perf_counter() - began, meter.take())
         yield pa.table({"read": pa.array([pickle.dumps(read)], pa.large_binary())})
 
 
 def _decode_read(config: LoaderConfig, table: pa.Table) -> Iterator[pa.Table]:
     for read in table["read"]:
-        rows, items, node, read_s = pickle.loads(read.as_buffer())
+        rows, items, node, read_s, traffic = pickle.loads(read.as_buffer())
         block = _decode(config, rows, items)
-        yield _pack(dataclasses.replace(block, read_s=read_s, nodes=(node, *block.nodes)))
+        yield _pack(dataclasses.replace(block, read_s=read_s, traffic=traffic, nodes=(node, *block.nodes)))

@@ -13,6 +13,7 @@ from nighttrain.errors import InputError
 from nighttrain.ingest.sources.holdout import held_out, overlaps
 from nighttrain.ingest.sources.sense import STATE_SPLITS, is_many
 from nighttrain.ingest.sources.source import Source
+from nighttrain.ingest.sources.tar_shards import Shard
 from nighttrain.storage import Location
 
 _MANIFEST = "catalog.json"
@@ -30,6 +31,8 @@ class Catalog:
     notes: list[str] = field(default_factory=list)
     generated: bool = False
     held_out: bool = False
+    pending: list[Shard] = field(default_factory=list)
+    """Shards that have yet to be indexed. While there are any, the classes and the rows are only a sample."""
 
     def with_validation(self, share: float, seed: int) -> Self:
         """This catalog with a val split that shares no row with train: its own, or else a hold-out."""
@@ -49,6 +52,8 @@ class Catalog:
         return dataclasses.replace(self, splits=splits, notes=notes, held_out=self.held_out or "val" not in self.splits)
 
     def describe(self) -> dict[str, Any]:
+        if self.pending:
+            return {"path": self.path, "layout": self.layout}
         return {
             "path": "generated" if self.generated else self.path,
             "layout": self.layout,

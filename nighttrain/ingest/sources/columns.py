@@ -14,6 +14,7 @@ from nighttrain.ingest.sources.settings import Layout, SplitSettings
 from nighttrain.ingest.sources.sheets import BINARY, TEXT, Sheet
 
 NUMBER = re.compile(r"-?\d+(\.\d+|,0)?([eE][-+]\d+)?")
+NO_VALUE = {"", "nan", "NaN", "NULL", "<NA>", "#N/A", "\\N"}
 _LABEL = re.compile(
     r"(.*_)?(labels?|class(es)?|category|target|species|breed|synset|wnid|cls|y)(_?(name|id|idx|index))?"
 )
@@ -81,7 +82,11 @@ def label_columns(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | N
 
 
 def is_label_name(sheet: Sheet, name: str) -> bool:
-    return name in sheet.class_names or bool(_LABEL.fullmatch(_key(name)))
+    return name in sheet.class_names or is_usual_label(name)
+
+
+def is_usual_label(name: str) -> bool:
+    return bool(_LABEL.fullmatch(_key(name)))
 
 
 def marks(sheet: Sheet, names: list[str]) -> npt.NDArray[np.int64]:

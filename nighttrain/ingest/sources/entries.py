@@ -15,8 +15,8 @@ from nighttrain.ingest.sources.sheets import BINARY, Sheet, open_sheet
 from nighttrain.ingest.sources.table_paths import ImageFinder
 from nighttrain.storage import Location
 
-_NO_VALUE = {"", "nan", "NaN", "NULL", "<NA>", "#N/A", "\\N"}
-_NO_NUMBER = _NO_VALUE | {"NA", "N/A", "n/a", "None", "null", "inf", "?", "-"}  # among names, these could be classes
+# Among names, these could be classes.
+_NO_NUMBER = columns.NO_VALUE | {"NA", "N/A", "n/a", "None", "null", "inf", "?", "-"}
 _SET_LABEL = "set data.label_column to a column of names or whole numbers."
 
 
@@ -71,7 +71,7 @@ def _labels(sheet: Sheet, column: str, settings: SplitSettings) -> pa.Array:
         names = numbers
         if not settings.label_column and (fractions := [name for name in names if "." in name]):
             raise InputError(f"The column {column} of {sheet} holds {fractions[0]}, which is not a class: {_SET_LABEL}")
-    labels = pa.array([None if name in _NO_VALUE else name for name in names], pa.string())
+    labels = pa.array([None if name in columns.NO_VALUE else name for name in names], pa.string())
     return labels.take(pc.index_in(values, distinct))
 
 

@@ -38,7 +38,9 @@ def contents(source: Source, rows: pa.Table) -> list[object]:
     digests, budget = [], _COMPARED_BYTES // 8 if source.root.startswith("s3://") else _COMPARED_BYTES
     for image in source.read(rows):
         digests.append(hashlib.sha256(image).digest() if isinstance(image, bytes) else object())
-        budget -= (len(image) if isinstance(image, bytes) else 0) + (0 if source.embedded else _BYTES_TO_OPEN)
+        budget -= (len(image) if isinstance(image, bytes) else 0) + (
+            0 if source.is_sequential or source.shards else _BYTES_TO_OPEN
+        )
         if budget < 0:
             break
     # Speed is often measured on one picture for each class, repeated. Those are stand-ins, and not copies.
@@ -74,4 +76,4 @@ def _files_and_labels(rows: pa.Table) -> list[tuple[str, int]]:
 
 def _row_names(files: list[str], rows: pa.Table) -> list[str]:
     places = zip(files, rows["row_group"].to_pylist(), rows["offset"].to_pylist(), strict=True)
-    return [file if group < 0 else f"{file} {group} {offset}" for file, group, offset in places]
+    return [file if offset < 0 else f"{file} {group} {offset}" for file, group, offset in places]

@@ -4,14 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nighttrain.ingest.sources.names import SPLITS, split_in_name
 
+if TYPE_CHECKING:
+    from nighttrain.ingest.sources.tar_shards import Shard
+
 SCHEMA = pa.schema([("path", pa.string()), ("label", pa.int32()), ("row_group", pa.int32()), ("offset", pa.int32())])
+"""An image in a tar shard also has its `member`, `start` and `size`. A compressed shard is one row group."""
 UNLABELLED = -1
 """The label of every row of a test split that came without labels. No other split has it."""
 FOLDERS = "the folders"
@@ -36,13 +40,15 @@ class Part:
     declared: Sequence[str] = ()
     """Class names that the file itself lists, in its order."""
     notes: list[str] = field(default_factory=list)
+    pending: Sequence["Shard"] = ()
+    """Shards that have yet to be indexed. At most a sample of their rows is here."""
 
     def __str__(self) -> str:
         return f"{self.name} (column {self.label_column})" if self.label_column else self.name
 
     @property
     def splits(self) -> set[str]:
-        return distinct(self.rows["split"])
+        return distinct(self.rows["split"]) | {shard.split for shard in self.pending}
 
     @property
     def labels(self) -> set[str]:
@@ -87,6 +93,14 @@ def by_split(rows: pa.Table) -> dict[str, pa.Table]:
     return {split: rows.filter(pc.equal(rows["split"], split)) for split in SPLITS if split in present}
 
 
+def without_minus_one(parts: list[Part]) -> list[Part]:
+    """-1 means that there is no label, except where the two classes are -1 and 1."""
+    if {label for part in parts for label in part.labels} == {"-1", "1"}:
+        return parts
+    known = [pc.if_else(pc.equal(part.rows["label"], "-1"), None, part.rows["label"]) for part in parts]
+    return [part.with_column("label", labels) for part, labels in zip(parts, known, strict=True)]
+
+
 def build_index(named: dict[str, pa.Table], declared: Sequence[str]) -> tuple[list[str], dict[str, pa.Table]]:
     """The classes and each split's table. Classes that the data `declared` keep their order; others are sorted."""
     present = {label for rows in named.values() for label in distinct(rows["label"])}
@@ -96,5 +110,5 @@ def build_index(named: dict[str, pa.Table], declared: Sequence[str]) -> tuple[li
     classes, splits = [*dict.fromkeys(declared), *others], {}
     for split, rows in named.items():
         numbers = pc.index_in(rows["label"], pa.array(classes, pa.string())).fill_null(UNLABELLED)
-        splits[split] = rows.select(SCHEMA.names).set_column(1, "label", numbers).cast(SCHEMA).combine_chunks()
+        splits[split] = rows.drop_columns("split").set_column(1, "label", numbers).combine_chunks()
     return classes, splits

@@ -3,11 +3,12 @@
 import contextlib
 import fnmatch
 import functools
+import itertools
 import os
 import posixpath
 import re
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,9 +17,11 @@ from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.ingest.sources import names
 from nighttrain.storage import Location
 
+_PATTERN = re.compile(r"(?s)(.*?)/([^/]*(\*|\{[^/]*(\.\.|,)[^/]*\}).*)")
+_MOST_NAMES = 1_000_000
 _PAPERWORK = re.compile(r"readme|licen[cs]e|copying|notice|citation|(sources|credits)\.|.*_\$folder\$$", re.IGNORECASE)
 _CONVERSIONS = {
-    **dict.fromkeys(["zip", "tar", "gz", "tgz", "bz2", "xz", "zst", "7z", "rar"], "unpack them first"),
+    **dict.fromkeys(["zip", "gz", "bz2", "xz", "zst", "7z", "rar"], "unpack them first"),
     **dict.fromkeys(["xlsx", "xls", "ods", "numbers"], "save the sheet as CSV"),
     **dict.fromkeys(["heic", "heif", "jxl", "dcm", "dng", "cr2", "nef", "svg"], "convert them to JPEG or PNG"),
     **dict.fromkeys(["arrow", "feather", "tfrecord", "h5", "npy", "npz"], "export the data as Parquet"),
@@ -85,26 +88,60 @@ def is_file(location: Location) -> bool:
     raise InputError(f"data.path: {path} does not exist.{fix}")
 
 
-def list_files(place: Location, may_be_pattern: bool = False) -> Listing:
-    """Of a folder, of one table, or of a pattern such as data/train-*.parquet."""
-    match = re.fullmatch(r"([^*]*)/([^/*]*\*.*)", place.uri) if may_be_pattern else None
-    if not match and is_file(place):
+def as_pattern(place: Location) -> tuple[Location, str] | None:
+    """The folder and the pattern of a place such as data/train-*.parquet or data/train-{000..146}.tar."""
+    match = _PATTERN.fullmatch(place.uri)
+    is_a_name = not place.is_s3 and os.path.lexists(place.path)
+    return (joined(place, match[1] or "/"), match[2]) if match and not is_a_name else None
+
+
+def folder_of(place: Location) -> Location:
+    if pattern := as_pattern(place):
+        is_file(pattern[0])  # to have it refused if it does not exist
+        return pattern[0]
+    return parent(place) if is_file(place) else place
+
+
+def list_files(place: Location) -> Listing:
+    """Of a folder, of one table or shard, or of a pattern."""
+    root, pattern = as_pattern(place) or (place, None)
+    if not pattern and is_file(place):
         if names.is_image(place.name):
             raise InputError(f"data.path: {place} is one file. Give the folder that holds the class folders.")
-        if fix := _CONVERSIONS.get(ending := names.suffix(place.name)):
+        if (fix := _CONVERSIONS.get(ending := names.suffix(place.name))) and not names.SHARD.search(place.name):
             raise InputError(f"data.path: {place} cannot be read. For .{ending} files, {fix}.")
         return Listing(parent(place), others={ending: [place.name]}, is_chosen=True)
-    listing = Listing(joined(place, match[1]) if match else place, is_chosen=bool(match))
+    listing = Listing(root, is_chosen=bool(pattern))
+    named, globs = _expanded(pattern) if pattern else (set(), [])
+    missing = set(named)
     for folder, files in sorted(_walk_s3(listing.root) if place.is_s3 else _walk(listing.root.path, listing.links)):
         prefix = "/".join((*folder, ""))
         for name in sorted(files):
-            if names.is_clutter(name) or (match and not fnmatch.fnmatchcase(prefix + name, match[2])):
+            is_wanted = not pattern or prefix + name in named or any(glob(prefix + name) for glob in globs)
+            if names.is_clutter(name) or not is_wanted:
                 continue
+            missing.discard(prefix + name)
             if names.is_image(name):
                 listing.images.setdefault(folder, []).append(name)
             elif not _PAPERWORK.match(name):
                 listing.others.setdefault(names.suffix(name), []).append(prefix + name)
+    if missing:
+        raise InputError(f"data.path: {root} lacks {names.some(sorted(missing))}, which {pattern} names.")
     return listing
+
+
+def _expanded(pattern: str) -> tuple[set[str], list[Callable[[str], object]]]:
+    """The files that its braces spell out, each of which has to exist; and a test for each spelling with a star."""
+    from braceexpand import braceexpand  # nodes do not have it, and list nothing
+
+    try:
+        spellings = list(itertools.islice(braceexpand(pattern, escape=False), _MOST_NAMES + 1))
+    except ValueError as error:
+        raise InputError(f"data.path: {pattern} is not a pattern: {error}.") from error
+    if len(spellings) > _MOST_NAMES:
+        raise InputError(f"data.path: {pattern} names more than {_MOST_NAMES:,} files. Use * instead.")
+    globs = [re.compile(fnmatch.translate(spelling)).match for spelling in spellings if "*" in spelling]
+    return {spelling for spelling in spellings if "*" not in spelling}, list(globs)
 
 
 def real_files(paths: list[str]) -> list[str]:

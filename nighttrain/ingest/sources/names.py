@@ -15,6 +15,8 @@ IMAGE_SUFFIXES = frozenset(
 )
 PARQUET_SUFFIXES = frozenset({"parquet", "parq", "pq"})
 
+SHARD = re.compile(r"(?i)\.(tar|tar\.(gz|bz2|xz)|tgz)$")
+
 IMAGE_COLUMN = re.compile(
     r"((image|img|file|photo|picture|s3|relative|image_file)_?)?(paths?|url|uri|bytes|data|content)"
     r"|(image|img|file|photo|picture)(_?file)?(s|_?name|_?id)?|fname|jpe?g|png"

@@ -10,19 +10,24 @@ from nighttrain.ingest.sources.columns import NoColumn
 from nighttrain.ingest.sources.folders import labels_of_files, look_like_batches, read_folders
 from nighttrain.ingest.sources.index import FOLDERS, Part, distinct
 from nighttrain.ingest.sources.listing import Listing, list_files
-from nighttrain.ingest.sources.names import displayed, some, split_in_name, suffix
+from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, SHARD, displayed, some, split_in_name, suffix
 from nighttrain.ingest.sources.sense import STATE_LABELS
 from nighttrain.ingest.sources.settings import SplitSettings
 from nighttrain.ingest.sources.table_paths import ImageFinder
 from nighttrain.ingest.sources.tables import choose_tables, read_tables
+from nighttrain.ingest.sources.tar_shards import IndexStore, read_shards, shard_names
 from nighttrain.storage import Location
 
 _STATE_FOLDERS = "To take the classes from the folders alone, set data.layout=folders."
 
 
-def read_place(place: Location, root: Location, settings: SplitSettings, split: str | None = None) -> list[Part]:
+def read_place(
+    place: Location, root: Location, settings: SplitSettings, split: str | None, indexes: IndexStore | None
+) -> list[Part]:
     """`root` is where the images that a table names are looked for, and `split` what the place is said to be."""
-    listing = list_files(place, may_be_pattern=split is not None)
+    listing = list_files(place)
+    if _is_webdataset(listing, settings):
+        return read_shards(listing, settings, split, indexes)
     tables, failures = read_tables(listing, ImageFinder(root, settings.image_folder), settings, split)
     columns = (settings.image_column, settings.label_column, settings.label_columns, settings.split_column)
     may_be_folders = settings.layout == "folders" or (settings.layout == "auto" and not any(columns))
@@ -39,7 +44,10 @@ def read_place(place: Location, root: Location, settings: SplitSettings, split: 
         )
     else:
         found = f"holds no images, only {listing.describe_others()}" if listing.others else "is empty."
-        raise InputError(f"data.path: {place} {found} Give class folders, Parquet files, or a table of paths.")
+        found = "matches no file." if listing.is_chosen and not listing.others else found
+        raise InputError(
+            f"data.path: {place} {found} Give class folders, Parquet files, tar shards or a table of paths."
+        )
 
     unused = [table.name for table in tables if table.name not in {part.name for part in parts}]
     _refuse_failures(listing, parts, failures)
@@ -53,6 +61,16 @@ def read_place(place: Location, root: Location, settings: SplitSettings, split: 
     elif listing.images and listing.others.keys() - {"cls", settings.label_suffix}:
         notes.append(f"Left out files that are not a known kind of image: {listing.describe_others()}")
     return [replace(parts[0], notes=parts[0].notes + notes), *parts[1:]]
+
+
+def _is_webdataset(listing: Listing, settings: SplitSettings) -> bool:
+    """Not where the archive that the data came in still lies beside it. img2dataset leaves a table for each shard."""
+    shards = {SHARD.sub("", name) for name in shard_names(listing)}
+    if settings.layout == "webdataset" and not shards:
+        raise InputError(f"data.path: {listing.root} holds no tar shards, but data.layout asks for them.")
+    tables = {name.rpartition(".")[0] for name in listing.with_suffix(PARQUET_SUFFIXES)} - shards
+    is_alone = listing.image_count <= len(shards) and (not tables or len(tables) < len(shards) > 1)
+    return settings.layout == "webdataset" or (settings.layout == "auto" and bool(shards) and is_alone)
 
 
 def _labelled(tables: list[Part], root: Location, settings: SplitSettings) -> list[Part]:

@@ -1,6 +1,7 @@
 """Lists an S3 prefix, many folders at once: a million keys are a thousand pages."""
 
 import contextlib
+import random
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,11 +11,13 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.parsers import ResponseParserError
 
+from nighttrain.common import s3
 from nighttrain.errors import InfrastructureError, InputError
 from nighttrain.storage import Location
 
 _THREADS = 32
 _PAGE_KEYS = 1000
+_THROTTLED_TRIES = 20
 _NO_BUCKET = {"NoSuchBucket", "InvalidBucketName", "ParamValidationError"}
 _REFUSALS = {"AccessDenied", "AllAccessDisabled", "ExpiredToken", "InvalidAccessKeyId", "SignatureDoesNotMatch"}
 
@@ -46,12 +49,21 @@ def all_keys(root: Location) -> list[str]:
     return keys
 
 
+def sizes_and_etags(folder: Location) -> dict[str, tuple[int, str]]:
+    """By URL, of the objects that lie directly in it."""
+    with _client(folder) as client:
+        prefix = f"{folder.key}/" if folder.key else ""
+        pages = client.get_paginator("list_objects_v2").paginate(Bucket=folder.bucket, Prefix=prefix, Delimiter="/")
+        found = [item for page in pages for item in page.get("Contents", [])]
+    return {f"s3://{folder.bucket}/{item['Key']}": (item["Size"], item["ETag"]) for item in found}
+
+
 @contextlib.contextmanager
 def _client(root: Location) -> Iterator[Any]:
     """Its failures become ours."""
     config = Config(
-        connect_timeout=10,
-        read_timeout=30,
+        connect_timeout=s3.CONNECT_TIMEOUT_S,
+        read_timeout=s3.READ_TIMEOUT_S,
         retries={"mode": "standard", "total_max_attempts": 3},
         max_pool_connections=_THREADS,
         s3={"addressing_style": "path" if root.s3_endpoint else "auto"},
@@ -60,7 +72,9 @@ def _client(root: Location) -> Iterator[Any]:
     session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)  # most of a page's cost
     server = f" at {root.s3_endpoint}" if root.s3_endpoint else ""
     try:
-        yield session.create_client("s3", root.s3_region, endpoint_url=root.s3_endpoint, config=config)
+        client = session.create_client("s3", root.s3_region, endpoint_url=root.s3_endpoint, config=config)
+        client.meta.events.register("needs-retry.s3", _pause_if_throttled)
+        yield client
     except (BotoCoreError, ClientError, OSError, ResponseParserError) as error:
         code = error.response.get("Error", {}).get("Code") if isinstance(error, ClientError) else type(error).__name__
         # An OSError comes from the look-up of the bucket's region.
@@ -72,3 +86,9 @@ def _client(root: Location) -> Iterator[Any]:
                 "AWS_SECRET_ACCESS_KEY, to credentials that allow s3:ListBucket and s3:GetObject on it."
             ) from error
         raise InfrastructureError(f"could not list {root}{server}: {error}") from error
+
+
+def _pause_if_throttled(response: Any, attempts: int, **_: object) -> float | None:
+    """Three tries are enough to know that a server is down, but one of a thousand pages may be throttled oftener."""
+    is_throttled = response is not None and response[0].status_code in (429, 503)
+    return random.uniform(0, min(5, 0.05 * 2**attempts)) if is_throttled and attempts < _THROTTLED_TRIES else None

@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from nighttrain.common.settings import PathOrS3, ServerUrl, Settings
 
-Layout = Literal["auto", "folders", "parquet", "table"]
+Layout = Literal["auto", "folders", "parquet", "table", "webdataset"]
 Cell = str | bool | int
 
 
@@ -16,19 +16,21 @@ class SplitSettings(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # a table without a header has the columns 1, 2, 3
 
     path: str | None = None
-    """A folder, a table file or a pattern such as `train-*.parquet`, relative to `data.path`."""
+    """A folder, a table file, a shard or a pattern such as `train-*.parquet`, relative to `data.path`."""
     layout: Layout = "auto"
-    """How the data is stored: in `folders` (one for each class), in `parquet` files that contain the images, or as a
-    `table` of paths and labels. `auto` detects the layout."""
+    """How the data is stored: in `folders` (one for each class), in `parquet` files that contain the images, as a
+    `table` of paths and labels, or in `webdataset` tar shards. `auto` detects the layout."""
     class_depth: int | None = Field(default=None, ge=1)
     """How many levels of folders make up a class name. With 2, `birds/owl/1.jpg` has the class `birds/owl`. The default
     is 1."""
     image_column: str | None = None
-    """The column that holds each image or its path. By default it is detected from its contents and name."""
+    """The column that holds each image or its path; in tar shards, the image's extension. By default it is detected
+    from its contents and name."""
     image_folder: str | None = None
     """The folder that holds the images named in a table, relative to `data.path`. By default it is searched for."""
     label_column: str | None = None
-    """The column that holds each label. By default it is detected from its name."""
+    """The column that holds each label; in tar shards, the field of each sample's `.json`. By default it is detected
+    from its name."""
     label_columns: list[str] | None = None
     """A list of one-hot label columns. Each column is a class, and each row has a 1 in one of them."""
     label_pattern: str | None = None
@@ -44,7 +46,8 @@ class SplitSettings(Settings):
 
 class DataSettings(SplitSettings):
     path: PathOrS3 | None = None
-    """The folder, table file or `s3://` prefix that holds the images. By default a small data set is generated."""
+    """The folder, file, `s3://` prefix or pattern, such as `train-{000..146}.tar`, that holds the images. By default a
+    small data set is generated."""
     endpoint: ServerUrl | None = None
     """The URL of the S3-compatible server that holds the data. The default is `storage.endpoint`."""
     train: SplitSettings | str | None = None

@@ -1,4 +1,4 @@
-"""Which Parquet files of a folder are its data: not those that an overwrite or an earlier export left behind."""
+"""Which Parquet files or tar shards of a folder are its data: not those that an earlier export left behind."""
 
 import json
 import re

@@ -4,19 +4,17 @@ import io
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
 from nighttrain.ingest import limits
 from nighttrain.ingest.sources.embedded import first_rows, read_embedded
 from nighttrain.ingest.sources.names import displayed, openable
-from nighttrain.ingest.sources.threads import map_ahead
-from nighttrain.ingest.sources.unreadable import Unreadable, unreadable_or_outage
-from nighttrain.storage import Location
-
-_S3_THREADS = 16
-EMPTY = Unreadable("the file is empty")
+from nighttrain.ingest.sources.s3_reader import Request, S3Reader
+from nighttrain.ingest.sources.tar_reads import read_members
+from nighttrain.ingest.sources.traffic import Meter
+from nighttrain.ingest.sources.unreadable import EMPTY, Unreadable, unreadable_or_outage
 
 
 @dataclass(frozen=True)
@@ -27,21 +25,25 @@ class Source:
     """The folder or prefix that names are shown relative to."""
     endpoint: str | None = None
     image_column: str | None = None
-    """The Parquet column that holds the images, as a dotted path; None if each image is a file."""
+    """If the images are in Parquet files, their column, as a dotted path."""
+    shards: Literal["plain", "compressed"] | None = None
+    """If the images are in tar shards, of which kind."""
 
     @property
-    def embedded(self) -> bool:
-        return self.image_column is not None
+    def is_sequential(self) -> bool:
+        """Whether an image can only be reached through those before it."""
+        return self.image_column is not None or self.shards == "compressed"
 
-    def read(self, rows: pa.Table) -> Iterator[bytes | Unreadable]:
+    def read(self, rows: pa.Table, meter: Meter | None = None) -> Iterator[bytes | Unreadable]:
         """One item for each row, in the order given. Raises InfrastructureError if storage fails."""
+        reader = S3Reader(self.endpoint, meter)
+        if self.shards:
+            return read_members(rows, self.is_sequential, reader)
         if self.image_column is not None:
-            return read_embedded(rows, self.image_column, self.endpoint)
-        paths: list[str] = rows["path"].to_pylist()
-        if any(path.startswith("s3://") for path in paths):
-            fetched = zip(paths, map_ahead(self._read_object, paths, _S3_THREADS), strict=True)
-            return (item or self._read_object(url, ahead=False) or EMPTY for url, item in fetched)
-        return map(_read_file, paths)
+            return read_embedded(rows, self.image_column, reader)
+        paths: list[str] = rows["path"].to_pylist()  # a table may name both objects and files
+        objects = reader.fetch_all(Request(path) for path in paths if path.startswith("s3://"))
+        return ((next(objects) if path.startswith("s3://") else _read_file(path)) or EMPTY for path in paths)
 
     def relative_paths(self, rows: pa.Table) -> list[str]:
         root = self.root.rstrip("/") + "/"
@@ -50,6 +52,8 @@ class Source:
     def name(self, row: dict[str, Any]) -> str:
         """What to call a row in a message. Rows of a Parquet file count from 0."""
         name = displayed(row["path"].removeprefix(self.root.rstrip("/") + "/"))
+        if self.shards:
+            return f"{name}/{displayed(row['member'])}"
         if self.image_column is None:
             return name
         try:
@@ -58,25 +62,10 @@ class Source:
             return f"{name} row {row['offset']} of row group {row['row_group']}"
         return f"{name} row {start + row['offset']}"
 
-    def _read_object(self, url: str, ahead: bool = True) -> bytes | Unreadable | None:
-        """None for an object that is too large to fetch `ahead` of its turn."""
-        if not url.startswith("s3://"):  # a table may name both objects and files
-            return None if ahead else _read_file(url)
-        location = Location(uri=url, endpoint=self.endpoint)
-        try:
-            with location.filesystem.open_input_file(location.path) as file:
-                if ahead and file.size() > limits.READ_AHEAD_BYTES:
-                    return None
-                return limits.too_large(file.size()) or bytes(file.read()) or EMPTY
-        except pa.ArrowInvalid:
-            return Unreadable("it is not the URL of an object")
-        except OSError as error:
-            return unreadable_or_outage(error, url)
-
 
 def _read_file(path: str) -> bytes | Unreadable:
     try:
         with io.FileIO(openable(path)) as file:
-            return limits.too_large(os.fstat(file.fileno()).st_size) or file.readall() or EMPTY
+            return limits.too_large(os.fstat(file.fileno()).st_size) or file.readall()
     except OSError as error:
         return unreadable_or_outage(error, path)

@@ -14,8 +14,8 @@ from nighttrain.ingest.sources.columns import NoColumn
 from nighttrain.ingest.sources.listing import joined, list_files, parent
 from nighttrain.ingest.sources.names import composed, displayed, is_image, some, split_mentioned, storable
 from nighttrain.ingest.sources.sheets import Sheet
-from nighttrain.ingest.sources.source import EMPTY, Source
-from nighttrain.ingest.sources.unreadable import Unreadable
+from nighttrain.ingest.sources.source import Source
+from nighttrain.ingest.sources.unreadable import EMPTY, Unreadable
 from nighttrain.storage import Location
 
 _SAMPLES = 64

@@ -4,12 +4,11 @@ import itertools
 from dataclasses import replace
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nighttrain.errors import InputError
 from nighttrain.ingest.sources.entries import read_entries
 from nighttrain.ingest.sources.holdout import contents
-from nighttrain.ingest.sources.index import Part, by_split
+from nighttrain.ingest.sources.index import Part, by_split, without_minus_one
 from nighttrain.ingest.sources.listing import Listing
 from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, SPLITS, column_key, displayed, some, split_in_name
 from nighttrain.ingest.sources.sense import STATE_SPLITS, is_many
@@ -37,11 +36,7 @@ def read_tables(
 
     names = [] if settings.layout == "folders" else _candidates(listing, settings)
     results = dict(zip(names, map_ahead(attempt, names, _THREADS), strict=True))
-    tables = [result for result in results.values() if isinstance(result, Part)]
-    # -1 means that there is no label, except where the two classes are -1 and 1.
-    if {label for table in tables for label in table.labels} != {"-1", "1"}:
-        unknown = [pc.if_else(pc.equal(table.rows["label"], "-1"), None, table.rows["label"]) for table in tables]
-        tables = [table.with_column("label", labels) for table, labels in zip(tables, unknown, strict=True)]
+    tables = without_minus_one([result for result in results.values() if isinstance(result, Part)])
     return tables, {name: result for name, result in results.items() if isinstance(result, InputError)}
 
 
@@ -100,7 +95,7 @@ def _refuse_rivals(tables: list[Part], split: str, root: Location) -> None:
         return
     rows = [by_split(table.rows)[split] for table in tables]
     source, together = Source(root.uri, root.endpoint, tables[0].image_column), pa.concat_tables(rows)
-    images = iter(contents(source, together) if source.embedded else together["path"].to_pylist())
+    images = iter(contents(source, together) if source.is_sequential else together["path"].to_pylist())
     owners: dict[object, str] = {}
     for table, own in zip(tables, rows, strict=True):
         firsts = [owners.setdefault(image, table.name) for image in itertools.islice(images, len(own))]

@@ -25,6 +25,15 @@ class Unreadable:
     reason: str
 
 
+EMPTY = Unreadable("the file is empty")
+MISSING = Unreadable(_REASONS[errno.ENOENT])
+DENIED = Unreadable(_REASONS[errno.EACCES])
+
+
+class UnreadableFile(Exception):
+    """The same as an exception, for the whole of a file."""
+
+
 def is_storage_error(error: OSError) -> bool:
     """Arrow raises OSError for a damaged Parquet file too."""
     return error.errno is not None or "AWS Error" in str(error)

@@ -1,9 +1,10 @@
 """Which checkpoints are best, and which may go."""
 
+from nighttrain.common.settings import is_users
 from nighttrain.errors import InputError
 from nighttrain.record import Better
 from nighttrain.train.checkpoints.store import CheckpointStore, DamagedCheckpoint, StoredCheckpoint
-from nighttrain.train.settings import BUILT_IN_METRICS, CheckpointSettings, is_users
+from nighttrain.train.settings import BUILT_IN_METRICS, CheckpointSettings
 
 
 def ranking_metric(checkpoints: list[StoredCheckpoint], settings: CheckpointSettings) -> str | None:

@@ -10,12 +10,12 @@ from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
+from nighttrain.common.settings import is_users
 from nighttrain.errors import CheckError, InputError
 from nighttrain.storage import Location, retry
 from nighttrain.train.checkpoints.manifest import MANIFEST_VERSION, STATE_FILE, Manifest, Recipe, Validation
 from nighttrain.train.checkpoints.transfer import read_file
 from nighttrain.train.checkpoints.uploads import abort_uploads
-from nighttrain.train.settings import is_users
 
 State = Literal["kept", "pruned", "damaged"]
 # A checkpoint that is not kept has its manifest under another name, so that the record can still list it.

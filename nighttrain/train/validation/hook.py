@@ -13,6 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nighttrain.cluster.jobs.failures import failure_of
 from nighttrain.cluster.jobs.nodes import TOKEN_MEMORY, live_nodes, this_node
+from nighttrain.common.settings import is_users
 from nighttrain.errors import FailureKind
 from nighttrain.progress import Progress
 from nighttrain.record import Failure
@@ -20,7 +21,6 @@ from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.checkpoints.retention import prune
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.job import Job
-from nighttrain.train.settings import is_users
 from nighttrain.train.validation.rows import begin_validation
 
 HEARTBEAT_S = 5

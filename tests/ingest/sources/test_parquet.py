@@ -23,7 +23,7 @@ def test_hugging_face_layout(place):
         write_parquet(place, f"data/{name}.parquet", {"image": structs(*images), "label": numbers}, names)
     write(place, "README.md", "banner.png")
     catalog = scanned(place)
-    assert (catalog.layout, catalog.source.embedded, catalog.classes) == ("parquet", True, names["label"])
+    assert (catalog.layout, catalog.source.is_sequential, catalog.classes) == ("parquet", True, names["label"])
     assert labels(catalog) == {
         "train": {"a": "zebra", "b": "ant", "c": "ant"},
         "val": {"e": "ant"},
