@@ -6,22 +6,16 @@ The contenders take turns. Each saves the same state, calls `ray.train.report`, 
 """
 
 import argparse
-import contextlib
 import os
-import secrets
 import statistics
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import boto3
-import httpx
 import psutil
 import ray.train
 import torch
@@ -30,9 +24,9 @@ from s3torchconnector import S3ClientConfig
 from s3torchconnector._s3client import S3Client
 from s3torchconnector.dcp import S3FileSystem, S3StorageWriter
 
+from benchmarks.bucket import BUCKET, minio
 from benchmarks.harness import local_cluster
 from nighttrain.cluster.jobs.trainers import Trainer, run_trainers
-from nighttrain.cluster.loopback import LOOPBACK, free_ports
 from nighttrain.cluster.spec import StageContext
 from nighttrain.progress import Progress
 from nighttrain.record import StageResult
@@ -164,29 +158,6 @@ def stage(context: StageContext, repeats: int) -> StageResult:
     return StageResult(name="checkpoints", details=details)
 
 
-@contextlib.contextmanager
-def minio(program: str) -> Iterator[str]:
-    api, console = (f"{LOOPBACK}:{port}" for port in free_ports(2))
-    user, password, endpoint = "benchmark", secrets.token_hex(16), f"http://{api}"
-    os.environ.update(AWS_ACCESS_KEY_ID=user, AWS_SECRET_ACCESS_KEY=password, AWS_ENDPOINT_URL=endpoint)
-    os.environ.update(AWS_EC2_METADATA_DISABLED="true", MINIO_UPDATE="off", MINIO_BROWSER="off")
-    os.environ.update(MINIO_ROOT_USER=user, MINIO_ROOT_PASSWORD=password)
-    os.environ.pop("AWS_SESSION_TOKEN", None)
-    with tempfile.TemporaryDirectory() as folder:
-        command = [program, "server", folder, "--quiet", "--address", api, "--console-address", console]
-        server = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        try:
-            for _ in range(300):
-                with contextlib.suppress(httpx.TransportError):
-                    if httpx.get(f"{endpoint}/minio/health/cluster", trust_env=False).is_success:
-                        break
-                time.sleep(0.1)
-            yield endpoint
-        finally:
-            server.kill()
-            server.wait()
-
-
 def report(details: dict) -> bool:
     blocked, durable = {}, {}
     print(f"{'':<20}{'blocked s':>24}{'durable s':>24}")
@@ -214,8 +185,7 @@ def main() -> int:
     arguments = parser.parse_args()
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # the nodes import this module
     with minio(arguments.minio) as endpoint:
-        boto3.client("s3", region_name="us-east-1").create_bucket(Bucket="benchmark")
-        settings = {"storage.uri": "s3://benchmark", "storage.endpoint": endpoint, "cluster.file": "gpu-only"}
+        settings = {"storage.uri": f"s3://{BUCKET}", "storage.endpoint": endpoint, "cluster.file": "gpu-only"}
         with local_cluster("p2p/signal", settings) as cluster:
             result = cluster.new_run().stage("checkpoints", "benchmarks.checkpoints:stage", repeats=arguments.repeats)
     if result.failure:

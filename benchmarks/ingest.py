@@ -12,36 +12,31 @@ import statistics
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Cluster, local_cluster
 
 PEERS = ("dataloader-pillow", "dataloader-v2", "spdl", "dali")
-TARGETS = {"tuned / reference": 2.5, "tuned / fastest peer": 1.25, "tuned / limit": 0.7}
+TARGETS = {"tuned / reference": 2.5, "tuned / fastest peer": 2.3, "tuned / limit": 0.75}
 # About half a minute of each Ray loader, so that starting the pipeline counts for little, and 5 s of each peer.
 ROWS = {"tuned": 49_152, "reference": 8192, "limit": 16_000}
 PEER_ROWS = 4000
 
 
-def through_ray(cluster: Cluster, loader: str) -> float:
-    result = cluster.new_run({"ingest.loader": loader, "ingest.rows": ROWS[loader], "ingest.repeats": 1}).ingest()
+def through_ray(cluster: Cluster, loader: str, rows: int | None = None, settings: dict | None = None) -> float:
+    one_pass = {"ingest.loader": loader, "ingest.rows": rows or ROWS[loader], "ingest.repeats": 1}
+    result = cluster.new_run(one_pass | (settings or {})).ingest()
     if result.failure:
         sys.exit(f"{loader} failed: {result.failure.message}")
     return result.metric("ingest.rows_per_s").value
 
 
-def alone(name: str, folder: Path) -> float:
-    images = folder / "train" if (folder / "train").is_dir() else folder
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.ingest_peers",
-        name,
-        str(images),
-        "--rows",
-        str(ROWS.get(name, PEER_ROWS)),
-    ]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)["rows_per_s"]
+def alone(module: str, name: str, data: object, rows: int) -> float:
+    command = [sys.executable, "-m", f"benchmarks.{module}", name, str(data), "--rows", str(rows)]
+    output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    return json.loads(output.splitlines()[-1])["rows_per_s"]
 
 
 def against_reference(folder: Path) -> dict[str, float]:
@@ -51,13 +46,31 @@ def against_reference(folder: Path) -> dict[str, float]:
 
 
 def against_peers(folder: Path) -> dict[str, float]:
-    limit_before = alone("limit", folder)
+    images = folder / "train" if (folder / "train").is_dir() else folder
+    limit_before = alone("ingest_peers", "limit", images, ROWS["limit"])
     with local_cluster("ingest/gpu-only", {"data.path": str(folder)}) as cluster:
         tuned = through_ray(cluster, "tuned")
-    limit = (limit_before + alone("limit", folder)) / 2
-    peers = {name: alone(name, folder) for name in PEERS}
+    limit = (limit_before + alone("ingest_peers", "limit", images, ROWS["limit"])) / 2
+    peers = {name: alone("ingest_peers", name, images, PEER_ROWS) for name in PEERS}
     ratios = {"tuned / fastest peer": tuned / max(peers.values()), "tuned / limit": tuned / limit}
     return {"tuned, one worker node": tuned, **peers, "limit": limit, **ratios}
+
+
+def in_rounds(contests: list[Callable[[], dict[str, float]]], rounds: int, targets: dict[str, float]) -> int:
+    """Prints each figure's median and range, and returns 1 if a target is missed."""
+    figures: dict[str, list[float]] = defaultdict(list)
+    for number in range(1, rounds + 1):
+        for contest in contests:
+            found = contest()
+            print(f"round {number}:", {name: round(value, 2) for name, value in found.items()}, file=sys.stderr)
+            for name, value in found.items():
+                figures[name].append(value)
+
+    for name, values in figures.items():
+        digits, unit = (2, f"target {targets[name]}") if name in targets else (0, "rows/s")
+        middle, low, high = (f"{value:,.{digits}f}" for value in (statistics.median(values), min(values), max(values)))
+        print(f"{name:<32}{middle:>7} ({low}–{high})  {unit}")
+    return any(statistics.median(figures[name]) < target for name, target in targets.items() if name in figures)
 
 
 def main() -> int:
@@ -68,19 +81,8 @@ def main() -> int:
     arguments = parser.parse_args()
 
     contests = {"reference": against_reference, "peers": against_peers}
-    figures: dict[str, list[float]] = defaultdict(list)
-    for number in range(1, arguments.rounds + 1):
-        for contest in [contests[arguments.only]] if arguments.only else contests.values():
-            found = contest(arguments.folder.absolute())
-            print(f"round {number}:", {name: round(value, 2) for name, value in found.items()}, file=sys.stderr)
-            for name, value in found.items():
-                figures[name].append(value)
-
-    for name, values in figures.items():
-        digits, unit = (2, f"target {TARGETS[name]}") if name in TARGETS else (0, "rows/s")
-        middle, low, high = (f"{value:,.{digits}f}" for value in (statistics.median(values), min(values), max(values)))
-        print(f"{name:<26}{middle:>7} ({low}–{high})  {unit}")
-    return any(statistics.median(figures[name]) < target for name, target in TARGETS.items() if name in figures)
+    chosen = [contests[arguments.only]] if arguments.only else contests.values()
+    return in_rounds([partial(one, arguments.folder.absolute()) for one in chosen], arguments.rounds, TARGETS)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ from torchvision.transforms import v2
 
 from nighttrain.ingest.decode import Transform, decoder_name
 from nighttrain.ingest.decode.crops import AREA_SHARE, ASPECT_RATIO, ATTEMPTS
-from nighttrain.ingest.decode.tensors import MEAN, STD, Normalizer
+from nighttrain.ingest.decode.tensors import MEAN, STD, Normalizer, shared_tensor
 
 SIZE = 224
 BATCH = 32
@@ -42,11 +42,11 @@ CROP_AND_FLIP = v2.Compose([v2.RandomResizedCrop(SIZE, AREA_SHARE, ASPECT_RATIO)
 
 
 def dataloader_pillow(files: list[Path], batches: int, cores: int) -> float:
-    return _steady_rate(_dataloader(files, _load_with_pillow, cores), batches)
+    return steady_rate(_dataloader(files, _load_with_pillow, cores), batches)
 
 
 def dataloader_v2(files: list[Path], batches: int, cores: int) -> float:
-    return _steady_rate(_dataloader(files, _load_with_torchvision, cores), batches)
+    return steady_rate(_dataloader(files, _load_with_torchvision, cores), batches)
 
 
 def spdl(files: list[Path], batches: int, cores: int) -> float:
@@ -62,7 +62,7 @@ def spdl(files: list[Path], batches: int, cores: int) -> float:
         .build(num_threads=cores)
     )
     with pipeline.auto_stop():
-        return _steady_rate(_normalised(pipeline.get_iterator(timeout=60)), batches)
+        return steady_rate(normalised(pipeline.get_iterator(timeout=60)), batches)
 
 
 def dali(files: list[Path], batches: int, cores: int) -> float:
@@ -77,7 +77,7 @@ def dali(files: list[Path], batches: int, cores: int) -> float:
         images = fn.resize(images, size=(SIZE, SIZE), interp_type=types.INTERP_LINEAR, antialias=True)
         mean, std = ([255 * value for value in values] for values in (MEAN, STD))
         pipeline.set_outputs(fn.crop_mirror_normalize(images, mirror=fn.random.coin_flip(), mean=mean, std=std))
-    return _steady_rate((torch.from_dlpack(pipeline.run()[0].as_tensor()) for _ in count()), batches)
+    return steady_rate((torch.from_dlpack(pipeline.run()[0].as_tensor()) for _ in count()), batches)
 
 
 def limit(files: list[Path], batches: int, cores: int) -> float:
@@ -110,8 +110,13 @@ def _load_with_pillow(file: Path) -> torch.Tensor:
 
 
 def _load_with_torchvision(file: Path) -> torch.Tensor:
+    return transformed(file.read_bytes())
+
+
+def transformed(jpeg: bytes) -> torch.Tensor:
     """Stays uint8 and channels-last throughout, as torchvision's performance notes advise."""
-    image: torch.Tensor = CROP_AND_FLIP(decode_image(str(file), ImageReadMode.RGB))
+    encoded = shared_tensor(np.frombuffer(jpeg, np.uint8))
+    image: torch.Tensor = CROP_AND_FLIP(decode_image(encoded, ImageReadMode.RGB))
     return image.permute(1, 2, 0)
 
 
@@ -128,7 +133,7 @@ def _dataloader(files: list[Path], load: Callable[[Path], torch.Tensor], cores: 
     loader = DataLoader(
         _Images(files, load), BATCH, sampler=count(), num_workers=cores, prefetch_factor=PREFETCH_BATCHES
     )
-    return _normalised(loader)
+    return normalised(loader)
 
 
 def _transform_batches(images: list[bytes], batches: int, next_batch: Any, together: Barrier) -> None:
@@ -156,12 +161,12 @@ def _transform_batches(images: list[bytes], batches: int, next_batch: Any, toget
     together.wait()
 
 
-def _normalised(batches: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+def normalised(batches: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     normalize = Normalizer()
     return (normalize(batch.numpy()) for batch in batches)
 
 
-def _steady_rate(tensors: Iterator[torch.Tensor], batches: int) -> float:
+def steady_rate(tensors: Iterator[torch.Tensor], batches: int) -> float:
     for tensor in islice(tensors, WARM_UP_BATCHES):
         if tensor.shape != (BATCH, 3, SIZE, SIZE) or tensor.dtype != torch.float32 or tensor.abs().max() > 3:
             raise ValueError(f"not a normalised batch: {tuple(tensor.shape)} {tensor.dtype}")
