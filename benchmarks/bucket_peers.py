@@ -3,11 +3,12 @@
     python -m benchmarks.bucket_peers NAME URI --rows 6000
 
 prints one line of JSON with the steady-state rows/s. AWS_ENDPOINT_URL names the server. They need the `peers` extra.
-Each has the number of workers that was fastest on two cores, of 2, 4, 8, 16 and 32.
+Each has the number of workers that was fastest on two cores, among the powers of two.
 """
 
 import argparse
 import json
+import math
 import os
 import tempfile
 import warnings
@@ -19,9 +20,9 @@ import boto3
 import torch
 from torch.utils.data import DataLoader, RandomSampler
 
-from benchmarks.ingest_peers import BATCH, normalised, steady_rate, transformed
+from benchmarks.ingest_peers import BATCH, WARM_UP_BATCHES, normalised, steady_rate, transformed
 
-os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"  # or it asks PyPI
+os.environ.update(LITDATA_DISABLE_VERSION_CHECK="1", AWS_ALLOW_HTTP="true")  # the second is for LitData's client
 
 Peer = Callable[[str, int], Any]
 """From the data's URI and the number of workers, to batches of uint8."""
@@ -36,14 +37,12 @@ def s3torchconnector_files(uri: str, workers: int) -> Any:
 
 def litdata_files(uri: str, workers: int) -> Any:
     from litdata import StreamingRawDataset
-    from litdata.raw.indexer import FileIndexer
+    from litdata.raw.indexer import FileIndexer, FileMetadata
 
     class Listed(FileIndexer):
         """Its own would upload an index to the bucket."""
 
         def build_or_load_index(self, *_: Any) -> list[Any]:
-            from litdata.raw.types import FileMetadata
-
             return [FileMetadata(url, size) for url, size in sizes(uri).items()] * 100
 
     dataset = StreamingRawDataset(uri, tempfile.mkdtemp(), Listed(), transform=transformed)
@@ -131,7 +130,10 @@ def main() -> None:
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores hide the latency
     torch.set_num_threads(1)
     peer, workers = PEERS[arguments.name]
-    rate = steady_rate(normalised(peer(arguments.uri, arguments.workers or workers)), arguments.rows // BATCH)
+    workers = arguments.workers or workers
+    # Workers deliver together, so whole rounds are timed, from the end of one.
+    warm_up, batches = (workers * math.ceil(least / workers) for least in (WARM_UP_BATCHES, arguments.rows / BATCH))
+    rate = steady_rate(normalised(peer(arguments.uri, workers)), batches, warm_up)
     print(json.dumps({"name": arguments.name, "rows_per_s": round(rate, 1)}))
 
 

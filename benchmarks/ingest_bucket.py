@@ -19,11 +19,11 @@ from benchmarks.bucket import far_away, minio, upload
 from benchmarks.bucket_peers import PEERS, write_litdata
 from benchmarks.harness import Cluster, local_cluster
 from benchmarks.ingest import alone, in_rounds, through_ray
-from benchmarks.ray_peers import ROWS as ROWS_IN_SHARDS
 
 KINDS = ("files", "shards")
 THROTTLED = 0.05
-ROWS = 32_768
+ROWS = 24_576
+ROWS_IN_SHARDS = 8000
 TARGETS = {
     **{f"{kind}: bucket / fastest peer": 1.5 for kind in KINDS},
     **{f"{kind}: throttled / bucket": 0.8 for kind in KINDS},

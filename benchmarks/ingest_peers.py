@@ -166,8 +166,8 @@ def normalised(batches: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     return (normalize(batch.numpy()) for batch in batches)
 
 
-def steady_rate(tensors: Iterator[torch.Tensor], batches: int) -> float:
-    for tensor in islice(tensors, WARM_UP_BATCHES):
+def steady_rate(tensors: Iterator[torch.Tensor], batches: int, warm_up: int = WARM_UP_BATCHES) -> float:
+    for tensor in islice(tensors, warm_up):
         if tensor.shape != (BATCH, 3, SIZE, SIZE) or tensor.dtype != torch.float32 or tensor.abs().max() > 3:
             raise ValueError(f"not a normalised batch: {tuple(tensor.shape)} {tensor.dtype}")
     start = time.perf_counter()

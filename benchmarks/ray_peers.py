@@ -10,12 +10,12 @@ from benchmarks.bucket_peers import urls
 from benchmarks.ingest_peers import transformed
 from nighttrain.storage import Location
 
-ROWS = 8000
+FILES = 3200
 READER_CPUS = 0.25  # as Ray's docs advise for reads that wait
 
 
 def files(path: str) -> ray.data.Dataset:
-    paths = (urls(path) * ROWS)[:ROWS]
+    paths = (urls(path) * FILES)[:FILES]
     read = ray.data.read_binary_files(paths, filesystem=Location(uri=path).filesystem, num_cpus=READER_CPUS)
     return read.map_batches(_decode, fn_args=["bytes"], batch_size=128)
 

@@ -1,20 +1,42 @@
-"""GETs for S3 at a fraction of the CPU that a botocore client takes. botocore still signs them."""
+"""GETs for S3 at a fraction of the CPU that botocore takes for one. That counts where each image is an object."""
 
 import base64
 import contextlib
 import functools
+import hashlib
+import hmac
 import re
 import ssl
+import time
 from collections.abc import Iterator
-from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
-from typing import Any
+from http.client import BadStatusLine, HTTPConnection, HTTPResponse, HTTPSConnection, IncompleteRead
+from typing import Any, cast
 from urllib.parse import quote, unquote, urlsplit
 
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
+from botocore.auth import EMPTY_SHA256_HASH
 from botocore.httpsession import get_cert_path
 
 from nighttrain.common import s3
+
+_LONGEST_LINE = 65536
+
+
+class Answer(HTTPResponse):
+    """http.client reads headers with the parser for e-mail, which is half the cost of a request."""
+
+    def begin(self) -> None:
+        if not (status := re.match(rb"HTTP/1\.([01]) (\d{3})", line := self.fp.readline(_LONGEST_LINE))):
+            raise BadStatusLine(repr(line[:80]) if line else "the connection was closed")
+        self.status, self.fields = int(status[2]), {}
+        while (line := self.fp.readline(_LONGEST_LINE)).strip():
+            name, _, value = line.lower().partition(b":")
+            self.fields[name] = value.strip()
+        self.chunked, self.chunk_left = self.fields.get(b"transfer-encoding") == b"chunked", None
+        self.length = int(self.fields[b"content-length"]) if b"content-length" in self.fields else None
+        is_unbounded = self.length is None and not self.chunked
+        if not line or (is_unbounded and self.status < 300):  # a cut would pass for the end of the image
+            raise IncompleteRead(b"")
+        self.will_close = status[1] == b"0" or self.fields.get(b"connection") == b"close" or is_unbounded
 
 
 class Bucket:
@@ -33,41 +55,64 @@ class Bucket:
         self._idle: list[HTTPConnection] = []
 
     @contextlib.contextmanager
-    def get(self, key: str, headers: dict[str, str], credentials: Any) -> Iterator[HTTPResponse]:
-        """One try. The answer's body has not been read."""
+    def get(self, key: str, headers: dict[str, str], credentials: Any) -> Iterator[Answer]:
+        """One try. The names of `headers` are in lower case. The answer's body has not been read."""
         path = f"{self._url.path}/{quote(key)}"
-        url, headers = f"{self._url.scheme}://{self._url.netloc}{path}", {"Host": self._url.netloc, **headers}
+        headers = {"host": self._url.netloc, **headers}
         if credentials:
-            request = AWSRequest("GET", url, headers)
-            S3SigV4Auth(credentials, "s3", self._region).add_auth(request)
-            headers = dict(request.headers.items())
+            headers = signed(path, headers, credentials, self._region)
         if self._proxy and not self._tls:
-            path, headers = url, headers | self._proxy_login()
-        with contextlib.ExitStack() as unless_reusable:
-            connection = self._connection()
-            unless_reusable.callback(connection.close)
+            path, headers = f"http://{self._url.netloc}{path}", headers | self._proxy_login()
+        connection, is_reusable = self._connection(), False
+        try:
             connection.request("GET", path, headers=headers)
-            connection.sock.settimeout(s3.READ_TIMEOUT_S)
-            answer = connection.getresponse()
-            yield answer
-            if answer.isclosed():  # all of it was read
-                unless_reusable.pop_all()
+            with cast(Answer, connection.getresponse()) as answer:
+                yield answer
+                is_reusable = answer.isclosed() and not answer.will_close  # all of it was read
+        finally:
+            if is_reusable:
                 self._idle.append(connection)
+            else:
+                connection.close()
 
     def _connection(self) -> HTTPConnection:
         with contextlib.suppress(IndexError):
             return self._idle.pop()
         address = (self._proxy or self._url).netloc.rpartition("@")[2]
-        if not self._tls:
-            return HTTPConnection(address, timeout=s3.CONNECT_TIMEOUT_S)
-        connection = HTTPSConnection(address, timeout=s3.CONNECT_TIMEOUT_S, context=self._tls)
-        if self._proxy:
+        connection = HTTPSConnection(address, context=self._tls) if self._tls else HTTPConnection(address)
+        if self._tls and self._proxy:
             connection.set_tunnel(self._url.netloc, headers=self._proxy_login())
+        connection.timeout = s3.CONNECT_TIMEOUT_S
+        connection.connect()
+        connection.sock.settimeout(s3.READ_TIMEOUT_S)
+        connection.response_class = Answer
         return connection
 
     def _proxy_login(self) -> dict[str, str]:
         login = unquote(self._proxy.netloc.rpartition("@")[0]) if self._proxy else ""
         return {"Proxy-Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"} if login else {}
+
+
+def signed(path: str, headers: dict[str, str], credentials: Any, region: str) -> dict[str, str]:
+    """Signature Version 4, for a GET without a query."""
+    now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    token = {"x-amz-security-token": credentials.token} if credentials.token else {}
+    headers = dict(sorted({**headers, **token, "x-amz-content-sha256": EMPTY_SHA256_HASH, "x-amz-date": now}.items()))
+    names, scope = ";".join(headers), f"{now[:8]}/{region}/s3/aws4_request"
+    lines = "".join([f"{name}:{value}\n" for name, value in headers.items()])
+    request = hashlib.sha256(f"GET\n{path}\n\n{lines}\n{names}\n{EMPTY_SHA256_HASH}".encode()).hexdigest()
+    text = f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{request}".encode()
+    signature = hmac.new(_signing_key(credentials.secret_key, scope), text, "sha256").hexdigest()
+    login = f"Credential={credentials.access_key}/{scope}, SignedHeaders={names}, Signature={signature}"
+    return headers | {"authorization": f"AWS4-HMAC-SHA256 {login}"}
+
+
+@functools.lru_cache(8)
+def _signing_key(secret: str, scope: str) -> bytes:
+    key = f"AWS4{secret}".encode()
+    for part in scope.split("/"):
+        key = hmac.digest(key, part.encode(), "sha256")
+    return key
 
 
 def bucket(name: str, region: str, endpoint: str | None) -> Bucket:

@@ -12,7 +12,7 @@ SHUFFLE_WINDOW = 1024
 SHARD_ROWS = 32_768
 """How many rows of a sorted data set are shuffled together. A reader keeps most of them on disk."""
 CHUNK_ROWS = 128
-RUN_ROWS = 16
+RUN_ROWS = 32
 """How many neighbours in a plain tar shard stay together, so that one request fetches them."""
 
 Positions = NDArray[np.int64]

@@ -8,12 +8,15 @@ import dataclasses
 import itertools
 import pickle
 import time
+import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import ray.data
+from numpy.typing import NDArray
 
 from nighttrain.cluster.jobs.nodes import this_node
 from nighttrain.ingest.block import Block, decode_block
@@ -23,6 +26,8 @@ from nighttrain.ingest.loaders.ray_data import read_work
 from nighttrain.ingest.sources import Unreadable
 from nighttrain.ingest.sources.traffic import Meter
 from nighttrain.ingest.work import ReadPlan
+
+_spare: deque[memoryview] = deque(maxlen=2)
 
 
 def dataset(work: ReadPlan, config: LoaderConfig, in_order: bool = False) -> ray.data.Dataset:
@@ -60,9 +65,17 @@ def _pack(block: Block) -> pa.Table:
     return pa.table({"metadata": [metadata], "pixels": pixels})
 
 
+def _pixels(rows: int, size: int) -> NDArray[np.uint8]:
+    """The memory of an earlier block, once nothing refers to that. The kernel would have to zero fresh memory."""
+    count = rows * size * size * 3
+    memory = _spare.pop() if _spare and len(_spare[-1]) >= count else np.empty(count, np.uint8).data
+    pixels = np.frombuffer(memory, np.uint8, count)
+    weakref.finalize(pixels, _spare.append, memory)
+    return pixels.reshape(rows, size, size, 3)
+
+
 def _decode(config: LoaderConfig, rows: pa.Table, encoded: Iterable[bytes | Unreadable]) -> Block:
-    size = config.transform.size
-    images = np.empty((rows.num_rows, size, size, 3), np.uint8)
+    images = _pixels(rows.num_rows, config.transform.size)
     block = decode_block(rows, encoded, images, config.transform.begin, config.source, config.seed)
     block.nodes, block.decoder = (this_node(),), decoder_name()
     return block

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable
 from functools import partial
-from http.client import HTTPException, HTTPResponse
+from http.client import HTTPException
 from typing import Any, NamedTuple
 
 import tenacity
@@ -77,24 +77,13 @@ class S3Reader:
         self, request: Request, reserve: Callable[[int], None] | None = None, cancelled: threading.Event | None = None
     ) -> bytes:
         """`reserve` is told the size of the body before that is read. Raises UnreadableFile if this object is bad."""
-        traffic, cancelled = Traffic(), cancelled or threading.Event()
-
-        def note_retry(state: tenacity.RetryCallState) -> None:
-            self._renew_at = 0
-            traffic.retries += 1
-            traffic.request_s += state.upcoming_sleep
-            traffic.throttled_s += state.upcoming_sleep if _was_throttled(state) else 0
-
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_Transient),
-            stop=_has_lasted,
-            wait=_BACK_OFF,
-            sleep=tenacity.sleep_using_event(cancelled),
-            before_sleep=note_retry,
-            reraise=True,
-        )
+        traffic = Traffic()
+        attempt = partial(self._try, request, reserve, traffic)
         try:
-            return retrying(lambda: b"" if cancelled.is_set() else self._try(request, reserve, traffic))
+            try:
+                return attempt()  # setting tenacity up would add a tenth to the cost of each request
+            except _Transient as error:
+                return self._retry(attempt, error, traffic, cancelled or threading.Event())
         except OSError as error:
             tries = f" in {traffic.requests} tries" if traffic.retries else ""
             raise InfrastructureError(f"could not read {displayed(request.url)}{tries}: {error}") from error
@@ -106,12 +95,35 @@ class S3Reader:
             self.fetch(Request(url, range(1)))
         return self._sizes.get(url, 0)
 
+    def _retry(
+        self, attempt: Callable[[], bytes], first: _Transient, traffic: Traffic, cancelled: threading.Event
+    ) -> bytes:
+        def again() -> bytes:
+            if not traffic.retries:
+                raise first
+            return b"" if cancelled.is_set() else attempt()
+
+        def note_retry(state: tenacity.RetryCallState) -> None:
+            self._renew_at = 0
+            traffic.retries += 1
+            traffic.request_s += state.upcoming_sleep
+            traffic.throttled_s += state.upcoming_sleep if _was_throttled(state) else 0
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_Transient),
+            stop=_has_lasted,
+            wait=_BACK_OFF,
+            sleep=tenacity.sleep_using_event(cancelled),
+            before_sleep=note_retry,
+            reraise=True,
+        )(again)
+
     def _try(self, request: Request, reserve: Callable[[int], None] | None, traffic: Traffic) -> bytes:
         url, span = request
         if not (parts := _URL.fullmatch(url)):
             raise UnreadableFile("it is not the URL of an object")
         bucket, credentials = self._bucket(parts[1]), self._fresh_credentials()
-        headers = {"Range": f"bytes={span.start}-{span.stop - 1}"} if span else {}
+        headers = {"range": f"bytes={span.start}-{span.stop - 1}"} if span else {}
         traffic.requests += 1
         began, waited_s = time.perf_counter(), 0.0
         try:
@@ -131,12 +143,12 @@ class S3Reader:
         if answer.status == 416:  # the range begins after the object's end
             return b""
         if not is_wanted:
-            if isinstance(refusal := _refusal(answer, body), _Throttled):
+            if isinstance(refusal := _refusal(answer.status, body), _Throttled):
                 traffic.throttled += 1
                 traffic.throttled_s += seconds
             raise refusal
         if span:
-            self._sizes[url] = int(answer.getheader("Content-Range").rpartition("/")[2])
+            self._sizes[url] = int(answer.fields[b"content-range"].rpartition(b"/")[2])
         traffic.bytes += len(body)
         traffic.latencies_s.append(answered - began)
         return body
@@ -157,14 +169,14 @@ class S3Reader:
         return self._credentials
 
 
-def _refusal(answer: HTTPResponse, body: bytes) -> Exception:
-    code = found[1].decode() if (found := re.search(rb"<Code>([\w.]+)", body)) else answer.reason
-    said = f"S3 answered {answer.status} {code}"
-    if answer.status in (429, 503) or "Throttl" in code:
+def _refusal(status: int, body: bytes) -> Exception:
+    code = found[1].decode() if (found := re.search(rb"<Code>([\w.]+)", body)) else ""
+    said = f"S3 answered {status} {code}".strip()
+    if status in (429, 503) or "Throttl" in code:
         return _Throttled(said)
-    if answer.status in (408, 500, 502, 504) or code in _TRANSIENT:
+    if status in (408, 500, 502, 504) or code in _TRANSIENT:
         return _Transient(said)
-    if answer.status == 404:
+    if status == 404:
         return UnreadableFile(MISSING.reason)
     reasons = {"AccessDenied": DENIED.reason, "InvalidObjectState": "it is archived, and has to be restored"}
     return UnreadableFile(reasons[code]) if code in reasons else OSError(said)

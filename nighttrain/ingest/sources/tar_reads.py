@@ -1,9 +1,10 @@
 """Reads images out of indexed tar shards: by ranges, or from front to back if a shard is compressed."""
 
+import io
 import itertools
 import os
 import tarfile
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -40,14 +41,13 @@ class Member(NamedTuple):
             return Unreadable("the sample has no image")
         return limits.too_large(self.size) if self.size else EMPTY
 
-    def out_of(self, data: bytes, first: int) -> bytes | Unreadable:
-        """`data` is the shard from byte `first` on, with this member's header, which proves that it is still there."""
-        start = self.start - first
-        if len(data) < start + self.size:
+    def checked(self, header: bytes, image: bytes) -> bytes | Unreadable:
+        """The tar header before the image proves that it is still there."""
+        if len(image) < self.size:
             return _TRUNCATED
-        if data[start - _HEADER : start][_SIZE_FIELD].strip(b" \0").lstrip(b"0") != b"%o" % self.size:
+        if header[_SIZE_FIELD].strip(b" \0").lstrip(b"0") != b"%o" % self.size:
             return Unreadable("the shard has changed since it was indexed")
-        return data[start : start + self.size]
+        return image
 
 
 def read_members(rows: pa.Table, is_compressed: bool, reader: S3Reader) -> Iterator[bytes | Unreadable]:
@@ -55,25 +55,44 @@ def read_members(rows: pa.Table, is_compressed: bool, reader: S3Reader) -> Itera
     members = list(itertools.starmap(Member, zip(*columns, strict=True)))
     refusals = [member.refusal() for member in members]
     readable = [member for member, refusal in zip(members, refusals, strict=True) if not refusal]
-    images = in_order(readable, lambda run: _streamed(run, reader)) if is_compressed else _by_ranges(readable, reader)
+    if is_compressed:
+        images = in_order(readable, lambda run: _streamed(run, reader))
+    else:  # the splits of a data set may lie in different places, but one split's shards lie together
+        images = (
+            _by_ranges(readable, reader) if readable and readable[0].shard.startswith("s3://") else _from_disk(readable)
+        )
     return (refusal or next(images) for refusal in refusals)
+
+
+def _from_disk(members: list[Member]) -> Iterator[bytes | Unreadable]:
+    for shard, run in itertools.groupby(members, lambda member: member.shard):
+        wanted = deque(run)
+        try:
+            with io.FileIO(openable(shard)) as file:
+                while wanted:
+                    header = os.pread(file.fileno(), _HEADER, wanted[0].start - _HEADER)
+                    image = os.pread(file.fileno(), wanted[0].size, wanted[0].start)
+                    yield wanted.popleft().checked(header, image)
+        except OSError as error:
+            yield from [unreadable_or_outage(error, shard)] * len(wanted)
 
 
 def _by_ranges(members: list[Member], reader: S3Reader) -> Iterator[bytes | Unreadable]:
     windows = [members[first : first + _WINDOW_ROWS] for first in range(0, len(members), _WINDOW_ROWS)]
     runs = [_neighbours(window) for window in windows]
-    requests = [_request(run) for of_window in runs for run in of_window]
-    answers = reader.fetch_all(request for request in requests if request.url.startswith("s3://"))
-    for window, of_window in zip(windows, runs, strict=True):
-        held: dict[Member, bytes | Unreadable] = {}
-        coming = iter(of_window)
+    requests = (Request(run[0].shard, range(run[0].start - _HEADER, run[-1].end)) for window in runs for run in window)
+    answers = reader.fetch_all(requests)
+    for window, coming in zip(windows, map(iter, runs), strict=True):
+        fetched: dict[Member, tuple[bytes | Unreadable, int]] = {}
         for member in window:
-            if member not in held:  # the runs are in the order in which they are first needed
-                url, span = _request(run := next(coming))
-                assert span is not None
-                data = next(answers) if url.startswith("s3://") else _read_range(url, span)
-                held |= {one: data if isinstance(data, Unreadable) else one.out_of(data, span.start) for one in run}
-            yield held[member]
+            if member not in fetched:  # the runs are in the order in which they are first needed
+                run = next(coming)
+                fetched |= dict.fromkeys(run, (next(answers), run[0].start - _HEADER))
+            data, first = fetched[member]
+            if isinstance(data, bytes):
+                start = member.start - first
+                data = member.checked(data[start - _HEADER : start], data[start : start + member.size])
+            yield data
 
 
 def _neighbours(members: list[Member]) -> list[list[Member]]:
@@ -88,18 +107,6 @@ def _neighbours(members: list[Member]) -> list[list[Member]]:
     return sorted(runs, key=lambda run: min(map(turns.__getitem__, run)))
 
 
-def _request(run: list[Member]) -> Request:
-    return Request(run[0].shard, range(run[0].start - _HEADER, run[-1].end))
-
-
-def _read_range(path: str, span: range) -> bytes | Unreadable:
-    try:
-        with open(openable(path), "rb", buffering=0) as file:  # noqa: PTH123
-            return os.pread(file.fileno(), len(span), span.start)
-    except OSError as error:
-        return unreadable_or_outage(error, path)
-
-
 def _streamed(members: list[Member], reader: S3Reader) -> Iterator[Found[Member]]:
     by_shard = defaultdict(list)
     for member in members:
@@ -110,9 +117,9 @@ def _streamed(members: list[Member], reader: S3Reader) -> Iterator[Found[Member]
         try:
             with open_tar(shard, reader) as (tar, _):
                 while wanted:
-                    tar.fileobj.seek(first := wanted[-1].start - _HEADER)
-                    data = tar.fileobj.read(wanted[-1].end - first)
-                    yield wanted[-1], wanted.pop().out_of(data, first)
+                    tar.fileobj.seek(wanted[-1].start - _HEADER)
+                    header, image = tar.fileobj.read(_HEADER), tar.fileobj.read(wanted[-1].size)
+                    yield wanted[-1], wanted.pop().checked(header, image)
         except DAMAGE:
             fault = Unreadable("the shard is truncated or damaged")
         except UnreadableFile as error:

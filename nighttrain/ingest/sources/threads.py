@@ -42,6 +42,9 @@ class ByteBudget:
         with self._lock:
             if position in self._reserved or self.closed.is_set():
                 return
+            if size <= self._free and not self._waiting:
+                self._free, self._reserved[position] = self._free - size, size
+                return
             self._waiting[position] = (size, granted := threading.Event())
             self._grant()
         granted.wait()

@@ -8,7 +8,10 @@ from collections import Counter
 import boto3
 import pyarrow as pa
 import pytest
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
+from botocore.credentials import ReadOnlyCredentials
 
 from nighttrain.common import s3_http
 from nighttrain.errors import InfrastructureError
@@ -127,6 +130,19 @@ def test_a_bucket_on_aws_has_the_address_that_botocore_gives_it(name, region, ur
     )
     assert client.generate_presigned_url("get_object", {"Bucket": name, "Key": "k"}).startswith(f"{url}/k?")
     assert s3_http.Bucket(name, region, None, None, None)._url.geturl() == url
+
+
+@pytest.mark.parametrize("token", [None, "a/b+c="])
+def test_the_signature_is_botocores(token):
+    credentials = ReadOnlyCredentials("KEY", "secret", token)
+    ours = s3_http.signed("/a/b%20c", {"host": "localhost:9", "range": "bytes=1-2"}, credentials, "eu-west-3")
+    request = AWSRequest("GET", "http://localhost:9/a/b%20c", {k: v for k, v in ours.items() if k != "authorization"})
+    request.context["timestamp"], theirs = ours["x-amz-date"], S3SigV4Auth(credentials, "s3", "eu-west-3")
+    theirs._inject_signature_to_request(
+        request, theirs.signature(theirs.string_to_sign(request, theirs.canonical_request(request)), request)
+    )
+    assert ours["authorization"] == request.headers["Authorization"]
+    assert ours.get("x-amz-security-token") == token
 
 
 def test_a_consumer_that_pauses_is_not_buried_and_one_that_leaves_frees_the_threads(bucket, monkeypatch):
