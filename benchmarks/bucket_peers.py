@@ -8,7 +8,6 @@ Each has the number of workers that was fastest on two cores, among the powers o
 
 import argparse
 import json
-import math
 import os
 import tempfile
 import warnings
@@ -22,20 +21,25 @@ from torch.utils.data import DataLoader, RandomSampler
 
 from benchmarks.ingest_peers import BATCH, WARM_UP_BATCHES, normalised, steady_rate, transformed
 
-os.environ.update(LITDATA_DISABLE_VERSION_CHECK="1", AWS_ALLOW_HTTP="true")  # the second is for LitData's client
+os.environ["LITDATA_DISABLE_VERSION_CHECK"] = "1"
 
-Peer = Callable[[str, int], Any]
-"""From the data's URI and the number of workers, to batches of uint8."""
+Peer = Callable[[str, int, int], Any]
+"""From the data's URI, the number of workers and the batches that will be timed, to batches of uint8."""
 
 
-def s3torchconnector_files(uri: str, workers: int) -> Any:
+def s3torchconnector_files(uri: str, workers: int, batches: int) -> Any:
+    """So many workers hold so much ready that a whole epoch is timed, after one that starts them."""
     from s3torchconnector import S3MapDataset
 
     dataset = S3MapDataset.from_objects(urls(uri), transform=lambda file: transformed(file.read()), **_connector())
-    return DataLoader(dataset, BATCH, sampler=RandomSampler(dataset, num_samples=10**6), num_workers=workers)
+    order: list[int] = []
+    loader = DataLoader(dataset, BATCH, sampler=order, num_workers=workers, persistent_workers=True)
+    for count in (max(workers, WARM_UP_BATCHES), batches):
+        order[:] = RandomSampler(dataset, num_samples=count * BATCH)
+        yield from loader
 
 
-def litdata_files(uri: str, workers: int) -> Any:
+def litdata_files(uri: str, workers: int, batches: int) -> Any:
     from litdata import StreamingRawDataset
     from litdata.raw.indexer import FileIndexer, FileMetadata
 
@@ -45,11 +49,12 @@ def litdata_files(uri: str, workers: int) -> Any:
         def build_or_load_index(self, *_: Any) -> list[Any]:
             return [FileMetadata(url, size) for url, size in sizes(uri).items()] * 100
 
+    _let_litdata_use_http()
     dataset = StreamingRawDataset(uri, tempfile.mkdtemp(), Listed(), transform=transformed)
     return DataLoader(dataset, BATCH, num_workers=workers)
 
 
-def webdataset_shards(uri: str, workers: int) -> Any:
+def webdataset_shards(uri: str, workers: int, batches: int) -> Any:
     import webdataset
 
     client = boto3.client("s3")
@@ -60,7 +65,7 @@ def webdataset_shards(uri: str, workers: int) -> Any:
     return webdataset.WebLoader(batches, batch_size=None, num_workers=workers)
 
 
-def s3torchconnector_shards(uri: str, workers: int) -> Any:
+def s3torchconnector_shards(uri: str, workers: int, batches: int) -> Any:
     from s3torchconnector import S3IterableDataset
     from webdataset.tariterators import tar_file_iterator
 
@@ -75,20 +80,21 @@ def s3torchconnector_shards(uri: str, workers: int) -> Any:
     return DataLoader(Images(), BATCH, num_workers=workers)
 
 
-def litdata_shards(uri: str, workers: int) -> Any:
+def litdata_shards(uri: str, workers: int, batches: int) -> Any:
     """In its own format, beside the shards. It keeps what it downloads, so it can be timed for only one epoch."""
     from litdata import StreamingDataLoader, StreamingDataset
 
+    _let_litdata_use_http()
     with tempfile.TemporaryDirectory() as cache:
         dataset = StreamingDataset(f"{uri}-litdata", cache, shuffle=True, transform=lambda row: transformed(row["jpg"]))
         yield from StreamingDataLoader(dataset, batch_size=BATCH, num_workers=workers)
 
 
 PEERS: dict[str, tuple[Peer, int]] = {
-    "s3torchconnector-files": (s3torchconnector_files, 16),
-    "litdata-files": (litdata_files, 4),
+    "s3torchconnector-files": (s3torchconnector_files, 64),
+    "litdata-files": (litdata_files, 8),
     "webdataset-shards": (webdataset_shards, 2),
-    "s3torchconnector-shards": (s3torchconnector_shards, 2),
+    "s3torchconnector-shards": (s3torchconnector_shards, 4),
     "litdata-shards": (litdata_shards, 2),
 }
 
@@ -113,6 +119,12 @@ def urls(uri: str) -> list[str]:
     return list(sizes(uri))
 
 
+def _let_litdata_use_http() -> None:
+    from litdata.streaming import downloader
+
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no setting for that
+
+
 def _connector() -> dict[str, Any]:
     from s3torchconnector import S3ClientConfig
 
@@ -124,16 +136,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=PEERS)
     parser.add_argument("uri")
-    parser.add_argument("--rows", type=int, default=6000)
+    parser.add_argument("--rows", type=int, default=6144)
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores hide the latency
     torch.set_num_threads(1)
     peer, workers = PEERS[arguments.name]
     workers = arguments.workers or workers
-    # Workers deliver together, so whole rounds are timed, from the end of one.
-    warm_up, batches = (workers * math.ceil(least / workers) for least in (WARM_UP_BATCHES, arguments.rows / BATCH))
-    rate = steady_rate(normalised(peer(arguments.uri, workers)), batches, warm_up)
+    batches = arguments.rows // BATCH
+    rate = steady_rate(normalised(peer(arguments.uri, workers, batches)), batches, max(workers, WARM_UP_BATCHES))
     print(json.dumps({"name": arguments.name, "rows_per_s": round(rate, 1)}))
 
 

@@ -61,7 +61,7 @@ def one_round(local: dict[str, Path], remote: dict[str, str], endpoint: str) -> 
             peers = {
                 f"ray-data-{kind}": rate(cluster, remote[kind], far, f"benchmarks.ray_peers:{kind}") for kind in KINDS
             }
-        peers |= {name: alone("bucket_peers", name, remote[name.partition("-")[2]], 6000) for name in PEERS}
+        peers |= {name: alone("bucket_peers", name, remote[name.partition("-")[2]], 6144) for name in PEERS}
     ratios = {"disk: shards / files": rates["shards: disk"] / rates["files: disk"]}
     for kind in KINDS:
         fastest = max(peer for name, peer in peers.items() if name.endswith(kind))

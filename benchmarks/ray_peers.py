@@ -21,7 +21,8 @@ def files(path: str) -> ray.data.Dataset:
 
 
 def shards(path: str) -> ray.data.Dataset:
-    read = ray.data.read_webdataset(urls(path), filesystem=Location(uri=path).filesystem, decoder=None)
+    paths, filesystem = urls(path), Location(uri=path).filesystem
+    read = ray.data.read_webdataset(paths, filesystem=filesystem, decoder=None, override_num_blocks=len(paths))
     return read.map_batches(_decode, fn_args=["jpg"], batch_size=128)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import shutil
 import uuid
 from dataclasses import dataclass, replace
@@ -32,7 +31,7 @@ from nighttrain.record import RunRecord
 from nighttrain.results.history import History
 from nighttrain.stages import METRICS, Stage
 from nighttrain.stages.stage import Inputs
-from nighttrain.storage import Location
+from nighttrain.storage import Location, is_outage
 
 LEAST_FREE_BYTES = 16 << 20
 SHARD_INDEXES = "shard-indexes"
@@ -228,8 +227,8 @@ def _check_writable(setting: str, place: Location) -> None:
         probe.delete_file()
     except InfrastructureError as error:
         reason = error.__cause__ or error
-        is_outage = re.search(r"NETWORK_CONNECTION|TIMEOUT|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE", str(reason))
-        raise (Unreachable if is_outage else InputError)(f"{setting}: {place} cannot be written: {reason}") from error
+        kind = Unreachable if is_outage(reason) else InputError
+        raise kind(f"{setting}: {place} cannot be written: {reason}") from error
     # A mounted bucket may report no size at all.
     if not place.is_s3 and (disk := shutil.disk_usage(place.path)).total and disk.free < LEAST_FREE_BYTES:
         raise InputError(

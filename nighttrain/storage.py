@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import stat
 import uuid
 from collections.abc import Callable, Iterator
@@ -35,6 +36,11 @@ def retry(action: Callable[[], T]) -> T:
         before_sleep=tenacity.before_sleep_log(log, logging.WARNING),
         reraise=True,
     )(action)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether pyarrow found S3 down or overloaded, as opposed to refusing."""
+    return bool(re.search(r"NETWORK_CONNECTION|TIMEOUT|SLOW_DOWN|SERVICE_UNAVAILABLE|INTERNAL_FAILURE", str(error)))
 
 
 class StorageSettings(Settings):

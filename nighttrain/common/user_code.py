@@ -1,6 +1,7 @@
 """Finds the user's `module:function`, and tells its failures from ours."""
 
 import pkgutil
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,14 +20,16 @@ def load_function(name: str) -> Callable[..., Any]:
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
+def blaming(name: str, remote_traceback: str = "") -> Iterator[None]:
     """Whatever goes wrong inside is the doing of `name`, unless another rank or a GPU died under it."""
     try:
         yield
     except (Exception, SystemExit) as error:
         if isinstance(error, NighttrainError) or is_lost_peer(error) or gpu_fault_behind(error):
             raise
-        place = "".join(f" ({Path(one.filename).name}, line {one.lineno})" for one in own_frames(error)[-1:])
+        frames = [(one.filename, one.lineno) for one in own_frames(error)]
+        frames += [one for one in re.findall(r'File "(.*)", line (\d+)', remote_traceback) if is_own_file(one[0])]
+        place = "".join(f" ({Path(file).name}, line {line})" for file, line in frames[-1:])
         raise UserCodeError(f"{name} raised {type(error).__name__}: {error}{place}") from error
 
 

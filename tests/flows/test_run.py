@@ -12,7 +12,7 @@ from nighttrain.cluster.providers.local import fork_server
 from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
 from tests.support.commands import cluster_processes, ending, nighttrain, sets, started, wait_until
-from tests.support.data import write_folders
+from tests.support.data import write_folders, write_shards
 from tests.support.docs import unlike_the_manual
 
 pytestmark = pytest.mark.usefixtures("served")
@@ -50,6 +50,28 @@ def test_a_failed_validation_is_not_retried_and_its_stage_can_be_rerun_alone(tmp
         status, again, screen = ending(process)
     assert (status, again.run_id, again.attempt, again.stage("train")) == (0, record.run_id, 2, train), screen
     assert [notice["event"] for _, notice in inbox.received] == ["failed", "recovered"]
+
+
+@pytest.mark.slow
+def test_new_shards_are_indexed_on_the_cluster_and_a_truncated_one_is_named(tmp_path, bucket):
+    write_shards(bucket, {f"train-{number}.tar": 30 for number in range(4)}, side=32)
+    whole = (last := bucket / "train-2.tar").read_bytes()
+    last.write_bytes(whole[:5120])
+    data = {"data.path": f"{bucket.uri}/train-{{0..3}}.tar", "data.endpoint": bucket.endpoint}
+    settings = {**data, "storage.uri": tmp_path / "storage", "train.epochs": 2, "train.batch_size": 8}
+
+    with started("train/async", settings, cwd=tmp_path) as process:
+        status, record, screen = ending(process)
+    failure = record.stage("train").failure
+    assert (status, failure.kind, f"the shard {last} is truncated" in failure.message) == (1, "input", True), screen
+
+    write_shards(bucket, {"train-1.tar": 27}, side=32)  # so that more is new than a check reads
+    last.write_bytes(whole)
+    with started("train/async", settings, "--rerun", record.run_id[-8:], cwd=tmp_path) as process:
+        status, record, screen = ending(process)
+    assert status == 0, screen
+    assert (record.data["layout"], record.data["classes"]) == ("webdataset", ["0", "1", "2"])
+    assert (sum(record.data["rows"].values()), record.data["held_out"]) == (117, True)
 
 
 @pytest.mark.slow

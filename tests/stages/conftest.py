@@ -25,5 +25,6 @@ def cluster(tmp_path_factory, photos):
     file = tmp_path_factory.mktemp("cluster") / "cluster.yaml"
     file.write_text(CLUSTER)
     # Three ranks, because the sum of two gradients is the same in any order, and would hide a changed one.
-    with local_cluster("nightly", {"cluster.file": str(file), "data.path": photos.uri, "train.workers": 3}) as running:
+    settings = {"cluster.file": str(file), "data.path": photos.uri, "train.workers": 3, "ingest.reference_share": 0}
+    with local_cluster("nightly", settings) as running:
         yield running

@@ -11,12 +11,16 @@ import torch
 
 from nighttrain.cluster.jobs.trainers import run_trainers
 from nighttrain.cluster.spec import StageContext
+from nighttrain.errors import UserCodeError
 from nighttrain.ingest.batches import batches
 from nighttrain.ingest.block import rows_of
 from nighttrain.ingest.decode import Transform
 from nighttrain.ingest.ledger import Ledger, check_every_row_once
+from nighttrain.ingest.loaders import users
 from nighttrain.ingest.loaders.config import LoaderConfig
 from nighttrain.ingest.loaders.passes import open_loader
+from nighttrain.ingest.loaders.ray_data import place_data_tasks
+from nighttrain.ingest.settings import IngestSettings
 from nighttrain.ingest.sources import DataSettings, scan
 from nighttrain.ingest.work import cycle
 from nighttrain.progress import Progress
@@ -60,6 +64,21 @@ def _load_each_way(layout, paths, rows, trainer):
             "distance": max(float(np.abs(tensors[key][0] - baseline[key][0]).mean()) for key in shared),
         }
     return found
+
+
+def try_loaders(context: StageContext, settings: IngestSettings, names: list[str]):
+    def outcome(name):
+        try:
+            dataset, rows = users.dataset(f"loaders:{name}", settings.rows)
+            used = [
+                block.rows for block in users.blocks(f"loaders:{name}", dataset.iterator(), settings.batch_size, False)
+            ]
+        except UserCodeError as error:
+            return f"user code: {error}"
+        return users.check_rows(Ledger(used), rows).detail
+
+    place_data_tasks(context.layout.data_selector)
+    return StageResult(name="probe", details={name: outcome(name) for name in names})
 
 
 def save_each_way(context: StageContext, root: Location, ways: list[CheckpointSettings], saves: int):

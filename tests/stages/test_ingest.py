@@ -1,3 +1,4 @@
+import random
 import time
 
 import numpy as np
@@ -9,6 +10,8 @@ from PIL import Image
 from nighttrain.storage import Location
 from tests.ingest.decode.images import encode
 from tests.support.data import write_folders, write_parquet, write_shards
+from tests.support.docs import unlike_the_manual
+from tests.support.fault_proxy import SLOW_DOWN
 
 pytestmark = pytest.mark.slow
 
@@ -73,6 +76,58 @@ def test_a_slow_bucket_is_named_as_reading_and_too_many_unreadable_files_fail(cl
     assert result.failure.kind == "check"
     assert "2 of 96 rows were skipped" in result.failure.message
     assert "train/blue/0000.jpg" in result.failure.message
+
+
+def test_throttling_is_outlasted_counted_and_named(cluster, bucket, proxy):
+    photos, answers = write_folders(bucket / "photos", train=48, val=3), []
+
+    def throttle(request):
+        answers.append(answer := SLOW_DOWN if request.path.endswith(".jpg") and random.random() < 0.45 else None)
+        return answer
+
+    settings = {"data.path": photos.uri, "data.endpoint": proxy.url, "ingest.rows": 192, "ingest.repeats": 1}
+    run = cluster.new_run(settings)
+    proxy.fault = throttle
+    result = run.ingest()
+
+    assert (result.status, result.details["bottleneck"]) == ("completed", "throttling"), result
+    requests, retries = (result.metric(name).value for name in ("ingest.requests", "ingest.request_retries"))
+    assert (requests - retries, result.metric("ingest.skipped_rows").value) == (192, 0)
+    assert 0 < retries <= answers.count(SLOW_DOWN)
+    stored = sum(len(file.read_bytes()) for file in (photos / "train").files())
+    assert result.metric("ingest.fetched_mb").value == pytest.approx(4 * stored / 1e6)
+    assert result.metric("ingest.request_p99_ms").value >= result.metric("ingest.request_p50_ms").value > 0
+    assert not unlike_the_manual([result])
+
+
+def test_one_compressed_shard_feeds_three_trainers(cluster, bucket):
+    write_shards(bucket, {"train-0.tar.gz": 150, "val-0.tar.gz": 9})
+    settings = {"data.path": bucket.uri, "data.endpoint": bucket.endpoint, "ingest.rows": 384, "ingest.repeats": 1}
+    result = cluster.new_run(settings).ingest()
+    assert (result.status, result.metric("ingest.rows").value) == ("completed", 384), result
+    assert all(rank["rows"] for rank in result.details["wait_by_rank"])
+    assert result.metric("ingest.requests").value > 0
+
+
+def test_a_users_pipeline_trains_the_model_and_the_stock_one_is_measured_beside_it(cluster, project, photos):
+    settings = {"ingest.step": "model", "ingest.image_size": 32, "ingest.repeats": 1, "ingest.reference_share": 0.01}
+    result = cluster.new_run({"ingest.loader": "loaders:photos", **settings}, project).ingest()
+    assert result.status == "completed", result.failure
+    assert result.metric("ingest.rows", loader="loaders:photos").value == len((photos / "train").files())
+    assert "counted, since there is no column `id`" in result.checks[0].detail
+    assert result.metric("ingest.reference_rows_per_s").value > 0
+    assert not unlike_the_manual([result])
+
+
+def test_what_is_wrong_with_a_users_pipeline_is_named(cluster, project):
+    run = cluster.new_run({"ingest.loader": "loaders:tokens", "ingest.rows": 300, "ingest.repeats": 1}, project)
+    names = ["tokens", "twice", "broken", "cached", "listed"]
+    found = run.stage("probe", "tests.stages.probes:try_loaders", settings=run.settings.ingest, names=names).details
+    assert found["tokens"] == "300 rows, checked by id"
+    assert found["twice"].startswith("50 repeated, such as id 0")
+    assert found["broken"].startswith("user code: loaders:broken raised KeyError: 'di' (loaders.py, line ")
+    assert found["cached"].startswith("user code: loaders:cached returned a materialized Dataset")
+    assert found["listed"] == "user code: loaders:listed must return a ray.data.Dataset, and returned [1, 2, 3]"
 
 
 def test_a_slow_accelerator_is_named_as_the_trainer(cluster):

@@ -56,6 +56,7 @@ def sets(settings):
 def write_project(folder):
     (folder / "triggers").mkdir(parents=True)
     shutil.copy(Path(__file__).with_name("their_code.py"), folder / "theirs.py")
+    shutil.copy(Path(__file__).with_name("their_loaders.py"), folder / "loaders.py")
     (folder / "helper.py").write_text(f"TRIGGERS = {str(folder / 'triggers')!r}\n")
     return folder
 

@@ -15,6 +15,7 @@ from nighttrain.errors import UserCodeError
 from nighttrain.ingest.block import ROW, Block
 from nighttrain.ingest.ledger import EVERY_ROW_ONCE, Ledger
 from nighttrain.record import Check
+from nighttrain.storage import is_outage
 
 NO_ID = -1
 
@@ -74,14 +75,14 @@ def _block(name: str, batch: Any, for_model: bool) -> Block:
 
 @contextlib.contextmanager
 def _blaming(name: str) -> Iterator[None]:
-    """A node or a worker that dies under the pipeline is not its fault."""
+    """A node that dies under the pipeline, or storage that fails it, is not its fault."""
     try:
         yield
     except (Exception, SystemExit) as error:
         root: BaseException = error
         while isinstance(root, RayTaskError):
             root = root.cause
-        if isinstance(root, RayError):
+        if isinstance(root, RayError) or (isinstance(root, OSError) and is_outage(root)):
             raise
-        with blaming(name):
-            raise root from error
+        with blaming(name, remote_traceback=str(error) if root is not error else ""):
+            raise root from None
