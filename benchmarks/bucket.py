@@ -4,6 +4,7 @@ The proxy shares the cores with what is measured, so it splices the answers thro
 """
 
 import contextlib
+import fcntl
 import multiprocessing
 import os
 import random
@@ -103,6 +104,8 @@ def _pass_requests(client: socket.socket, server: socket.socket, throttled: floa
 
 def _pass_answers(server: socket.socket, client: socket.socket) -> None:
     reader, writer = os.pipe()
+    with contextlib.suppress(PermissionError):  # a user may have only so much room in pipes
+        fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     with server, client, contextlib.suppress(OSError):
         while size := os.splice(server.fileno(), writer, PIPE_BYTES):
             while size:

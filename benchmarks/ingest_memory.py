@@ -1,4 +1,4 @@
-"""Whether ingest's memory stays flat: at ten times the rows, with a slow consumer, and on one giant row group.
+"""Whether ingest's memory stays flat: at ten times the rows, with a slow consumer, and on one giant file.
 
     python -m benchmarks.ingest_memory FOLDER
 
@@ -11,8 +11,10 @@ import contextlib
 import itertools
 import re
 import sys
+import tarfile
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import pyarrow as pa
@@ -36,6 +38,16 @@ def write_one_row_group(folder: Path, file: Path, size: int) -> int:
     table = pa.table({"image": pa.array(images, pa.large_binary()), "label": labels})
     pq.write_table(table, file, row_group_size=len(images), compression="none")
     return len(images)
+
+
+def write_one_shard(folder: Path, file: Path, size: int) -> int:
+    options = {"mode": "w:gz", "compresslevel": 0} if file.suffix == ".gz" else {"mode": "w"}
+    with tarfile.open(file, **options) as shard:
+        for number, photo in enumerate(itertools.cycle(sorted(folder.rglob("*.jpg")))):
+            shard.add(photo, f"{number}.jpg")
+            if shard.offset >= size:
+                break
+    return number + 1
 
 
 def peak_mb(cluster: Cluster, settings: dict) -> tuple[float, float, float]:
@@ -71,20 +83,26 @@ def main() -> int:
             f"{10 * ROWS:,} rows": {"ingest.rows": 10 * ROWS},
             "a slow consumer": {"ingest.rows": 2 * ROWS, **slowly},
         }
-        parquet = {}
-        for gb in (1, 4):
-            file = Path(scratch, f"{gb}.parquet")
-            rows = write_one_row_group(folder, file, gb * 10**9)
-            parquet[f"{gb} GB in one row group"] = {"ingest.rows": rows, "data.path": str(file)}
+        one_file = {"in one row group": ("parquet", write_one_row_group), "in one .tar.gz": ("tar.gz", write_one_shard)}
+
+        def giant(gb: int, ending: str, write: Callable[[Path, Path, int], int]) -> tuple[float, float, float]:
+            rows = write(folder, file := Path(scratch, f"{gb}.{ending}"), gb * 10**9)
+            peak = peak_mb(cluster, {"ingest.rows": rows, "data.path": str(file)})
+            file.unlink()
+            return peak
+
         with local_cluster("ingest/fixed", {"data.path": str(folder)}) as cluster:
-            peaks = {name: peak_mb(cluster, settings) for name, settings in (files | parquet).items()}
+            layouts = [{name: peak_mb(cluster, settings) for name, settings in files.items()}]
+            layouts[0]["4 GB in one .tar"] = giant(4, "tar", write_one_shard)
+            layouts += [{f"{gb} GB {name}": giant(gb, *how) for gb in (1, 4)} for name, how in one_file.items()]
+    peaks = {name: peak for cases in layouts for name, peak in cases.items()}
     totals = {name: private + store for name, (private, store, _) in peaks.items()}
     print(f"{'':<24}{'private MB':>12}{'store MB':>10}{'spilled MB':>12}{'ratio':>7}")
     for name, (private, store, spilled) in peaks.items():
         ratio = totals[name] / totals[next(iter(files))]
         print(f"{name:<24}{private:>12,.0f}{store:>10,.0f}{spilled:>12,.0f}{ratio:>7.2f}")
-    # Parquet has a reader beside the decoders, whatever the file's size. So each layout is held to its own first case.
-    return any(totals[name] > MOST_GROWTH * totals[next(iter(cases))] for cases in (files, parquet) for name in cases)
+    # The last two have a reader beside the decoders, whatever the file's size. So each is held to its own first case.
+    return any(totals[name] > MOST_GROWTH * totals[next(iter(cases))] for cases in layouts for name in cases)
 
 
 if __name__ == "__main__":
