@@ -9,7 +9,7 @@ import re
 import ssl
 import time
 from collections.abc import Iterator
-from http.client import BadStatusLine, HTTPConnection, HTTPResponse, HTTPSConnection, IncompleteRead
+from http.client import BadStatusLine, HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
 from typing import Any, cast
 from urllib.parse import quote, unquote, urlsplit
 
@@ -18,6 +18,7 @@ from botocore.httpsession import get_cert_path
 
 from nighttrain.common import s3
 
+IDLE_S = 5  # S3 closes an idle connection after about 20, and a NAT may drop one without a word
 _LONGEST_LINE = 65536
 
 
@@ -52,7 +53,8 @@ class Bucket:
             self._tls = ssl.create_default_context(cafile=ca_bundle)
             if not ca_bundle:  # some Pythons know of no system store
                 self._tls.load_verify_locations(get_cert_path(True))
-        self._idle: list[HTTPConnection] = []
+        self._idle: list[tuple[HTTPConnection, float]] = []
+        self._failed_at = 0.0
 
     @contextlib.contextmanager
     def get(self, key: str, headers: dict[str, str], credentials: Any) -> Iterator[Answer]:
@@ -69,15 +71,22 @@ class Bucket:
             with cast(Answer, connection.getresponse()) as answer:
                 yield answer
                 is_reusable = answer.isclosed() and not answer.will_close  # all of it was read
+        except (OSError, HTTPException):
+            self._failed_at = time.monotonic()  # after a server's restart, each idle connection would cost a try
+            raise
         finally:
             if is_reusable:
-                self._idle.append(connection)
+                self._idle.append((connection, time.monotonic()))
             else:
                 connection.close()
 
     def _connection(self) -> HTTPConnection:
         with contextlib.suppress(IndexError):
-            return self._idle.pop()
+            while True:
+                connection, since = self._idle.pop()
+                if since > max(self._failed_at, time.monotonic() - IDLE_S):
+                    return connection
+                connection.close()
         address = (self._proxy or self._url).netloc.rpartition("@")[2]
         connection = HTTPSConnection(address, context=self._tls) if self._tls else HTTPConnection(address)
         if self._tls and self._proxy:

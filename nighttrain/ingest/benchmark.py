@@ -27,8 +27,8 @@ from nighttrain.ingest.work import BLOCK_ROWS, cycle
 from nighttrain.progress import Ticker
 from nighttrain.record import Check
 
-# Ray's costs are per block, so larger is cheaper, until a few of them fill a small object store.
-BLOCK_BYTES = 60 << 20
+# Ray's costs are per block, so larger is cheaper. Twice this gains a twentieth, and makes small object stores spill.
+BLOCK_BYTES = 30 << 20
 
 ModelStep = Callable[[Catalog, Trainer], Step]
 

@@ -15,7 +15,7 @@ from nighttrain.ingest.sources.places import read_place
 from nighttrain.ingest.sources.sense import sensible_splits
 from nighttrain.ingest.sources.settings import DataSettings, SplitSettings
 from nighttrain.ingest.sources.source import Source
-from nighttrain.ingest.sources.tar_shards import IN_SHARDS, IndexStore, Shard
+from nighttrain.ingest.sources.tar_shards import IN_SHARDS, IndexStore
 from nighttrain.storage import Location
 
 
@@ -52,9 +52,8 @@ def scan(settings: DataSettings, generated_in: Location | None = None, indexes: 
         raise InputError(f"data.path: {place} was read from {some(dict.fromkeys(map(str, parts)))}. {error}") from None
     classes, splits = build_index(named, [name for part in parts for name in part.declared])
     if parts[0].image_column == IN_SHARDS:
-        return _of_shards(
-            Catalog(place.uri, "webdataset", classes, splits, Source(root.uri, root.endpoint), notes), pending
-        )
+        source, splits = _in_shards(root, splits)
+        return Catalog(place.uri, "webdataset", classes, splits, source, notes, pending=pending)
     source = Source(root.uri, root.endpoint, parts[0].image_column)
     layout = "folders" if all(part.name == FOLDERS for part in parts) else "table"
     return Catalog(place.uri, "parquet" if source.image_column else layout, classes, splits, source, notes)
@@ -66,16 +65,13 @@ def _sampled_splits(parts: list[Part], settings: DataSettings) -> dict[str, pa.T
     return {"train": splits.popitem()[1]} if len(splits) == 1 and not settings.stated_splits() else splits
 
 
-def _of_shards(catalog: Catalog, pending: list[Shard]) -> Catalog:
-    """If any shard is compressed, all are read from front to back."""
-    splits, source = catalog.splits, replace(catalog.source, shards="plain")
-    if any(pc.max(rows["row_group"]).as_py() == 0 for rows in splits.values()):
-        source = replace(source, shards="compressed")
-        splits = {
-            split: rows.set_column(2, "row_group", pc.max_element_wise(rows["row_group"], pa.scalar(0, pa.int32())))
-            for split, rows in splits.items()
-        }
-    return replace(catalog, splits=splits, source=source, pending=pending)
+def _in_shards(root: Location, splits: dict[str, pa.Table]) -> tuple[Source, dict[str, pa.Table]]:
+    """If any shard is compressed, all are read from front to back, each as one row group."""
+    if all(pc.max(rows["row_group"]).as_py() < 0 for rows in splits.values()):
+        return Source(root.uri, root.endpoint, shards="plain"), splits
+    zero = pa.scalar(0, pa.int32())
+    grouped = {split: rows.set_column(2, "row_group", pa.repeat(zero, len(rows))) for split, rows in splits.items()}
+    return Source(root.uri, root.endpoint, shards="compressed"), grouped
 
 
 def _read_split(

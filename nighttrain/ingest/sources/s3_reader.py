@@ -50,6 +50,7 @@ class S3Reader:
     def __init__(self, endpoint: str | None, meter: Meter | None = None) -> None:
         self._endpoint, self._meter = endpoint, meter or Meter()
         self._buckets: dict[str, Any] = {}
+        self._lock = threading.Lock()
         self._sizes: dict[str, int] = {}
         self._credentials, self._renew_at = None, 0.0
 
@@ -154,11 +155,12 @@ class S3Reader:
         return body
 
     def _bucket(self, name: str) -> Any:
-        if name not in self._buckets:
-            from nighttrain.common import s3_http  # local data need not wait for botocore's import
+        with self._lock:  # or every thread would look up the region, and load the certificates
+            if name not in self._buckets:
+                from nighttrain.common import s3_http  # local data need not wait for botocore's import
 
-            place = Location(uri=f"s3://{name}", endpoint=self._endpoint)
-            self._buckets[name] = s3_http.bucket(name, place.s3_region, place.s3_endpoint)
+                place = Location(uri=f"s3://{name}", endpoint=self._endpoint)
+                self._buckets[name] = s3_http.bucket(name, place.s3_region, place.s3_endpoint)
         return self._buckets[name]
 
     def _fresh_credentials(self) -> Any:

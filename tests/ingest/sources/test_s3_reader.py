@@ -1,7 +1,9 @@
 """Reading from a bucket that throttles, drops connections and goes down."""
 
+import base64
+import contextlib
 import itertools
-import random
+import socket
 import threading
 from collections import Counter
 
@@ -13,16 +15,17 @@ from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.credentials import ReadOnlyCredentials
 
-from nighttrain.common import s3_http
+from nighttrain.common import s3, s3_http
 from nighttrain.errors import InfrastructureError
 from nighttrain.ingest import limits
 from nighttrain.ingest.sources import Source, Unreadable, s3_reader
 from nighttrain.ingest.sources.threads import ByteBudget
 from nighttrain.ingest.sources.traffic import Meter
 from tests.ingest.sources.samples import labels, scanned, write, write_parquet
+from tests.support.certificates import private_ca
 from tests.support.commands import wait_until
 from tests.support.data import write_shard
-from tests.support.fault_proxy import EXPIRED, INTERNAL_ERROR, RESET, SLOW_DOWN
+from tests.support.fault_proxy import EXPIRED, INTERNAL_ERROR, RESET, SLOW_DOWN, fault_proxy
 from tests.support.minio import LOGIN, client_of
 
 NAMES = [f"{'ab'[row % 2]}/{row}.jpg" for row in range(40)]
@@ -77,10 +80,73 @@ def test_passing_faults_lose_no_row_and_are_counted(data, proxy, fault):
     assert (traffic.throttled_s > 0) == (fault == SLOW_DOWN)
 
 
+def test_connections_that_the_server_has_closed_cost_one_retry_in_all(bucket, proxy):
+    def remember(request):
+        connections.add(request.connection)
+        together.wait()
+
+    write(bucket, *NAMES)
+    connections, together, meter = set(), threading.Barrier(20, timeout=30), Meter()
+    requests, proxy.fault = [s3_reader.Request(f"{bucket}/{name}") for name in NAMES], remember
+    assert len(list(s3_reader.S3Reader(proxy.url).fetch_all(requests))) == 40
+    proxy.fault = lambda request: None
+    for connection in connections:
+        connection.shutdown(socket.SHUT_RDWR)
+    assert s3_reader.S3Reader(proxy.url, meter).fetch(requests[0]) == b"a/0.jpg"
+    assert meter.take().retries <= 1
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nwho",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nwho\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Le",
+        b"HTTP/1.0 200 OK\r\n\r\nwho",
+        b"HTTP/1.1 503 Slow Down\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n2\r\nno\r\n0\r\n\r\n",
+    ],
+)
+def test_an_answer_that_is_cut_short_is_fetched_again(cut):
+    def serve():
+        for answer in (cut, b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nwho\r\n2\r\nle\r\n0\r\n\r\n"):
+            with server.accept()[0] as connection:
+                connection.recv(65536)
+                connection.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        reader = s3_reader.S3Reader(f"http://127.0.0.1:{server.getsockname()[1]}")
+        assert reader.fetch(s3_reader.Request("s3://a/b")) == b"whole"
+
+
+def test_https_goes_through_a_proxy_by_a_tunnel_with_its_login(bucket, s3_endpoint, tmp_path):
+    def relay(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+
+    def tunnel():
+        with listener.accept()[0] as client, socket.create_connection(secure.server_address) as server:
+            asked.append(client.recv(65536))
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            threading.Thread(target=relay, args=(server, client), daemon=True).start()
+            relay(client, server)
+
+    write(bucket, "a")
+    (certificate, context), asked = private_ca(tmp_path), []
+    with fault_proxy(s3_endpoint, context) as secure, socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=tunnel, daemon=True).start()
+        proxy = f"http://me:a%40b@127.0.0.1:{listener.getsockname()[1]}"
+        client = s3_http.Bucket(bucket.bucket, "us-east-1", secure.url, proxy, str(certificate))
+        with client.get("a", {}, s3.credentials()) as answer:
+            assert answer.read() == b"a"
+    assert asked[0].startswith(f"CONNECT 127.0.0.1:{secure.server_port} ".encode())
+    assert b"Proxy-Authorization: Basic " + base64.b64encode(b"me:a@b") in asked[0]
+
+
 def test_listing_and_indexing_outlast_throttling(data, proxy):
-    answers = itertools.cycle([SLOW_DOWN, None])
-    first = iter([SLOW_DOWN] * 4)
-    proxy.fault = lambda request: next(first, None) or (next(answers) if random.random() < 0.3 else None)
+    answers = itertools.chain([SLOW_DOWN] * 4, itertools.cycle([None, None, None, SLOW_DOWN]))
+    proxy.fault = lambda request: next(answers)
     assert labels(scanned(proxy.before(data))) == {"train": {name: name[0] for name in NAMES}}
 
 
