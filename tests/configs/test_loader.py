@@ -52,7 +52,7 @@ def test_assignments_are_yaml_unless_that_would_spoil_them():
         ("train: {model: my model}", "train.model is 'my model'.*module:function"),
         ("train: 3", "expected `key: value` lines"),
         ("train: {epochs: 1}\ntrain.epochs: 2", "train.epochs is given twice"),
-        ("ingest: {loader: fast}", "'fast': it should be 'tuned', 'reference', 'torch' or 'mock'"),
+        ("ingest: {loader: fast}", "'fast': must be tuned, reference, torch, mock, or your own module:function"),
         ("checkpoint: {fn: 'a:b'}", "only called with checkpoint.mode=custom"),
         ("schedule: {cron: 61 * * * *}", "schedule.cron.*minute"),
         ("schedule: {timezone: Paris}", "IANA"),
