@@ -135,3 +135,11 @@ def test_long_input_gets_a_short_answer(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause) as refusal:
         load(tmp_path, text)
     assert len(str(refusal.value)) < 3100
+
+
+def test_a_rehearsals_default_beats_the_deployments_and_yields_to_the_users(tmp_path):
+    def share(**overrides):
+        return Request("nightly", tmp_path, overrides=overrides).settings.ingest.reference_share
+
+    assert (share(), share(**{"ingest.reference_share": 0.5})) == (0.125, 0.5)
+    assert share(**{"cluster.provider": "attach", "cluster.address": "http://127.0.0.1:9"}) == 1

@@ -27,6 +27,7 @@ PRELOADED = (
     "nighttrain.train.stage",
     "nighttrain.train.validation.stage",
     "nighttrain.train.validation.ways",
+    "nighttrain.ingest.loaders.reference",
     "nighttrain.p2p.run",
     "ray.dashboard.modules.job.job_supervisor",
     # Ray and torch import these on first use.
