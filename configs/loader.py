@@ -129,7 +129,7 @@ def load_settings(request: Request) -> RunSettings:
             )
     given = _layer(preset.defaults, origin, request.project) | top | defining | own
     if _build(given).cluster.is_rehearsal:
-        given = _layer(preset.defaults | preset.rehearsal_defaults, origin, request.project) | top | defining | own
+        given = _layer(preset.rehearsal_defaults, origin, request.project) | given
     settings = _build(given)
     if settings.project.name:
         settings = _build({"storage.uri": _Given(default_storage(settings.project.name), "project.name")} | given)

@@ -90,7 +90,7 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     for stage in stages.values():
         stage.check(settings, cluster_plan)
         settings = settings.model_copy(update=stage.defaults(settings, cluster_plan))
-    settings = settings.with_data(settings.data)
+    settings = _with_reference(settings.with_data(settings.data), preset)
     settings.notify.url("webhook")
     settings.notify.url("ping")
     refuse_unshared(cluster_plan, {"storage.uri": settings.storage.uri})
@@ -121,6 +121,14 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
         _about_versioning(settings.storage.location),
     )
     return _checked_against_data(plan, request) if catalog else plan
+
+
+def _with_reference(settings: RunSettings, preset: Preset) -> RunSettings:
+    """Few trainings use our tuned loader, so a Ray that slows ordinary pipelines would go unseen."""
+    if preset.name != NIGHTLY or settings.ingest.reference_share is not None:
+        return settings
+    share = 0.125 if settings.cluster.is_rehearsal else 1.0
+    return settings.model_copy(update={"ingest": settings.ingest.model_copy(update={"reference_share": share})})
 
 
 def with_indexed_shards(plan: Plan, request: Request) -> Plan:

@@ -29,9 +29,9 @@ class IngestSettings(Settings):
     """The data loader. `tuned` is nighttrain's Ray Data pipeline, `reference` is the recipe of Ray's own benchmark,
     `torch` is a PyTorch DataLoader, and `mock` loads nothing, which shows the upper limit. It can also be your own
     `module:function`, which returns a `ray.data.Dataset`."""
-    reference_share: float = Field(default=0, ge=0, le=1)
+    reference_share: float | None = Field(default=None, ge=0, le=1)
     """After the chosen loader, also measure `reference`, on this share of `ingest.rows`. The nightly's default is 1, or
-    0.125 in a rehearsal."""
+    0.125 in a rehearsal. That of other deployments is 0."""
     rows: int | None = Field(default=None, ge=1)
     """The number of rows in each timed pass; a smaller data set is repeated. The default is 2,048 for each trainer, or
     four times as many if the data nodes autoscale."""

@@ -5,6 +5,7 @@ import pytest
 
 from nighttrain.configs.loader import Request, load_settings, parse_assignments
 from nighttrain.configs.model import RunSettings
+from nighttrain.configs.plan import make_plan
 from nighttrain.configs.template import settings_template
 from nighttrain.errors import InputError
 
@@ -137,9 +138,9 @@ def test_long_input_gets_a_short_answer(tmp_path, text, cause):
     assert len(str(refusal.value)) < 3100
 
 
-def test_a_rehearsals_default_beats_the_deployments_and_yields_to_the_users(tmp_path):
-    def share(**overrides):
-        return Request("nightly", tmp_path, overrides=overrides).settings.ingest.reference_share
+def test_only_the_nightly_measures_the_stock_pipeline_unless_told_otherwise(tmp_path):
+    def share(name, value):
+        overrides = {"ingest.reference_share": value, "data.generated_rows": 16}
+        return make_plan(Request(name, tmp_path, overrides=overrides)).settings.ingest.reference_share
 
-    assert (share(), share(**{"ingest.reference_share": 0.5})) == (0.125, 0.5)
-    assert share(**{"cluster.provider": "attach", "cluster.address": "http://127.0.0.1:9"}) == 1
+    assert (share("nightly", None), share("nightly", 0), share("ingest/fixed", None)) == (0.125, 0, None)

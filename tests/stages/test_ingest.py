@@ -1,5 +1,6 @@
-import random
+import itertools
 import time
+from collections import defaultdict
 
 import numpy as np
 import pyarrow as pa
@@ -80,10 +81,14 @@ def test_a_slow_bucket_is_named_as_reading_and_too_many_unreadable_files_fail(cl
 
 def test_throttling_is_outlasted_counted_and_named(cluster, bucket, proxy):
     photos, answers = write_folders(bucket / "photos", train=48, val=3), []
+    turns = defaultdict(lambda: itertools.cycle([False, True]))
 
     def throttle(request):
-        answers.append(answer := SLOW_DOWN if request.path.endswith(".jpg") and random.random() < 0.45 else None)
-        return answer
+        if not request.path.endswith(".jpg") or next(turns[request.path]):
+            return None
+        time.sleep(3)  # far longer than the test's server takes for an answer, even on a busy machine
+        answers.append(SLOW_DOWN)
+        return SLOW_DOWN
 
     settings = {"data.path": photos.uri, "data.endpoint": proxy.url, "ingest.rows": 192, "ingest.repeats": 1}
     run = cluster.new_run(settings)
