@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -60,7 +61,7 @@ class Run:
         self.folder = run_folder(self.settings.storage.location, self.id)
         self.progress: list[Progress] = []
         self.on_progress: Callable[[Progress], None] = lambda progress: None
-        self._jobs = itertools.count(1)
+        self._jobs, self._tried, self._began_at = itertools.count(1), set(), time.time()
         if self.plan.indexing:
             function, arguments = self.plan.indexing
             if failure := self.stage("index", function, **arguments).failure:
@@ -69,6 +70,8 @@ class Run:
             self.settings = self.plan.settings
         if self.plan.catalog:
             self.plan.catalog.save(self.context("").data_folder)
+        if self.plan.corpus:
+            self.plan.corpus.save(self.context("").data_folder)
 
     def context(self, job_id: str) -> StageContext:
         layout, digests = self.plan.layout, self.plan.code_digests
@@ -95,6 +98,9 @@ class Run:
 
     def stage(self, name: str, function: str, extras: Extras | None = None, /, **arguments: Any) -> StageResult:
         context, api = self.context(f"{name}-{self.id}-{next(self._jobs)}"), self.cluster.api
+        if name in self._tried:
+            context.began_at, context.is_retry = self._began_at, True
+        self._tried.add(name)
         self.log_file = home() / "logs" / f"{context.job_id}.log"
         return run_job(
             api,

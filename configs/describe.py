@@ -52,6 +52,14 @@ def describe_data(plan: Plan) -> list[str]:
     return [f"Data: {name}; {len(catalog.classes):,} classes; {rows}", *(f"  {note}" for note in catalog.notes)]
 
 
+def describe_text(plan: Plan) -> list[str]:
+    if (corpus := plan.corpus) is None:
+        return []
+    size = f"{count(len(corpus.files), 'file')}, {sum(file.bytes for file in corpus.files) / 1e6:,.1f} MB"
+    held_out = f"; {corpus.held_below:.0%} is held out for validation" if corpus.held_below else ""
+    return [f"Text: {'generated' if corpus.generated else corpus.path}; {size}{held_out}"]
+
+
 def describe_code(plan: Plan) -> list[str]:
     if (project := plan.project) is None:
         return []
@@ -81,6 +89,7 @@ def describe_plan(plan: Plan) -> list[str]:
         f"Storage: {plan.settings.storage.uri}",
         *([f"  {plan.storage_note}"] if plan.storage_note else []),
         *describe_data(plan),
+        *describe_text(plan),
         *describe_code(plan),
         *describe_cluster(plan),
     ]

@@ -121,8 +121,8 @@ def load_settings(request: Request) -> RunSettings:
         raise InputError(
             f"{own['stages'].origin}: stages is for {NIGHTLY}. To run a part of {preset.name}, use --only."
         )
-    for key, (value, _) in defining.items():
-        if key in top and key not in own and top[key].value not in (value, None):
+    for key, (value, _) in defining.items():  # a deployment that is named after a workload leaves no doubt
+        if key in top and key not in (*own, "train.workload") and top[key].value not in (value, None):
             raise InputError(
                 f"{file}: {key} is {top[key].value!s:.60} for all deployments, but {preset.name} is meant for {value}. "
                 f"Say which holds by setting {key} in the section {preset.name}."

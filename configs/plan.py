@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from nighttrain.cluster.loopback import LOOPBACK
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.cluster.provision import refuse_if_running
+from nighttrain.cluster.requirements import require_extra
 from nighttrain.common.home import home, make_home_private
 from nighttrain.common.settings import is_users
 from nighttrain.common.text import did_you_mean
@@ -27,6 +29,8 @@ from nighttrain.configs.stage_list import all_stages, own_stages
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.ingest.sources import Catalog, scan
 from nighttrain.ingest.sources.tar_shards import IndexStore
+from nighttrain.ingest.text.corpus import Corpus, checked, is_text, list_text
+from nighttrain.ingest.text.generated import generate
 from nighttrain.record import RunRecord
 from nighttrain.results.history import History
 from nighttrain.stages import METRICS, Stage
@@ -47,7 +51,7 @@ class Plan:
     """The id of the run that this continues."""
     cluster: ClusterPlan
     catalog: Catalog | None
-    """None if no stage reads data."""
+    """None if no stage reads images."""
     project: Project | None
     """None if no stage runs code from the user's folder."""
     code_digests: dict[str, str]
@@ -55,6 +59,8 @@ class Plan:
     scheduled_for: str | None = None
     """When the run that this continues was due, if a schedule started it."""
     storage_note: str = ""
+    corpus: Corpus | None = None
+    """None if no stage reads text."""
 
     @property
     def layout(self) -> Layout:
@@ -97,9 +103,10 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     _refuse_loopback(cluster_plan, settings.storage.location)
     _check_writable("storage.uri", settings.storage.location)
     refuse_unasked_emulation(cluster_plan.layout, settings, preset)
-    splits = {split for stage in stages.values() for split in stage.splits}
-    may_read_data = splits or (request.own_stages is not None and settings.data.path)
-    catalog = _catalog(settings, splits, cluster_plan) if may_read_data else None
+    splits = _splits(stages.values(), settings, "images")
+    may_read_images = request.own_stages is not None and settings.data.path and settings.train.workload == "image"
+    catalog = _catalog(settings, splits, cluster_plan) if splits or may_read_images else None
+    corpus = _corpus(settings, cluster_plan) if _splits(stages.values(), settings, "text") else None
 
     folders = [request.project, *([request.settings_file.parent] if request.settings_file else [])]
     named = [pair for stage in stages.values() for pair in stage.user_code(settings).items()]
@@ -119,8 +126,9 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
         code_digests(code, project, settings.validation.fn),
         rerun.environment.get("scheduled_for") if rerun else None,
         _about_versioning(settings.storage.location),
+        corpus,
     )
-    return _checked_against_data(plan, request) if catalog else plan
+    return _checked_against_data(plan, request)
 
 
 def _with_reference(settings: RunSettings, preset: Preset) -> RunSettings:
@@ -134,19 +142,19 @@ def _with_reference(settings: RunSettings, preset: Preset) -> RunSettings:
 def with_indexed_shards(plan: Plan, request: Request) -> Plan:
     """The plan with all of its rows and classes, once the pending shards have been indexed."""
     stages = all_stages(plan.preset, plan.settings)
-    catalog = _catalog(plan.settings, {split for name in plan.stages for split in stages[name].splits}, plan.cluster)
+    splits = _splits([stages[name] for name in plan.stages], plan.settings, "images")
+    catalog = _catalog(plan.settings, splits, plan.cluster)
     if catalog.pending:
         raise InfrastructureError(f"{catalog.pending[0].file} was written while the shards were being indexed")
     return _checked_against_data(replace(plan, catalog=catalog), request)
 
 
 def _checked_against_data(plan: Plan, request: Request) -> Plan:
-    assert plan.catalog is not None
     settings, folder = plan.settings, plan.project.folder if plan.project else request.project
-    inputs = Inputs(plan.catalog, plan.layout, folder, plan.cluster.python, settings.deadlines.check_s)
+    inputs = Inputs(plan.catalog, plan.corpus, plan.cluster, folder, settings.deadlines.check_s)
     for stage in map(all_stages(plan.preset, settings).__getitem__, plan.stages):
         stage.check_inputs(settings, inputs)
-        if not plan.catalog.pending:
+        if not plan.indexing:
             settings = settings.model_copy(update=stage.defaults_for_data(settings, inputs))
     return replace(plan, settings=settings)
 
@@ -186,11 +194,38 @@ def _refuse_unknown_limits(request: Request, preset: Preset, stages: dict[str, S
             raise InputError(f"alerts.limits: no stage measures {name}.{did_you_mean(name, known)}")
 
 
+def _splits(stages: Iterable[Stage], settings: RunSettings, kind: str) -> set[str]:
+    return {split for stage in stages if stage.reads(settings) == kind for split in stage.splits}
+
+
+def _generated_in(settings: RunSettings, cluster: ClusterPlan) -> Location | None:
+    return None if cluster.is_on_this_machine else settings.storage.location / "generated"
+
+
+def _corpus(settings: RunSettings, cluster: ClusterPlan) -> Corpus:
+    data, setting = settings.data, "data.text" if settings.data.text else "data.path"
+    refuse_unshared(cluster, {setting: data.text_path, "data.tokenizer": data.tokenizer})
+    if data.tokenizer:
+        require_extra("text", ["tokenizers"], "data.tokenizer")
+    if data.text_path is None:
+        root = _generated_in(settings, cluster) or Location(uri=str(home() / "generated"))
+        return generate(data.generated_text_bytes, data.seed, root)
+    try:
+        return checked(list_text(data), data)
+    except InputError as error:
+        advice = "" if data.text or is_text(data) else " If it holds images, name the text in data.text."
+        raise type(error)(f"{setting}: {str(error).removeprefix('data.path: ')}{advice}") from error
+
+
 def _catalog(settings: RunSettings, splits: set[str], cluster: ClusterPlan) -> Catalog:
     data = settings.data
     refuse_unshared(cluster, {"data.path": data.path})
-    generated_in = None if cluster.is_on_this_machine else settings.storage.location / "generated"
-    catalog = scan(data, generated_in, IndexStore(settings.storage.location / SHARD_INDEXES))
+    try:
+        catalog = scan(data, _generated_in(settings, cluster), IndexStore(settings.storage.location / SHARD_INDEXES))
+    except InputError as error:
+        if is_text(data):
+            raise InputError(f"{error} It looks like text. If it is for lm, name it in data.text instead.") from error
+        raise
     for split in catalog.splits.values() if not cluster.is_on_this_machine else []:  # a table may name local files
         refuse_unshared(cluster, {"data.path": pc.min(split["path"]).as_py()})
     if "train" in splits and "train" not in catalog.splits:

@@ -159,5 +159,9 @@ class RunRecord(BaseModel):
         """Its stages passed, but a regression or a broken limit is open."""
         return self.status == "completed" and self.verdict is not None and self.verdict.has_regression
 
+    @property
+    def has_generated_data(self) -> bool:
+        return "generated" in (self.data.get("path"), self.data.get("text", {}).get("path"))
+
     def stage(self, name: str) -> StageResult:
         return {stage.name: stage for stage in self.stages}[name]

@@ -123,6 +123,9 @@ class RunContext:
             record.data = plan.catalog.describe()
             if not plan.catalog.pending:
                 plan.catalog.save(self.attempt.folder / "data")
+        if plan.corpus:
+            record.data = record.data | {"text": plan.corpus.describe()}
+            plan.corpus.save(self.attempt.folder / "data")
 
     def connect(self, step: str) -> JobsApi:
         """The run's cluster; a new one if it has been lost."""

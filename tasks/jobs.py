@@ -1,6 +1,7 @@
 """Runs a stage's Ray job, and passes its progress on."""
 
 import contextlib
+import time
 from pathlib import Path
 
 from prefect import get_run_logger
@@ -30,6 +31,8 @@ def submit(run: RunContext, stage: str, step: str) -> StageResult:
         job_id=job_id,
         layout=run.plan.layout,
         code_digests=run.plan.code_digests,
+        began_at=time.time() - run.seconds_in(step),
+        is_retry=run.tries[stage] > 1,
     )
     environment = run.environments.get(stage)
     bar, log_file = ProgressBar(run.record, stage, run.tries[stage]), run.log_folder / f"{job_id}.log"

@@ -65,7 +65,7 @@ def _a_data_file(plan: Plan) -> Location | None:
             with contextlib.suppress(ValueError):  # it is not the URL of an object
                 if (file := Location(uri=path, endpoint=plan.settings.data.endpoint)).exists():
                     return file
-    return None
+    return plan.corpus.location(plan.corpus.files[0]) if plan.corpus else None
 
 
 @step_task()

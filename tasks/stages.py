@@ -117,7 +117,8 @@ def _inputs(run: RunContext, stage: Stage, arguments: dict[str, Any]) -> str:
             f"{key}={value}" for key, value in run.environments[stage.name].values.items() if not is_secret_name(key)
         )
         code += [run.plan.code_digests[f"jobs.{stage.name}.run"], *env, *run.settings.code.packages]
-    inputs = [stage.function, own, run.plan.layout, run.record.data.get("fingerprint"), *code]
+    data = run.record.data.get("text", {}) if stage.reads(run.settings) == "text" else run.record.data
+    inputs = [stage.function, own, run.plan.layout, data.get("fingerprint"), *code]
     return hashlib.sha256(to_json(inputs)).hexdigest()
 
 

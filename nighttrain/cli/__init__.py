@@ -6,7 +6,21 @@ from typing import Annotated
 
 import typer
 
-from nighttrain.cli import alerts, check, cluster, compare, data, deploy, export, history, init, report, run, serve
+from nighttrain.cli import (
+    alerts,
+    check,
+    cluster,
+    compare,
+    data,
+    deploy,
+    export,
+    history,
+    init,
+    report,
+    run,
+    serve,
+    weights,
+)
 from nighttrain.cli.output import echo
 from nighttrain.errors import InputError, NighttrainError
 
@@ -21,6 +35,7 @@ for verb in (run.run, check.check, serve.serve, serve.env, deploy.deploy, init.i
     app.command()(verb)
 for verb in (history.history, compare.compare, report.report, export.export):
     app.command()(verb)
+app.command()(weights.weights)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(cluster.app, name="cluster")
 app.add_typer(data.app, name="data")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from nighttrain.ingest.sources import Catalog, DataSettings
 
-app = typer.Typer(help="Inspect an image data set.", no_args_is_help=True)
+app = typer.Typer(help="Inspect a data set of images or text.", no_args_is_help=True)
 
 _SHOWN = 20
 
@@ -37,12 +37,13 @@ def show(
     label_column: Annotated[str | None, typer.Option(help="The column that holds the labels.")] = None,
     split_column: Annotated[str | None, typer.Option(help="The column that holds the splits.")] = None,
     max_pixels: Annotated[int | None, typer.Option(help="Count images with more pixels as unreadable.")] = None,
+    as_text: Annotated[bool, typer.Option("--text", help="Read it as text, even if it holds images.")] = False,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Give any data setting, as in `data.val=val.csv`."),
     ] = None,
 ) -> None:
-    """Decode every image of a data set, and show its splits, classes and unreadable files.
+    """Read all of a data set. Show its splits, its classes or tokens, and each unreadable image or line of text.
 
     The layout and the columns are detected, unless an option states them.
     """
@@ -62,10 +63,19 @@ def show(
 
     from nighttrain.ingest.sources import scan
     from nighttrain.ingest.sources.holdout import overlaps
+    from nighttrain.ingest.text.corpus import is_text
 
     stderr = Console(stderr=True)
-    with stderr.status("Listing"):
-        catalog = scan(settings)
+    try:
+        with stderr.status("Listing"):
+            catalog = None if as_text or settings.text_column or settings.tokenizer else scan(settings)
+    except InputError:
+        if not is_text(settings):
+            raise
+        catalog = None
+    if catalog is None:
+        _show_text(settings, as_json)
+        return
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=stderr) as progress:
         splits = {split: _read_split(catalog, split, settings.max_pixels, progress) for split in catalog.splits}
     about = catalog.describe()
@@ -117,6 +127,31 @@ def _read_split(catalog: "Catalog", split: str, max_pixels: int, progress: "Prog
         "reasons": dict(unreadable),
         "rows_by_class": {name: readable[label] for label, name in enumerate(catalog.classes)},
     }
+
+
+def _show_text(settings: "DataSettings", as_json: bool) -> None:
+    from rich.console import Console
+    from rich.progress import track
+
+    from nighttrain.cluster.requirements import require_extra
+    from nighttrain.ingest.text.corpus import list_text
+    from nighttrain.ingest.text.survey import survey
+
+    if settings.tokenizer:
+        require_extra("text", ["tokenizers"], "data.tokenizer")
+    corpus = list_text(settings)
+    summary = survey(corpus, settings, track(corpus.files, "files", console=Console(stderr=True)))
+    lines = [
+        f"{corpus.path}: text in {count(len(corpus.files), 'file')}, tokenizer {summary['tokenizer']}",
+        *(
+            f"  {split}: {count(its['documents'], 'document')}, {count(its['tokens'], 'token')}"
+            for split, its in summary["splits"].items()
+        ),
+        f"  {summary['bad_lines']:,} of {count(summary['lines'], 'line')} cannot be read",
+        *summary["notes"],
+        *(f"Unreadable: {place}: {reason}" for place, reason in summary["reasons"].items()),
+    ]
+    echo(json.dumps(summary, indent=2) if as_json else "\n".join(map(_escaped, lines)))
 
 
 def _print(summary: dict[str, Any]) -> None:

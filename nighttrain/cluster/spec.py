@@ -1,8 +1,9 @@
 """What a task hands to a stage."""
 
+import time
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from nighttrain.cluster.model import Layout
 from nighttrain.storage import Location
@@ -22,6 +23,9 @@ class StageContext(BaseModel):
     """For each of the user's functions, as `module:function`, a digest of the code that it runs."""
     ends_at: float = 0
     """The stage's deadline, in seconds since the epoch."""
+    began_at: float = Field(default_factory=time.time)
+    """When the stage's first try began."""
+    is_retry: bool = False
 
     @property
     def data_folder(self) -> Location:

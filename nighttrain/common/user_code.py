@@ -11,9 +11,13 @@ from typing import Any
 from nighttrain.errors import NighttrainError, UserCodeError, gpu_fault_behind, is_lost_peer
 
 
-def load_function(name: str) -> Callable[..., Any]:
+def load_attribute(name: str) -> Any:
     with blaming(name):
-        function: Callable[..., Any] = pkgutil.resolve_name(name)
+        return pkgutil.resolve_name(name)
+
+
+def load_function(name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = load_attribute(name)
     if not callable(function):
         raise UserCodeError(f"{name} is a {type(function).__name__}, not a function")
     return function

@@ -39,7 +39,7 @@ def facts(record: RunRecord, stage: StageResult) -> dict[str, str]:
     found |= record.cluster.get("observed", {})
     found |= {f"instance type of {group.get('name')}": group.get("instance_type") for group in groups}
     if "data" in sections:
-        found |= {f"data {name}": record.data.get(name) for name in ("fingerprint", "rows", "layout")}
+        found |= {f"data {name}": record.data.get(name) for name in ("fingerprint", "rows", "layout", "text")}
     # What a stage found on its own devices beats what one node said before the first stage.
     found |= {name.replace("_", " "): environment.get(name) for name in (*ENVIRONMENT, "host") if not found.get(name)}
     return {name: as_text(value) for name, value in flattened(found)}

@@ -21,13 +21,15 @@ from nighttrain.storage import Location
 PIN = "keep"
 CHECKPOINT_SETTINGS = ("train.weights", "validation.checkpoint")
 _RAYS_OWN = r"(checkpoint_manager_snapshot\.json|\.validate_storage_marker)"
+_OF_A_CHECKPOINT = r"(state\.pt|__\d+_\d\.distcp|\.metadata|(manifest|pruned|damaged|validation)\.json)"
 _OURS = re.compile(
     "|".join(
         [
-            r"attempts/\d+/(logs/[\w-]+-\d+-\d+\.log|data/(catalog\.json|(train|val|test)\.parquet))",
+            r"attempts/\d+/logs/[\w-]+-\d+-\d+\.log",
+            r"attempts/\d+/data/((catalog|corpus|tokens)\.json|(train|val|test)\.parquet|\d+-(train|val)-\d+\.tokens)",
             rf"attempts/\d+/jobs/[^/]+/(spec\.json|result\.json|ray[^/]*/{_RAYS_OWN})",
             r"checkpoints/jobs/.+",  # the folders that the user's jobs are given for theirs
-            rf"checkpoints/([^/]+/){{1,2}}({_RAYS_OWN}|step-\d+/(state\.pt|(manifest|pruned|damaged|validation)\.json))",
+            rf"checkpoints/([^/]+/){{1,2}}({_RAYS_OWN}|step-\d+/{_OF_A_CHECKPOINT})",
         ]
     )
 )
@@ -69,7 +71,7 @@ def _old_runs(history: History, deployment: str, ends: list[EndMarker], keep_run
     for run_id, record in zip(run_ids, history.map(history.read, run_ids), strict=True):
         if record is None or record.name != deployment:  # team/weekly and team-weekly share their markers' folder
             continue
-        kind = (record.emulated, bool(record.cluster), record.data.get("path") == "generated", run_id in partial)
+        kind = (record.emulated, bool(record.cluster), record.has_generated_data, run_id in partial)
         counts[kind] += 1
         if record.status == "completed" and not record.regressed and kind not in has_passed:
             has_passed.add(kind)

@@ -29,6 +29,15 @@ WHEN_SET = (
     *("data.label_columns", "data.label_pattern", "data.label_suffix"),
 )
 """Each counts only when it is set, so that the series of those who do not set it keep their ids."""
+UNLESS_USUAL = {
+    "train.workload": "image",
+    "train.strategy": "ddp",
+    "train.accumulation_steps": 1,
+    "train.activation_checkpointing": False,
+    "data.generated_text_bytes": 1 << 20,
+    **dict.fromkeys(["train.sequence_length", "train.loss", "train.transform", "data.tokenizer", "data.text_column"]),
+}
+"""The same, of a training alone, each with its usual value."""
 SPLITS = ("data.train", "data.val")
 """Each may hold settings of its own."""
 OBSERVED = {"image_size": (64, 224), "augmentation": ("imagenet",), "weights_revision": ()}
@@ -116,6 +125,11 @@ def conditions(record: RunRecord, stage: str) -> dict[str, Any]:
         found |= _only_set({key: setting(record, key) for key in WHEN_SET})
         if stage in ("train", "validate"):  # the first release held out other rows, and did not record that it had
             found |= _only_set({"held_out": record.data.get("held_out")})
+            found |= {
+                key: one for key, usual in UNLESS_USUAL.items() if (one := setting(record, key)) not in (None, usual)
+            }
+            if text := record.data.get("text"):
+                found["data"] = text["path"]
         if found.get("ingest.step") == "model":
             found["train.model"] = setting(record, "train.model")
     return found

@@ -43,6 +43,8 @@ def caveats(record: RunRecord) -> dict[str, str]:
         found["emulated"] = "CPUs stood in for the GPUs. The figures describe the rehearsal, not the cluster."
     if record.data.get("path") == "generated":
         found["generated data"] = "The images were made up. Set data.path to measure your own."
+    if record.data.get("text", {}).get("path") == "generated":
+        found["generated text"] = "The text was made up. Set data.text to measure your own."
     return found
 
 

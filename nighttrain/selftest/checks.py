@@ -11,7 +11,7 @@ import torch
 
 from nighttrain.cluster.loopback import loopback_interface
 from nighttrain.errors import InputError
-from nighttrain.selftest import copies, training, transport
+from nighttrain.selftest import copies, sharding, training, transport
 from nighttrain.train.learner import choose_precision
 
 
@@ -39,6 +39,11 @@ CHECKS = {
         transport.cuda_transport, "cuda carries every byte between two processes", "shm does, in place of cuda"
     ),
     "precision": Check(training.precision, "bf16 gives the loss of fp32", "bf16 gives the loss of fp32, on the CPU"),
+    "fsdp": Check(sharding.fsdp, "FSDP2 over NCCL has the loss of DDP", "FSDP2 over Gloo has the loss of DDP"),
+    "shards": Check(
+        sharding.sharded_save, "a sharded checkpoint restores the GPU's state", "a sharded checkpoint restores"
+    ),
+    "mfu": Check(sharding.mfu, "the 125m language model learns", "the small language model learns"),
     "pinned": Check(copies.pinned, "pageable and pinned memory reach the GPU intact", None),
 }
 

@@ -19,6 +19,7 @@ from nighttrain.train.checkpoints.snapshot import Snapshot
 from nighttrain.train.learner import Learner
 from nighttrain.train.randomness import gather_random_states, restore_random_state
 from nighttrain.train.step_log import StepLog
+from nighttrain.train.workloads.choice import workload_of
 
 RECIPE = Recipe(
     model="small",
@@ -40,7 +41,7 @@ def random_state(device: torch.device) -> dict[str, float]:
     def draw() -> list[Any]:
         return [torch.rand(4, device=device).tolist(), torch.rand(4).tolist(), random.gauss(0, 1), np.random.normal()]
 
-    with _one_rank(device):
+    with one_rank(device):
         draw()
         [state] = _stored(gather_random_states(device))
     first = draw()
@@ -53,14 +54,14 @@ def random_state(device: torch.device) -> dict[str, float]:
 def resume(device: torch.device) -> dict[str, float]:
     torch.backends.cudnn.deterministic = True
     batches = [_batch(RECIPE, device) for _ in range(6)]
-    with _one_rank(device):
-        whole = Learner(RECIPE, device, len(batches))
+    with one_rank(device):
+        whole = Learner(workload_of(RECIPE), device, len(batches))
         for batch in batches[:3]:
             whole.step(*batch)
         state = _stored(Snapshot().take(whole.state()))
         for batch in batches[3:]:
             whole.step(*batch)
-        resumed = Learner(RECIPE, device, len(batches))
+        resumed = Learner(workload_of(RECIPE), device, len(batches))
         resumed.restore(state)
         log = StepLog(device)
         for batch in batches[3:]:
@@ -78,9 +79,12 @@ def precision(device: torch.device) -> dict[str, float]:
         rows = 128 if torch.cuda.mem_get_info(device)[0] > 14 << 30 else 16
         recipe, steps = RECIPE.model_copy(update={"model": model, "image_size": 224, "batch_size": rows}), 40
     figures, first_losses, batch = {"batch_size": float(recipe.batch_size)}, [], _batch(recipe, device)
-    with _one_rank(device):
+    with one_rank(device):
         for name in ("fp32", "bf16"):
-            learner, log = Learner(recipe.model_copy(update={"precision": name}), device, steps), StepLog(device)
+            learner, log = (
+                Learner(workload_of(recipe.model_copy(update={"precision": name})), device, steps),
+                StepLog(device),
+            )
             if on_gpu:
                 torch.cuda.reset_peak_memory_stats(device)
             for _ in range(steps):
@@ -97,7 +101,7 @@ def precision(device: torch.device) -> dict[str, float]:
 
 
 @contextmanager
-def _one_rank(device: torch.device) -> Iterator[None]:
+def one_rank(device: torch.device) -> Iterator[None]:
     join_process_group(dist.HashStore(), 0, 1, device, timeout_s=60)
     try:
         yield

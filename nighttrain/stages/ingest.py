@@ -3,12 +3,19 @@ from typing import Any
 from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.errors import InputError
 from nighttrain.stages.stage import Inputs, Sections, Stage, StageSettings
+from nighttrain.train.defaults import for_gpus
 from nighttrain.train.preflight import check_model
-from nighttrain.train.workload import for_gpus
 
 
 def _defaults(settings: StageSettings, cluster: ClusterPlan) -> Sections:
     return {"train": for_gpus(settings.train, cluster)} if settings.ingest.step == "model" else {}
+
+
+def _check(settings: StageSettings, cluster: ClusterPlan) -> None:
+    if settings.ingest.step == "model" and settings.train.workload != "image":
+        raise InputError(
+            f"ingest.step=model trains on images, but train.workload is {settings.train.workload}. Choose another step."
+        )
 
 
 def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
@@ -18,7 +25,11 @@ def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
         raise InputError(f"ingest.rows is {settings.ingest.rows}, too few for {trainers} trainers. Raise it.")
     if settings.ingest.step == "model":
         check_model(
-            settings.train.model, len(inputs.catalog.classes), inputs.folder, inputs.timeout_s, python=inputs.python
+            settings.train.model,
+            len(inputs.catalog.classes),
+            inputs.folder,
+            inputs.timeout_s,
+            python=inputs.cluster.python,
         )
 
 
@@ -70,6 +81,7 @@ INGEST = Stage(
     roles=lambda settings: {"train", "data"},
     splits=("train",),
     defaults=_defaults,
+    check=_check,
     check_inputs=_check_inputs,
     user_code=_user_code,
 )

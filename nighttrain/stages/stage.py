@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -14,6 +14,7 @@ from nighttrain.common.settings import Settings
 from nighttrain.errors import InputError
 from nighttrain.ingest.settings import IngestSettings, SizingSettings
 from nighttrain.ingest.sources import Catalog, DataSettings
+from nighttrain.ingest.text.corpus import Corpus
 from nighttrain.p2p.settings import P2PSettings
 from nighttrain.storage import StorageSettings
 from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
@@ -40,13 +41,22 @@ class StageSettings(Settings):
 class Inputs:
     """What a run's check has found, for a stage to try."""
 
-    catalog: Catalog
-    layout: Layout
+    images: Catalog | None
+    text: Corpus | None
+    cluster: ClusterPlan
     folder: Path
     """From which the user's modules are imported."""
-    python: str
-    """The interpreter that has `code.packages`."""
     timeout_s: float
+
+    @property
+    def catalog(self) -> Catalog:
+        """For a stage that reads images."""
+        assert self.images is not None
+        return self.images
+
+    @property
+    def layout(self) -> Layout:
+        return self.cluster.layout
 
     def require_training_rows(self, per_trainer: int) -> None:
         rows, trainers = self.catalog.splits["train"].num_rows, self.layout.trainers
@@ -78,6 +88,8 @@ class Stage:
     """Stages that say how a part of this one went. A run that has this one has them too."""
     splits: tuple[str, ...] = ()
     """Those of the data set that it reads. A `val` that the data set lacks is held out of `train`."""
+    reads: Callable[[StageSettings], Literal["images", "text", "its own"]] = lambda settings: "images"
+    """The kind of data that those splits are of."""
     defaults: Callable[[StageSettings, ClusterPlan], Sections] = lambda settings, cluster: {}
     """The sections in which it has defaults of its own, with those filled in."""
     defaults_for_data: Callable[[StageSettings, Inputs], Sections] = lambda settings, inputs: {}

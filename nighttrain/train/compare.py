@@ -1,6 +1,7 @@
 """The whole cost of checkpoints: the same training three times on one cluster, as Ray's own comparison runs it."""
 
 import dataclasses
+import time
 
 from nighttrain.cluster.spec import StageContext
 from nighttrain.ingest.sources import DataSettings
@@ -33,7 +34,8 @@ def train(
     results = {}
     for job in _jobs(Job.of(context, data, settings, checkpoint, validation), context.job_id):
         Progress(fraction=0, text=job.variant).emit()
-        results[job.variant] = run_training(job)
+        afresh = context.model_copy(update={"began_at": time.time(), "is_retry": False})
+        results[job.variant] = run_training(dataclasses.replace(job, context=afresh))
 
     digests = {result.details["weights_sha256"] for result in results.values()}
     same = Check(name="all variants end with the same weights", passed=len(digests) == 1, detail="compared by checksum")

@@ -2,8 +2,10 @@
 
 import contextlib
 import io
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from PIL import Image
 
@@ -11,7 +13,7 @@ from nighttrain.cluster.spec import StageContext
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.progress import Progress
 from nighttrain.storage import Location
-from nighttrain.train.checkpoints.manifest import Recipe
+from nighttrain.train.checkpoints.manifest import Recipe, Validation
 from nighttrain.train.checkpoints.store import CheckpointStore, StoredCheckpoint
 from nighttrain.train.hub import at_revision, pinned_revision
 from nighttrain.train.settings import (
@@ -21,6 +23,10 @@ from nighttrain.train.settings import (
     TrainSettings,
     ValidationSettings,
 )
+from nighttrain.train.tokens import Tokens
+
+if TYPE_CHECKING:
+    from nighttrain.train.workloads.base import Workload
 
 TINY_IMAGE = 64
 USUAL_IMAGE = 224
@@ -46,12 +52,36 @@ class Job:
         checkpoint: CheckpointSettings,
         validation: ValidationSettings,
     ) -> Self:
-        recipe = make_recipe(train, Catalog.load(context.data_folder), context.layout.trainers)
-        recipe.code_digests = {
-            fn: one for fn, one in context.code_digests.items() if fn in (train.model, checkpoint.fn)
-        }
+        layout = context.layout
+        if train.workload == "image":
+            recipe = make_recipe(train, Catalog.load(context.data_folder), layout.trainers)
+        elif train.workload == "lm":
+            tokens = Tokens.prepare(context, data, train.tokens_per_row, layout.data_selector)
+            text = {"tokenizer": tokens.vocabulary, "sequence_length": tokens.length}
+            recipe = _recipe(train, layout.trainers, tokens.fingerprint, **text)
+        else:
+            recipe = _recipe(train, layout.trainers, data.path or "")
+        named = (*train.functions.values(), checkpoint.fn)
+        recipe.code_digests = {fn: one for fn, one in context.code_digests.items() if fn in named}
         recipe.weights_revision = pinned_revision(train.weights, context.run_folder)
-        return cls(context, data, recipe, checkpoint, validation)
+        job = cls(context, data, recipe, checkpoint, validation)
+        return replace(job, recipe=job.store.resumable_recipe()) if train.strategy == "fsdp2" else job
+
+    def workload(self) -> "Workload":
+        """Ray Train's controller handles jobs too, and need not import torch."""
+        from nighttrain.train.workloads.choice import workload_of
+
+        tokens = cache(lambda split: Tokens.load(self.context.data_folder).rows(split))
+        return workload_of(self.recipe, self.data.path, tokens)
+
+    def begin_validation(self) -> Validation:
+        return Validation(
+            attempt=self.context.attempt,
+            job_id=self.context.job_id,
+            way=self.validation.fn,
+            code_digest=self.context.code_digests.get(self.validation.fn),
+            started_at=datetime.now(UTC),
+        )
 
     @property
     def store(self) -> CheckpointStore:
@@ -86,15 +116,21 @@ def make_recipe(train: TrainSettings, catalog: Catalog, trainers: int) -> Recipe
     for_tiny: Literal["light", "shift"] = "light" if catalog.generated else "shift"
     usual_augmentation = for_tiny if side <= TINY_IMAGE else "imagenet"
     usual_size = max(8, min(side, TINY_IMAGE)) if train.model == SMALL_MODEL else USUAL_IMAGE
-    return Recipe(
-        **train.model_dump(include=Recipe.model_fields.keys() - {"image_size", "augmentation"}),
+    return _recipe(
+        train,
+        trainers,
+        catalog.describe()["fingerprint"],
         classes=catalog.classes,
         image_size=train.image_size or usual_size,
         transform_input=train.model in TRANSFORMING_INPUT,
         augmentation=usual_augmentation if train.augmentation == "auto" else train.augmentation,
-        trainers=trainers,
-        data_fingerprint=catalog.describe()["fingerprint"],
     )
+
+
+def _recipe(train: TrainSettings, trainers: int, fingerprint: str, **of_the_data: Any) -> Recipe:
+    stated = train.model_dump(include=Recipe.model_fields.keys() - {"image_size", "augmentation", "sequence_length"})
+    stated["learning_rate"] = None if train.optimizer else train.learning_rate
+    return Recipe(**stated, **of_the_data, trainers=trainers, data_fingerprint=fingerprint)
 
 
 def _longest_side(catalog: Catalog) -> int:

@@ -1,89 +1,158 @@
-"""A model under DDP, with its optimiser and schedule: everything that a step changes."""
+"""A model on its ranks, with its optimizer and schedule: everything that a step changes."""
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.nn.functional import cross_entropy
 
-from nighttrain.common.settings import is_users
+from nighttrain.common.user_code import blaming
 from nighttrain.errors import CheckError, InputError
 from nighttrain.train import ddp
-from nighttrain.train.checkpoints.manifest import Recipe
-from nighttrain.train.models import blaming_model, build_model, logits_of, non_finite
+from nighttrain.train.blocks import place, recompute_in_backward, untied
+from nighttrain.train.checkpoints.shards import Key, is_sharded
+from nighttrain.train.models import non_finite, refuse_self_sharded
+from nighttrain.train.optimizers import build_optimizer, plain
 from nighttrain.train.randomness import gather_random_states, restore_random_state, seed_everything
 from nighttrain.train.settings import Precision
+from nighttrain.train.workloads.base import Workload
 
 FIRST_WITH_BF16 = 8  # compute capability: the A100 and the A10G. Earlier GPUs only emulate it, slowly
-WARM_UP_SHARE = 0.1
-LAST_RATE_SHARE = 0.01
 
 
 class Learner:
     def __init__(
         self,
-        recipe: Recipe,
+        workload: Workload,
         device: torch.device,
         total_steps: int,
         load_weights: Callable[[nn.Module], str] | None = None,
     ) -> None:
         """Every rank calls this together. Rank 0 calls `load_weights`, which says what it has loaded."""
-        self._name, self._device, on_gpu = recipe.model, device, device.type == "cuda"
+        self._workload, self._recipe, self._device = workload, (recipe := workload.recipe), device
         self.precision = choose_precision(recipe.precision, device)
         seed_everything(recipe.seed)
-        self.model = build_model(recipe.model, len(recipe.classes), recipe.transform_input).to(device)
-        if on_gpu and not is_users(recipe.model):  # theirs may call `view`, which fails on channels-last
-            self.model.to(memory_format=torch.channels_last)
+        self.model = workload.model()
+        refuse_self_sharded(self.model, recipe.builder)
+        self.origin = ""
+        if load_weights and dist.get_rank() == 0:
+            place(self.model, torch.device("cpu"), set())
+            self.origin = load_weights(self.model)
+        with workload.blaming():
+            self.parallel = self._parallelise(untied(workload.blocks(self.model), self.model))
         self._never_finite = set(non_finite(self.model.state_dict()))  # such as an attention mask
-        self.origin = load_weights(self.model) if load_weights and dist.get_rank() == 0 else ""
-
-        images = torch.randn(2, recipe.image_size, recipe.image_size, 3, device=device).permute(0, 3, 1, 2)
-        labels = torch.zeros(2, dtype=torch.int64, device=device)
-        with blaming_model(self._name):
-            self.parallel = ddp.wrap(self.model, lambda module: self._loss(module, images, labels))
-        self._forward: Any = torch.compile(self.parallel) if recipe.compile else self.parallel
+        self._forward: Any = self.parallel
+        if recipe.compile and recipe.strategy == "ddp":
+            self._forward = torch.compile(self.parallel)
         seed_everything(recipe.seed + 1 + dist.get_rank())  # each rank drops out other units
+        self.optimizer, self.scheduler = build_optimizer(recipe, self.model, total_steps)
 
-        can_fuse = on_gpu and not any(parameter.is_complex() for parameter in self.model.parameters())
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=recipe.learning_rate, fused=can_fuse or None)
-        self.scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda done: _rate(done, total_steps))
+    def _parallelise(self, blocks: list[nn.Module]) -> nn.Module:
+        recipe, model = self._recipe, self.model
+        if recipe.activation_checkpointing and not blocks:
+            raise InputError(f"train.activation_checkpointing is set, but {recipe.builder} has no repeated blocks.")
+        for block in blocks if recipe.activation_checkpointing else []:
+            recompute_in_backward(block)
+        if recipe.strategy == "fsdp2":
+            from nighttrain.train.fsdp import shard  # a second of imports
 
-    def step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """Returns the batch's mean loss, without waiting for the GPU.
+            for unit in (blocks or [model]) if recipe.compile else []:
+                unit.compile()
+            return shard(model, blocks, self._device, in_bf16=self.precision == "bf16")
+        done: set[nn.Module] = set()
+        for unit in [*blocks, model]:  # in FSDP's order, so that both strategies start from the same weights
+            place(unit, self._device, done)
+        sample = self._workload.sample(self._device)
+        return ddp.wrap(model, lambda module: self._loss(module, *sample))
 
-        A rank with no readable row still has to join the all-reduce.
+    def step(self, inputs: torch.Tensor, targets: torch.Tensor, weight: float = 1) -> torch.Tensor:
+        """Returns the rows' mean loss times `weight`, without waiting for the GPU.
+
+        `weight` is this rank's share of the step's rows, times the number of ranks.
         """
-        weight = 1 if len(labels) else 0
-        if len(labels) < 2:  # batch norm needs two rows
-            images = images.repeat(2, 1, 1, 1) if weight else images.new_zeros(2, *images.shape[1:])
-            labels = labels.repeat(2) if weight else labels.new_zeros(2)
+        recipe = self._recipe
+        # A checkpoint of more ranks keeps its global batch, by more passes.
+        passes = math.ceil(recipe.trainers * recipe.accumulation_steps / dist.get_world_size())
         self.optimizer.zero_grad()
-        with blaming_model(self._name):
-            try:
-                loss = weight * self._loss(self._forward, images, labels)
-                ddp.backward(self.parallel, loss)
-            except torch.OutOfMemoryError as error:
-                advice = f"{len(labels)} rows do not fit in the GPU's memory. Lower train.batch_size."
-                raise CheckError(f"{advice} {error}") from error
-        self.optimizer.step()
-        self.scheduler.step()
-        return loss.detach()
+        losses = []
+        parts = [*zip(inputs.tensor_split(passes), targets.tensor_split(passes), strict=True)]
+        for number, part in enumerate(parts, 1):
+            share = weight * len(part[1]) / max(1, len(targets))
+            losses.append(self._accumulate(*(part if share else parts[0]), share, is_last=number == passes))
+        if recipe.clip_grad_norm:
+            nn.utils.clip_grad_norm_(self.model.parameters(), recipe.clip_grad_norm)
+        with blaming(recipe.optimizer) if recipe.optimizer else nullcontext():
+            self.optimizer.step()
+            self.scheduler.step()
+        return sum(losses[1:], losses[0])
 
-    def _loss(self, module: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def _accumulate(self, inputs: torch.Tensor, targets: torch.Tensor, share: float, is_last: bool) -> torch.Tensor:
+        """A pass with no rows of its own has no share, but the other ranks need it in their collectives."""
+        if not len(targets):
+            inputs, targets = self._workload.sample(self._device)
+        elif len(targets) == 1 and (self._recipe.batch_size > 1 or self._recipe.workload == "image"):
+            inputs, targets = torch.cat([inputs, inputs]), torch.cat([targets, targets])  # batch norm needs two rows
+
+        def loss() -> torch.Tensor:
+            return share * self._loss(self._forward, inputs, targets)
+
+        with self._workload.blaming():
+            try:
+                if isinstance(self.parallel, nn.parallel.DistributedDataParallel):
+                    return ddp.accumulate(self.parallel, loss, is_last)
+                # FSDP reduces after every pass, or each rank would hold the gradients of the whole model.
+                (value := loss()).backward()
+                return value.detach()
+            except torch.OutOfMemoryError as error:
+                advice = f"{len(targets)} rows do not fit in the GPU's memory. Lower train.batch_size."
+                raise CheckError(f"{advice} {error}") from error
+
+    def _loss(self, module: nn.Module, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self.precision == "bf16"):
-            return cross_entropy(logits_of(module, images, self._name), labels)
+            return self._workload.loss(module, inputs, targets)
+
+    @property
+    def learning_rates(self) -> dict[str, float]:
+        """Those of the next step. The first parameter group's is `learning_rate`."""
+        rates = [float(group["lr"]) for group in self.optimizer.param_groups]
+        return {f"learning_rate_{group}".removesuffix("_0"): rate for group, rate in enumerate(rates)}
 
     def state(self) -> dict[str, Any]:
         """Every rank calls this together. Its tensors are the live ones: the next step changes them."""
+        optimizer = self.optimizer.state_dict()
+        optimizer["param_groups"] = plain(optimizer["param_groups"])
+        if self._recipe.strategy == "fsdp2":  # by name, as torch.distributed.checkpoint has it
+            names = self._optimized_names()
+            optimizer["state"] = {names[number]: state for number, state in optimizer["state"].items()}
+            for group in optimizer["param_groups"]:
+                group["params"] = [names[number] for number in group["params"]]
         return {
             "model": self.model.state_dict(),
-            "optimizer": self.optimizer.state_dict(),
-            "scheduler": self.scheduler.state_dict(),
+            "optimizer": optimizer,
+            "scheduler": plain(self.scheduler.state_dict()),
             "random": gather_random_states(self._device),
         }
+
+    def _optimized_names(self) -> list[str]:
+        names = {parameter: name for name, parameter in self.model.named_parameters()}
+        return [names[parameter] for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def room_for(self) -> Callable[[Key, torch.Tensor], torch.Tensor | None]:
+        """Where a sharded checkpoint's tensors are read to, so that this rank holds only its share of them."""
+        weights = self.model.state_dict()
+
+        def room(key: Key, stored: torch.Tensor) -> torch.Tensor | None:
+            match key:
+                case ("model", str(name)) if is_sharded(weights.get(name)):
+                    return weights[name]  # type: ignore[no-any-return]
+                case ("optimizer", "state", str(name), _) if stored.shape == weights[name].shape:
+                    return torch.empty_like(weights[name], dtype=stored.dtype)
+            return None
+
+        return room
 
     def check_finite(self, state: dict[str, Any]) -> None:
         """The loss shows an overflow only in the step after it, and never one in running statistics."""
@@ -93,11 +162,21 @@ class Learner:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.check_finite(state)
-        with blaming_model(self._name):
-            self.model.load_state_dict(state["model"])
-            self.optimizer.load_state_dict(state["optimizer"])
+        with self._workload.blaming():
+            load_state(self.model, state["model"])
+            self.optimizer.load_state_dict({"state": {}} | state["optimizer"])
         self.scheduler.load_state_dict(state["scheduler"])
-        restore_random_state(state["random"][dist.get_rank()], self._device)
+        states, rank = state["random"], dist.get_rank()
+        if rank < len(states):
+            restore_random_state(states[rank], self._device)
+
+
+def load_state(model: nn.Module, weights: dict[str, Any]) -> None:
+    """A sharded checkpoint lacks the modules' versions, without which MNASNet loads nothing."""
+    state = model.state_dict()
+    state.clear()
+    state.update(weights)
+    model.load_state_dict(state)
 
 
 def choose_precision(stated: Precision, device: torch.device) -> Precision:
@@ -109,10 +188,3 @@ def choose_precision(stated: Precision, device: torch.device) -> Precision:
     if stated == "bf16":
         raise InputError(f"train.precision is bf16, which the {gpu.name} does not have. Set it to auto or fp32.")
     return "fp32"
-
-
-def _rate(done: int, total: int) -> float:
-    warm_up = math.ceil(WARM_UP_SHARE * total)
-    if done < warm_up:
-        return (done + 1) / warm_up
-    return max(LAST_RATE_SHARE, (1 + math.cos(math.pi * min(1, (done - warm_up) / max(1, total - warm_up)))) / 2)

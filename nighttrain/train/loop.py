@@ -1,8 +1,7 @@
 """The training loop, as each trainer runs it."""
 
 import math
-import time
-from collections.abc import Iterator
+import statistics
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,27 +10,26 @@ import torch
 
 from nighttrain.cluster.jobs.trainers import Trainer
 from nighttrain.errors import CheckError
-from nighttrain.ingest.batches import Batch, batches
-from nighttrain.ingest.decode import Transform
-from nighttrain.ingest.loaders.config import LoaderConfig
-from nighttrain.ingest.loaders.passes import open_tuned
-from nighttrain.ingest.sources import Catalog
-from nighttrain.ingest.work import Schedule
+from nighttrain.ingest.ledger import worst
 from nighttrain.progress import Progress, Ticker
 from nighttrain.record import Check
-from nighttrain.train.checkpoints.manifest import Manifest
+from nighttrain.train.checkpoints.manifest import Manifest, TimeSpent
 from nighttrain.train.checkpoints.saver import Saver, Timing
 from nighttrain.train.checkpoints.store import StoredCheckpoint, folder_name
+from nighttrain.train.defaults import CHECKPOINTS
+from nighttrain.train.feeds.feed import Feed
+from nighttrain.train.feeds.images import ImageFeed
+from nighttrain.train.feeds.indexed import IndexedFeed
+from nighttrain.train.goodput import Stopwatch
+from nighttrain.train.inference import for_inference
 from nighttrain.train.job import Job
 from nighttrain.train.learner import Learner
+from nighttrain.train.optimizers import describe_optimizer
 from nighttrain.train.proofs import check_ranks_agree, check_reads_back, weights_digest
-from nighttrain.train.row_audit import RowAudit
 from nighttrain.train.step_log import StepLog, warm_up_steps
 from nighttrain.train.validation.hook import conclude
 from nighttrain.train.validation.inline import InlineValidation
 from nighttrain.train.weights import load_weights
-
-ROWS_PER_DATASET = 1_000_000  # short epochs share a dataset, so that the pipeline does not drain between them
 
 
 @dataclass
@@ -46,10 +44,14 @@ class Report:
     warm_up_rows: int = 0
     warm_up_s: float = 0.0
     """Both are a part of `rows` and `seconds`."""
+    tokens_per_row: int | None = None
+    flops_per_row: float | None = None
     precision: str = ""
+    optimizer: str = ""
+    gpus: list[str] = field(default_factory=list)
     peak_gpu_bytes: int = 0
     began_at: float = 0.0
-    last_step_at: float = 0.0
+    spent: TimeSpent | None = None
     quiet_steps_s: list[float] = field(default_factory=list)
     steps_during_upload_s: list[float] = field(default_factory=list)
     inline_validations_s: list[float] = field(default_factory=list)
@@ -67,51 +69,55 @@ def train_on_worker(job: Job, trainer: Trainer) -> Report:
 
 class _Training:
     def __init__(self, job: Job, trainer: Trainer) -> None:
-        self.job, self.trainer, recipe = job, trainer, job.recipe
-        self.catalog = Catalog.load(job.context.data_folder)
-        self.schedule = Schedule(self.catalog.splits["train"], trainer.world_size, recipe.batch_size, recipe.seed)
-        self.report = Report(steps=recipe.epochs * self.schedule.steps_per_epoch)
-        self.resumed, self.report.notes = trainer.from_rank_zero(job.store.latest_whole)
-        self.step = self.report.resumed_at = self.resumed.step if self.resumed else 0
-        skipped = self.resumed.manifest.unreadable_rows if self.resumed else []
-        self.audit = RowAudit(self.catalog, job.data.max_unreadable, trainer, skipped)
+        self.job, self.trainer, recipe, workload = job, trainer, job.recipe, job.workload()
+        self.resumed, notes = trainer.from_rank_zero(job.store.latest_whole)
+        self.step = self.resumed.step if self.resumed else 0
+        self.feed: Feed
+        if (dataset := workload.dataset("train")) is None:
+            self.feed = ImageFeed(job, trainer, self.resumed.manifest.unreadable_rows if self.resumed else [])
+        else:
+            self.feed = IndexedFeed(workload, dataset, trainer)
+        self.report = report = Report(recipe.epochs * self.feed.steps_per_epoch, self.step, notes=notes)
+        report.tokens_per_row, report.flops_per_row = workload.tokens_per_row, workload.flops_per_row
 
         weights = None if self.resumed else job.weights
-        load = partial(load_weights, weights=weights, classes=len(recipe.classes)) if weights else None
-        self.learner = Learner(recipe, trainer.device, self.report.steps, load)
-        self.report.precision = self.learner.precision
-        if self.learner.origin:
-            self.report.notes.append(self.learner.origin)
-        self.inline = InlineValidation(job, self.catalog, trainer) if job.validation.fn == "inline" else None
-        self.saver = Saver(job.folder, job.checkpoint, validate=self.inline is None, check=self.learner.check_finite)
+        load = partial(load_weights, weights=weights, classes=len(recipe.classes) or None) if weights else None
+        self.learner = learner = Learner(workload, trainer.device, report.steps, load)
+        report.precision, report.optimizer = learner.precision, describe_optimizer(learner.optimizer, learner.scheduler)
+        report.notes += [learner.origin] if learner.origin else []
+        self.is_sharded = recipe.strategy == "fsdp2"
+        self.inline = InlineValidation(job, workload, trainer) if job.validation.fn == "inline" else None
+        self.saver = Saver(job.folder, job.checkpoint, self.inline is None, learner.check_finite, self.is_sharded)
         if self.resumed:
-            self.learner.restore(self.resumed.load())
+            self._restore(self.resumed)
 
     def run(self) -> Report:
-        report, saver = self.report, self.saver
-        every = self.job.checkpoint.every_steps or self.schedule.steps_per_epoch
+        report, saver, context = self.report, self.saver, self.job.context
+        every = self.job.checkpoint.every_steps or self._usual_interval()
         warm_at = report.resumed_at + warm_up_steps(report.steps - report.resumed_at)
-        tick, log, began = Ticker(), StepLog(self.trainer.device, report.resumed_at), None
+        tick, log, watch = Ticker(), StepLog(self.trainer.device, report.resumed_at), None
 
-        for batch in self._batches():
-            if began is None:
-                began, report.began_at = time.perf_counter(), time.time()
-            log.take(partial(self.learner.step, batch.images, batch.labels), during_upload=saver.is_uploading)
+        for rows in self.feed.steps(self.step, report.steps):
+            watch = watch or Stopwatch(context, self.resumed.manifest.spent if self.resumed else None)
+            log.take(partial(self.learner.step, *rows), during_upload=saver.is_uploading)
             self.step += 1
             if self.step == report.resumed_at + 1:
-                saver.allocate(self._state())
+                log.read()
+                with watch.checkpointing():
+                    saver.allocate(self._state())
             if self.trainer.rank == 0:
                 tick(self.step / report.steps, f"step {self.step:,} of {report.steps:,}{log.last_loss_text}")
             if self.step % every == 0 or self.step == report.steps:
-                report.loss = log.mean_loss()
-                report.last_step_at = time.time()
-                self._checkpoint(report.loss)
-                report.seconds = time.perf_counter() - began
+                report.loss = self._of_all_ranks(log.mean_loss())
+                spent = watch.spent(log.seconds)
+                with watch.checkpointing():
+                    self._checkpoint(report.loss, spent)
+                report.began_at, report.seconds, report.spent = watch.began_at, watch.seconds, watch.spent(log.seconds)
             if self.step <= warm_at:
-                report.warm_up_rows += len(batch.rows)
+                report.warm_up_rows += len(rows.targets)
             if self.step == warm_at:
                 log.read()  # so that the GPU has finished these steps too
-                report.warm_up_s = time.perf_counter() - began
+                report.warm_up_s = watch.seconds
 
         steady = [one for one in log.steps if one.number > warm_at]
         report.quiet_steps_s = [one.seconds for one in steady if not one.during_upload]
@@ -123,44 +129,46 @@ class _Training:
         self._prove()
         return report
 
-    def _batches(self) -> Iterator[Batch]:
-        """The batch of each remaining step, with every row audited."""
-        job, layout, trainer = self.job, self.job.context.layout, self.trainer
-        transform = Transform(job.recipe.image_size, job.recipe.augmentation, job.data.max_pixels)
-        config = LoaderConfig(
-            self.catalog.source, transform, job.recipe.seed, layout.data_selector, layout.loading_cpus
-        )
-        span = self.schedule.steps_per_epoch * math.ceil(ROWS_PER_DATASET / len(self.schedule.index))
-        while self.step < self.report.steps:
-            until = min(self.report.steps, (self.step // span + 1) * span)
-            work = self.schedule.work(self.step, until)
-            self.audit.expect(work)
-            blocks = open_tuned(work, config, trainer, in_order=True)()
-            for batch in batches(self.audit.ledger.watch(blocks), trainer.device):
-                if (batch.rows["step"] != self.step + 1).any():
-                    raise CheckError(f"Ray Data delivered step {batch.rows['step'][0]}'s rows at step {self.step + 1}")
-                self.audit.ledger.used.append(batch.rows)
-                yield batch
-            if self.step != until:
-                raise CheckError(
-                    f"Ray Data ran out of rows after step {self.step}, but should have had rows up to step {until}"
-                )
+    def _usual_interval(self) -> int:
+        """Text is often seen only once."""
+        per_epoch = self.feed.steps_per_epoch
+        is_few_epochs = self.job.recipe.workload != "image" and self.job.recipe.epochs < CHECKPOINTS
+        return math.ceil(self.report.steps / CHECKPOINTS) if is_few_epochs else per_epoch
+
+    def _of_all_ranks(self, loss: float) -> float:
+        """A classifier under DDP reports rank 0's, as its history has it."""
+        is_rank_zeros = self.job.recipe.workload == "image" and not self.is_sharded
+        return loss if is_rank_zeros else statistics.fmean(self.trainer.gather(loss))
+
+    def _position(self) -> dict[str, int]:
+        epoch, step_in_epoch = divmod(self.step, self.feed.steps_per_epoch)
+        position = {"step": self.step, "epoch": epoch, "step_in_epoch": step_in_epoch}
+        return position | ({"rows": self.feed.audit.size} if self.job.recipe.workload != "image" else {})
 
     def _state(self) -> dict[str, Any]:
-        epoch, step_in_epoch = divmod(self.step, self.schedule.steps_per_epoch)
-        position = {"step": self.step, "epoch": epoch, "step_in_epoch": step_in_epoch}
-        return {**self.learner.state(), "position": position, "classes": self.job.recipe.classes}
+        return {**self.learner.state(), "position": self._position(), "classes": self.job.recipe.classes}
 
-    def _checkpoint(self, loss: float) -> None:
-        job = self.job
-        self.audit.verify(self.step)
+    def _restore(self, checkpoint: StoredCheckpoint) -> None:
+        state = checkpoint.load(room=self.learner.room_for())
+        if state["position"] != self._position():
+            raise CheckError(
+                f"The data has changed since {checkpoint.folder} was saved at {state['position']}: that step is now "
+                f"at {self._position()}. Start a new run."
+            )
+        self.learner.restore(state)
+
+    def _checkpoint(self, loss: float, spent: TimeSpent) -> None:
+        job, audit = self.job, self.feed.audit
+        audit.verify(self.step)
         manifest = Manifest(
             step=self.step,
-            epoch=self.step / self.schedule.steps_per_epoch,
-            metrics={"train_loss": loss, "learning_rate": float(self.learner.scheduler.get_last_lr()[0])},
+            epoch=self.step / self.feed.steps_per_epoch,
+            metrics={"train_loss": loss, **self.learner.learning_rates},
             recipe=job.recipe,
             data=job.data.model_dump(mode="json"),
-            unreadable_rows=self.audit.unreadable_rows,
+            unreadable_rows=audit.unreadable_rows,
+            inference=for_inference(job.recipe),
+            spent=spent,
         )
         coming = StoredCheckpoint(job.folder / folder_name(self.step), manifest)
         validation = self.inline.run(self.learner.model) if self.inline else None
@@ -172,16 +180,20 @@ class _Training:
         self.saver.save(self._state, manifest, lambda whole: conclude(job, replace(whole, validation=validation)))
 
     def _prove(self) -> None:
-        report, audit, state = self.report, self.audit, self._state()
+        report, trainer, audit, state = self.report, self.trainer, self.feed.audit, self._state()
         report.rows, report.data_nodes, report.unreadable = audit.rows, audit.nodes, audit.unreadable
-        digests = self.trainer.gather(weights_digest(dict(self.learner.model.named_parameters())))
-        report.warm_up_rows = sum(self.trainer.gather(report.warm_up_rows))
-        if self.trainer.device.type == "cuda":
-            report.peak_gpu_bytes = max(self.trainer.gather(torch.cuda.max_memory_allocated(self.trainer.device)))
-        if self.trainer.rank == 0:
+        report.warm_up_rows = sum(trainer.gather(report.warm_up_rows))
+        report.checks = audit.checks(self.step)
+        if trainer.gpu:
+            report.gpus = trainer.gather(trainer.gpu.name)
+            report.peak_gpu_bytes = max(trainer.gather(torch.cuda.max_memory_allocated(trainer.device)))
+        if self.is_sharded:
             report.weights_sha256 = weights_digest(state["model"])
-            report.checks = [
-                *audit.checks(self.step),
-                check_ranks_agree(digests),
-                check_reads_back(self.job.store, state),
-            ]
+            report.checks.append(worst(trainer.gather(check_reads_back(self.job.store, state, trainer.rank))))
+            return
+        report.checks.append(
+            check_ranks_agree(trainer.gather(weights_digest(dict(self.learner.model.named_parameters()))))
+        )
+        if trainer.rank == 0:
+            report.weights_sha256 = weights_digest(state["model"])
+            report.checks.append(check_reads_back(self.job.store, state))

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import nn
@@ -11,6 +10,7 @@ from nighttrain.common.settings import is_users
 from nighttrain.common.text import did_you_mean
 from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import InputError, UserCodeError
+from nighttrain.train.checkpoints.shards import Shard, as_shard, is_sharded
 from nighttrain.train.settings import SMALL_MODEL, TRANSFORMING_INPUT
 
 
@@ -75,16 +75,25 @@ def build_model(name: str, classes: int, transform_input: bool = True) -> nn.Mod
     return built
 
 
-def blaming_model(name: str) -> AbstractContextManager[None]:
-    return blaming(name) if is_users(name) else nullcontext()
+def refuse_self_sharded(model: nn.Module, name: str) -> None:
+    is_wrapped = any("FullySharded" in type(module).__name__ for module in model.modules())
+    if is_wrapped or any(map(is_sharded, model.parameters())):
+        raise InputError(f"{name} shards its model itself. Return the plain model, and set train.strategy to fsdp2.")
 
 
 def non_finite(weights: Mapping[str, object]) -> list[str]:
+    """Of a sharded tensor, only this rank's rows are looked at."""
+    tensors = {name: as_shard(one).rows for name, one in weights.items() if isinstance(one, torch.Tensor | Shard)}
     return [
         name
-        for name, value in weights.items()
-        if isinstance(value, torch.Tensor) and value.is_floating_point() and not value.to_dense().isfinite().all()
+        for name, value in tensors.items()
+        if value.is_floating_point() and not value.is_meta and not _is_finite(value.to_dense())
     ]
+
+
+def _is_finite(tensor: torch.Tensor) -> bool:
+    """The sum nearly always tells, and takes no memory."""
+    return bool(tensor.sum().isfinite() or tensor.isfinite().all())
 
 
 def logits_of(model: nn.Module, images: torch.Tensor, name: str) -> torch.Tensor:

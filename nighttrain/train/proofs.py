@@ -7,15 +7,17 @@ from typing import Any
 import torch
 
 from nighttrain.record import Check
+from nighttrain.train.checkpoints.shards import Key, Shard, as_shard, flatten, is_sharded, nest, whole
 from nighttrain.train.checkpoints.store import CheckpointStore, DamagedCheckpoint
 
 
 def weights_digest(weights: Mapping[str, Any]) -> str:
+    """For sharded weights every rank calls this together. They are gathered one tensor at a time."""
     digest = hashlib.sha256()
     for name, value in weights.items():
         if isinstance(value, torch.Tensor):
             digest.update(name.encode())
-            digest.update(_bytes_of(value).numpy().data)
+            digest.update(_bytes_of(whole(value)).numpy().data)
     return digest.hexdigest()
 
 
@@ -27,17 +29,28 @@ def check_ranks_agree(digests: list[str]) -> Check:
     return Check(name="all ranks end with the same weights", passed=not others, detail=detail)
 
 
-def check_reads_back(store: CheckpointStore, live: dict[str, Any]) -> Check:
+def check_reads_back(store: CheckpointStore, live: dict[str, Any], rank: int = 0) -> Check:
+    """A rank compares its own shards, and rank 0 also what is not sharded."""
     name, step = "the last checkpoint reads back", live["position"]["step"]
     last = next((one for one in store.checkpoints() if one.step == step and one.state == "kept"), None)
     if last is None:
         return Check(name=name, passed=False, detail=f"{store.root} has no whole checkpoint of step {step}")
+    own = {
+        key: as_shard(value) if is_sharded(value) else value
+        for key, value in flatten(live)
+        if key[0] != "random" and (rank == 0 or is_sharded(value))  # libraries draw numbers after the last step
+    }
+
+    def room(key: Key, stored: torch.Tensor) -> Shard | None:
+        shard = own[key]
+        return shard._replace(rows=torch.empty_like(shard.rows, device="cpu")) if is_sharded(shard) else None
+
     try:
-        stored = last.load()
+        stored = last.load(own.__contains__, room)
     except DamagedCheckpoint as error:
         return Check(name=name, passed=False, detail=str(error))
-    # Libraries draw random numbers of their own after the last step, so that part is not compared.
-    difference = first_difference({**live, "random": None}, {**stored, "random": None})
+    stored.pop("random", None)
+    difference = first_difference(nest(own), stored)
     detail = f"{last.folder} differs at {difference}" if difference else f"step {step}, bit for bit"
     return Check(name=name, passed=not difference, detail=detail)
 

@@ -33,6 +33,7 @@ class StepLog:
         self._averaged = 0
         self.steps: list[Step] = []
         """Those that have been read."""
+        self.seconds = 0.0
 
     @property
     def last_loss_text(self) -> str:
@@ -54,6 +55,7 @@ class StepLog:
             if not math.isfinite(loss):
                 raise CheckError(f"the loss is {loss} at step {number}. Lower train.learning_rate.")
             seconds = began.elapsed_time(ended) / 1000 if self._on_gpu else ended - began
+            self.seconds += seconds
             self.steps.append(Step(number, loss, seconds, during_upload))
 
     def mean_loss(self) -> float:

@@ -36,7 +36,7 @@ def test_a_checkpoint_is_not_scored_on_a_hold_out_that_it_was_trained_on(tmp_pat
     today = training.settings.data.model_dump(mode="json")
 
     def scoring(trained_on):
-        refuse_seen_rows(trained_on, training.settings.data, training.catalog)
+        refuse_seen_rows(trained_on, training.settings.data, training.catalog.held_out)
 
     scoring(today)
     first_release = {"path": today["path"], "holdout": 0.1, "seed": 0}

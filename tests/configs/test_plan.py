@@ -170,7 +170,7 @@ def test_a_rehearsal_and_a_fine_tuning_keep_their_size(on_gpus, tmp_path):
     ("memory", "batch_size"), [(["81559 MiB"], 128), (["24564 MiB", "8192 MiB"], 64), (["[N/A]"], 128)]
 )
 def test_the_batch_fits_this_machines_smallest_gpu_and_generated_rows_fill_it(on_gpus, monkeypatch, memory, batch_size):
-    monkeypatch.setattr("nighttrain.train.workload.ask_driver", lambda _: memory)
+    monkeypatch.setattr("nighttrain.train.defaults.ask_driver", lambda _: memory)
     cluster = plan(**on_gpus).cluster
     cluster = replace(cluster, is_on_this_machine=True, layout=cluster.layout.model_copy(update={"trainers": 16}))
     sections = STAGES["train"].defaults(StageSettings(), cluster)

@@ -10,6 +10,7 @@ from nighttrain.errors import CheckError, InputError
 from nighttrain.selftest.training import RECIPE
 from nighttrain.train.learner import Learner, choose_precision
 from nighttrain.train.proofs import weights_digest
+from nighttrain.train.workloads.choice import workload_of
 from tests.support.simulated_gpu import simulated_gpus
 
 CPU = torch.device("cpu")
@@ -40,7 +41,7 @@ def with_spare_layer(classes):
 
 def learner(model="Branching", **changes):
     name = model if model in ("small", "googlenet") else f"{__name__}:{model}"
-    return Learner(RECIPE.model_copy(update={"model": name, **changes}), CPU, total_steps=10)
+    return Learner(workload_of(RECIPE.model_copy(update={"model": name, **changes})), CPU, total_steps=10)
 
 
 def batch(seed=0, first_pixel=0):

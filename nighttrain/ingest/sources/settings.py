@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from nighttrain.common.settings import PathOrS3, ServerUrl, Settings
+from nighttrain.storage import Location
 
 Layout = Literal["auto", "folders", "parquet", "table", "webdataset"]
 Cell = str | bool | int
@@ -46,8 +47,15 @@ class SplitSettings(Settings):
 
 class DataSettings(SplitSettings):
     path: PathOrS3 | None = None
-    """The folder, file, `s3://` prefix or pattern, such as `train-{000..146}.tar`, that holds the images. By default a
-    small data set is generated."""
+    """The folder, file, `s3://` prefix or pattern, such as `train-{000..146}.tar`, that holds the images or the text.
+    By default a small data set is generated."""
+    text: PathOrS3 | None = None
+    """The folder, file, `s3://` prefix or pattern that holds the text for `lm`, where `data.path` holds images for
+    other stages. The default is `data.path`."""
+    text_column: str | None = None
+    """The column of JSONL or Parquet that holds the text. By default it is detected from its name."""
+    tokenizer: PathOrS3 | None = None
+    """A Hugging Face `tokenizer.json`, local or on S3. By default each byte of UTF-8 is a token."""
     endpoint: ServerUrl | None = None
     """The URL of the S3-compatible server that holds the data. The default is `storage.endpoint`."""
     train: SplitSettings | str | None = None
@@ -64,11 +72,21 @@ class DataSettings(SplitSettings):
     max_unlabelled: float | None = Field(default=None, ge=0, le=1)
     """The largest share of a split's rows that may have no label. Those rows are left out. The default is 0.1."""
     max_unreadable: float = Field(default=0.01, ge=0, le=1)
-    """The largest share of rows that may be skipped as unreadable. Above it, the stage fails."""
+    """The largest share of rows, or of lines of text, that may be skipped as unreadable. Above it, the stage fails."""
     max_pixels: int = Field(default=100_000_000, ge=1)
     """An image with more pixels than this counts as unreadable, and is not decoded."""
     generated_rows: int = Field(default=512, ge=4)
     """The number of training rows in the generated data set. Its validation split has a quarter as many."""
+    generated_text_bytes: int = Field(default=1 << 20, ge=1 << 10)
+    """The size of the generated text for `lm`. On real GPUs the default rises until it makes 300 steps."""
+
+    @property
+    def text_path(self) -> str | None:
+        return self.text or self.path
+
+    @property
+    def tokenizer_file(self) -> Location | None:
+        return Location(uri=self.tokenizer, endpoint=self.endpoint) if self.tokenizer else None
 
     def stated_splits(self) -> dict[str, SplitSettings]:
         """What a split does not state for itself, it takes from this section."""

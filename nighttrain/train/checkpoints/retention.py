@@ -23,17 +23,18 @@ def ranking_direction(metric: str, settings: CheckpointSettings) -> Better | Non
     return stated
 
 
-def check_ranking(settings: CheckpointSettings, validation_fn: str) -> None:
-    metric = settings.best_by or "accuracy"
-    if is_users(validation_fn):
+def check_ranking(settings: CheckpointSettings, validation_fn: str, workload: str = "image") -> None:
+    given = ("perplexity" if workload == "lm" else "accuracy", "loss")
+    metric = settings.best_by or given[0]
+    if is_users(validation_fn) or is_users(workload):
         if settings.best_by and ranking_direction(metric, settings) is None:
             raise InputError(
                 f"checkpoint.best_by is {metric}. "
                 "Say which of its values is best: set checkpoint.best_is to lowest or highest."
             )
-    elif metric not in BUILT_IN_METRICS:
+    elif metric not in given:
         raise InputError(
-            f"checkpoint.best_by is {metric}, but validation.fn={validation_fn} gives only accuracy and loss."
+            f"checkpoint.best_by is {metric}, but validation.fn={validation_fn} gives only {' and '.join(given)}."
         )
     elif ranking_direction(metric, settings) != BUILT_IN_METRICS[metric]:
         raise InputError(f"checkpoint.best_is would keep the checkpoints with the worst {metric}. Remove that setting.")

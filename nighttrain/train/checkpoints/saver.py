@@ -6,27 +6,29 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray.train
 import torch
+import torch.distributed as dist
 from ray.train import Checkpoint, CheckpointUploadMode
 
 from nighttrain.cluster.jobs.failures import Failed, failure_of
 from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import UserCodeError
 from nighttrain.storage import Location, retry
-from nighttrain.train.checkpoints.manifest import STATE_FILE, FileEntry, Manifest
+from nighttrain.train.checkpoints.manifest import STATE_FILE, Manifest
+from nighttrain.train.checkpoints.parts import Files, OwnShards, Part, WholeFile, Writers
 from nighttrain.train.checkpoints.snapshot import Snapshot
 from nighttrain.train.checkpoints.store import VALIDATION_FILE, StoredCheckpoint, folder_name, write_manifest
 from nighttrain.train.checkpoints.transfer import CHUNK_BYTES, naming_failures, read_file, write_file
 from nighttrain.train.checkpoints.uploads import MARKER, upload_with_retries
 from nighttrain.train.settings import CheckpointSettings
 
-Files = dict[str, FileEntry]
 WhenDurable = Callable[[StoredCheckpoint], None]
 
 
@@ -39,7 +41,7 @@ class Timing:
 
 
 class Saver:
-    """Every rank calls `save`, since Train's `report` is a barrier. Rank 0 alone writes."""
+    """Every rank calls `save`, since Train's `report` is a barrier. Without shards, rank 0 alone writes."""
 
     def __init__(
         self,
@@ -47,17 +49,23 @@ class Saver:
         settings: CheckpointSettings,
         validate: bool,
         check: Callable[[dict[str, Any]], None] = lambda state: None,
+        is_sharded: bool = False,
     ) -> None:
         """`folder` must be the Train run's own. `check` raises for a state that must not be stored."""
         self._folder, self._settings, self._validate, self._check = folder, settings, validate, check
-        self._writes = ray.train.get_context().get_world_rank() == 0
+        self._is_first = ray.train.get_context().get_world_rank() == 0
+        self._writes = self._is_first or is_sharded
+        self._part: Callable[[dict[str, Any]], Part] = WholeFile
+        if is_sharded:
+            self._part = partial(OwnShards, group=cast(dist.ProcessGroup, dist.new_group(backend="gloo")))
         self._filesystem = ray.train.get_context().get_storage().storage_filesystem
         self._snapshots = [Snapshot() for _ in range(settings.in_flight if settings.mode == "async" else 0)]
         self._on_cpu = Snapshot() if not self._snapshots and torch.cuda.is_initialized() else None
         self._free: queue.LifoQueue[Snapshot] = queue.LifoQueue()
         for snapshot in self._snapshots:
             self._free.put(snapshot)
-        self._uploading = threading.Lock()
+        # In order, as the ranks must meet. Two at once would end no sooner, and double the S3 client's buffers.
+        self._uploads = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
         self._error: Exception | None = None
         self.timings: list[Timing] = []
 
@@ -76,34 +84,37 @@ class Saver:
         folder = self._folder / folder_name(manifest.step)
         checkpoint = Checkpoint(folder.path, self._filesystem)
         report = partial(ray.train.report, manifest.metrics, checkpoint_dir_name=folder.name, validation=self._validate)
+        if not self._is_first:
+            # In the default mode this would wait for Train's controller to collect the previous report.
+            as_other = partial(report, validation=False, checkpoint_upload_mode=CheckpointUploadMode.ASYNC)
+            report = partial(_report_nothing, as_other)
         is_async, committed = self._settings.mode == "async", list[StoredCheckpoint]()
 
-        def commit(files: Files) -> Checkpoint:
-            whole = manifest.model_copy(update={"files": files})
-            write_manifest(folder, whole)
-            timing.durable_s = time.perf_counter() - began
-            if is_async:
-                when_durable(StoredCheckpoint(folder, whole))
-            else:
-                committed.append(StoredCheckpoint(folder, whole))
+        def commit(part: Part, upload: Callable[[], Files]) -> Checkpoint:
+            whole = manifest.model_copy(update={"files": part.complete(upload, folder)})
+            if self._is_first:
+                write_manifest(folder, whole)
+                timing.durable_s = time.perf_counter() - began
+                (when_durable if is_async else committed.append)(StoredCheckpoint(folder, whole))
             return checkpoint
 
         live = state()
         if not self._writes:
-            # In the default mode this would wait for Train's controller to collect the previous report.
-            report(validation=False, checkpoint_upload_mode=CheckpointUploadMode.ASYNC)
+            report()
         elif is_async:
-            self._save_behind(live, folder, checkpoint, commit, report)
+            self._save_behind(live, folder, commit, partial(report, checkpoint))
         elif self._settings.mode == "sync":
-            live = self._checked_on_cpu(live)
+            part = self._part(self._checked_on_cpu(live))
             with tempfile.TemporaryDirectory(prefix="nighttrain-checkpoint-") as local:
-                torch.save(live, Path(local, STATE_FILE))
-                report(Checkpoint.from_directory(local), checkpoint_upload_fn=lambda *_: commit(_copy(local, folder)))
+                upload = partial(commit, part, partial(_stream, _on_disk(part.writers, Path(local)), folder))
+                report(Checkpoint.from_directory(local), checkpoint_upload_fn=lambda *_: upload())
+                if not self._is_first:  # Train calls the function only where it was given a checkpoint
+                    upload()
         else:
-            live = self._checked_on_cpu(live)
-            name = self._settings.fn
-            files = _write_by_user(name, live, folder, manifest) if name else _stream(live, folder)
-            report(commit(files), checkpoint_upload_mode=CheckpointUploadMode.NO_UPLOAD)
+            part, name = self._part(live := self._checked_on_cpu(live)), self._settings.fn
+            by_user = partial(_write_by_user, name, live, folder, manifest) if name else None
+            commit(part, by_user or partial(_stream, part.writers, folder))
+            report(checkpoint, checkpoint_upload_mode=CheckpointUploadMode.NO_UPLOAD)
         timing.blocked_s = time.perf_counter() - began
         self.timings.append(timing)
         for stored in committed:  # after the timing, since pruning reads other checkpoints back
@@ -124,18 +135,20 @@ class Saver:
         self,
         live: dict[str, Any],
         folder: Location,
-        checkpoint: Checkpoint,
-        commit: Callable[[Files], Checkpoint],
+        commit: Callable[[Part, Callable[[], Files]], Checkpoint],
         report: Callable[..., None],
     ) -> None:
         snapshot = self._next_free()  # Train has no back-pressure of its own: this is where a slow bucket slows us
-        frozen = snapshot.take(live)
+        frozen, reported = snapshot.take(live), threading.Event()
 
-        def upload(*_: Any) -> Checkpoint:
+        def checked_upload(part: Part) -> Files:
+            self._check(frozen)
+            return _stream(part.writers, folder)
+
+        def upload() -> Checkpoint:
+            reported.wait()  # or it would take the interpreter from the loop, which is still blocked
             try:
-                with self._uploading:  # two at once would end no sooner, and double the S3 client's buffers
-                    self._check(frozen)
-                    return commit(_stream(frozen, folder))
+                return commit(part := self._part(frozen), partial(checked_upload, part))
             except Exception as error:
                 self._error = error
                 # Train retries errors that look like S3's, by which time the buffers would hold another step.
@@ -143,12 +156,15 @@ class Saver:
             finally:
                 self._free.put(snapshot)
 
-        report(
-            checkpoint,
-            checkpoint_upload_mode=CheckpointUploadMode.ASYNC,
-            checkpoint_upload_fn=upload,
-            delete_local_checkpoint_after_upload=False,  # by default Train would delete the uploaded folder
-        )
+        uploaded = self._uploads.submit(upload)
+        try:
+            report(
+                checkpoint_upload_mode=CheckpointUploadMode.ASYNC,
+                checkpoint_upload_fn=lambda *_: uploaded.result(),
+                delete_local_checkpoint_after_upload=False,  # by default Train would delete the uploaded folder
+            )
+        finally:
+            reported.set()
 
     def _next_free(self) -> Snapshot:
         snapshot = self._free.get()  # a stalled upload is caught by the task's watch on progress
@@ -157,21 +173,33 @@ class Saver:
         return snapshot
 
 
+def _report_nothing(report: Callable[[], None], *_: object, **__: object) -> None:
+    """Rank 0 reports the checkpoint of all ranks."""
+    report()
+
+
 class _UploadFailed(Failed):
     def __str__(self) -> str:
         return "a checkpoint's upload failed"
 
 
-def _stream(state: dict[str, Any], folder: Location) -> Files:
-    return {STATE_FILE: write_file(folder / STATE_FILE, partial(torch.save, state))}
+def _stream(writers: Writers, folder: Location) -> Files:
+    with ThreadPoolExecutor(len(writers) or 1) as pool:
+        uploads = {name: pool.submit(write_file, folder / name, write) for name, write in writers.items()}
+    return {name: upload.result() for name, upload in uploads.items()}
 
 
-def _copy(local: str, folder: Location) -> Files:
-    def produce(target: Any) -> None:
-        with Path(local, STATE_FILE).open("rb") as source:
+def _on_disk(writers: Writers, local: Path) -> Writers:
+    """Writes the files there, and returns what copies them."""
+
+    def copy(name: str, target: Any) -> None:
+        with (local / name).open("rb") as source:
             shutil.copyfileobj(source, target, CHUNK_BYTES)
 
-    return {STATE_FILE: write_file(folder / STATE_FILE, produce)}
+    for name, write in writers.items():
+        with (local / name).open("wb") as file:
+            write(file)
+    return {name: partial(copy, name) for name in writers}
 
 
 def _write_by_user(name: str, state: dict[str, Any], folder: Location, manifest: Manifest) -> Files:

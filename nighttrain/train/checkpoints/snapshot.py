@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from nighttrain.train.checkpoints.shards import as_shard, is_sharded
+
 _IMMUTABLE = (int, float, str, bool, bytes, type(None))
 
 
@@ -16,7 +18,7 @@ class Snapshot:
         self._buffers: list[torch.Tensor] = []
 
     def take(self, state: Any) -> Any:
-        """A copy of `state` on the CPU. Tensors that are tied in `state` are tied in the copy."""
+        """A copy of `state` on the CPU. Tied tensors are tied in the copy, and a DTensor becomes a Shard."""
         sources: list[torch.Tensor] = []
         frozen = self._freeze(state, sources, {})
         del self._buffers[len(sources) :]
@@ -30,6 +32,9 @@ class Snapshot:
     def _freeze(self, value: Any, sources: list[torch.Tensor], seen: dict[Any, torch.Tensor]) -> Any:
         if isinstance(value, _IMMUTABLE):
             return value
+        if is_sharded(value):
+            shard = as_shard(value)
+            return shard._replace(rows=self._freeze(shard.rows, sources, seen))
         if isinstance(value, torch.Tensor):
             if value.layout != torch.strided or value.is_quantized:
                 return value.detach().to("cpu", copy=True)

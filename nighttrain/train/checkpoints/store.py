@@ -4,19 +4,26 @@ import contextlib
 import io
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import ValidationError
 
 from nighttrain.common.settings import is_users
 from nighttrain.errors import CheckError, InputError
 from nighttrain.storage import Location, retry
-from nighttrain.train.checkpoints.manifest import MANIFEST_VERSION, STATE_FILE, Manifest, Recipe, Validation
+from nighttrain.train.checkpoints.manifest import INDEX_FILE, MANIFEST_VERSION, STATE_FILE, Manifest, Recipe, Validation
 from nighttrain.train.checkpoints.transfer import read_file
 from nighttrain.train.checkpoints.uploads import abort_uploads
 
+if TYPE_CHECKING:
+    from nighttrain.train.checkpoints.dcp import Room
+    from nighttrain.train.checkpoints.shards import Key
+
+FILES_AT_ONCE = 8
 State = Literal["kept", "pruned", "damaged"]
 # A checkpoint that is not kept has its manifest under another name, so that the record can still list it.
 MANIFEST_NAMES: dict[State, str] = {"kept": "manifest.json", "pruned": "pruned.json", "damaged": "damaged.json"}
@@ -66,15 +73,35 @@ class StoredCheckpoint:
         return self.validation.metrics if self.validation and not self.validation.failure else {}
 
     def verify(self) -> None:
-        for name in self.manifest.files:
-            self._read(name, keep=False)
+        with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+            list(pool.map(self._read, self.manifest.files))
 
-    def load(self) -> dict[str, Any]:
-        """The state, on the CPU, once it has matched its checksum."""
+    def load(
+        self, wanted: "Callable[[Key], bool]" = lambda key: True, room: "Room" = lambda key, stored: None
+    ) -> dict[str, Any]:
+        """The state, on the CPU, once it has matched its checksums.
+
+        Of a sharded checkpoint only the `wanted` values are read, and each tensor goes where `room` says.
+        """
         import torch
 
-        state: dict[str, Any] = torch.load(self._read(STATE_FILE, keep=True), map_location="cpu", weights_only=True)
-        return state
+        if not self.manifest.is_sharded:
+            return dict(torch.load(self._content(STATE_FILE), map_location="cpu", weights_only=True))
+        from nighttrain.train.checkpoints.dcp import Reader
+        from nighttrain.train.checkpoints.shards import nest
+
+        reader = Reader(self._content(INDEX_FILE).read(), wanted, room)
+        for name in reader.files:
+            try:
+                self._read(name, partial(reader.consumer, name))
+            except Exception:
+                self._read(name)  # damage may have shown before the checksum could
+                raise
+        return dict(nest(reader.values))
+
+    def load_weights(self, room: "Room" = lambda key, stored: None) -> dict[str, Any]:
+        weights: dict[str, Any] = self.load(lambda key: key[0] == "model", room)["model"]
+        return weights
 
     def record(self, validation: Validation) -> Self:
         retry(lambda: (self.folder / VALIDATION_FILE).write_bytes(validation.model_dump_json(indent=2).encode()))
@@ -88,35 +115,58 @@ class StoredCheckpoint:
             for name in self.manifest.files:
                 retry((self.folder / name).delete_file)
 
-    def _read(self, name: str, keep: bool) -> io.BytesIO:
-        def once() -> io.BytesIO:
-            content, expected = io.BytesIO(), self.manifest.files[name]
-            found = read_file(self.folder / name, content.write if keep else len)
+    def _content(self, name: str) -> io.BytesIO:
+        content = io.BytesIO()
+
+        def from_the_start() -> Callable[[bytes], int]:
+            content.truncate(content.seek(0))
+            return content.write
+
+        self._read(name, from_the_start)
+        content.seek(0)
+        return content
+
+    def _read(self, name: str, consumer: Callable[[], Callable[[bytes], object]] = lambda: len) -> None:
+        """Each try passes the file to a new consumer."""
+
+        def once() -> None:
+            if (expected := self.manifest.files.get(name)) is None:
+                raise DamagedCheckpoint(f"{self.folder / name} is not in the manifest")
+            found = read_file(self.folder / name, consumer())
             if found != expected:
                 sizes = f"it has {found.bytes:,} bytes, not {expected.bytes:,}"
                 fault = sizes if found.bytes != expected.bytes else "its checksum differs from the manifest's"
                 raise DamagedCheckpoint(f"{self.folder / name} is damaged: {fault}")
-            content.seek(0)
-            return content
 
         try:
-            return retry(once)
+            retry(once)
         except FileNotFoundError:
             raise DamagedCheckpoint(f"{self.folder / name} is missing") from None
 
 
-def open_for_scoring(folder: Location, model: str) -> StoredCheckpoint:
-    """Whoever can write to storage can write a manifest, so only `model`, from the settings, may be imported."""
+def checkpoint_folder(uri: str, endpoint: str | None) -> Location:
+    """People name a checkpoint by one of its files too."""
+    folder, _, name = uri.rpartition("/")
+    return Location(uri=folder if name in (MANIFEST_NAMES["kept"], STATE_FILE, INDEX_FILE) else uri, endpoint=endpoint)
+
+
+def open_kept(folder: Location) -> StoredCheckpoint:
     found = StoredCheckpoint.at(folder)
     if found is None or found.state != "kept":
         reason = f"was {found.state}" if found else "has no manifest.json, so it is not a whole checkpoint"
         raise InputError(f"{folder} {reason}. A run's record lists the checkpoints that it kept.")
-    its_model = found.manifest.recipe.model
-    if is_users(its_model) and its_model != model:
-        raise InputError(
-            f"{folder} is a checkpoint of the model {its_model!r}, but train.model is {model}. "
-            "Scoring it would run that model's code. If you trust it, name it in train.model."
-        )
+    return found
+
+
+def open_for_scoring(folder: Location, model: str, workload: str = "image") -> StoredCheckpoint:
+    """Whoever can write to storage can write a manifest, so only what the settings name may be imported."""
+    found = open_kept(folder)
+    for kind, stated in {"workload": workload, "model": model}.items():
+        if is_users(its := getattr(found.manifest.recipe, kind)) and its != stated:
+            raise InputError(
+                f"{folder} is a checkpoint of the {kind} {its!r}, but train.{kind} is {stated}. "
+                f"Scoring it would run that {kind}'s code. If you trust it, name it in train.{kind}."
+            )
     return found
 
 
@@ -128,8 +178,9 @@ def _parse_manifest(file: Location) -> Manifest:
         manifest = Manifest.model_validate(content)
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedCheckpoint(f"{file} is damaged: it is not a manifest") from error
-    if STATE_FILE not in manifest.files or any("/" in name for name in manifest.files):
-        raise DamagedCheckpoint(f"{file} is damaged: it must list {STATE_FILE}, and only files in its own folder")
+    needed = INDEX_FILE if manifest.is_sharded else STATE_FILE
+    if needed not in manifest.files or any("/" in name for name in manifest.files):
+        raise DamagedCheckpoint(f"{file} is damaged: it must list {needed}, and only files in its own folder")
     return manifest
 
 
@@ -158,6 +209,11 @@ class CheckpointStore:
             if not rival or rival.state == "damaged" or found.state == "kept":
                 by_step[found.step] = replace(found, validation=None) if is_stale else found
         return [by_step[step] for step in sorted(by_step)]
+
+    def resumable_recipe(self) -> Recipe:
+        """Shards resume on any number of ranks, so a training that other trainers began goes on as they began it."""
+        stored = (one.manifest.recipe for one in self._of_any_recipe() if one.manifest.is_sharded)
+        return next((recipe for recipe in stored if self.recipe.differences(recipe) == ["trainers"]), self.recipe)
 
     def latest_whole(self) -> tuple[StoredCheckpoint | None, list[str]]:
         """Where training resumes, and a sentence on each reason why not from another checkpoint."""

@@ -34,6 +34,9 @@ class _Measuring(io.RawIOBase):
         self._size += len(view)
         return len(view)
 
+    def tell(self) -> int:
+        return self._size
+
     def entry(self) -> FileEntry:
         if self.error:
             raise self.error

@@ -21,7 +21,6 @@ from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.checkpoints.retention import prune
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.job import Job
-from nighttrain.train.validation.rows import begin_validation
 
 HEARTBEAT_S = 5
 
@@ -50,7 +49,7 @@ def validate_and_record(job: Job, checkpoint: StoredCheckpoint) -> StoredCheckpo
             # Waiting out every other one too would take all night.
             message = f"validation was skipped, because that of step {earlier.step} hung"
             failure = Failure(kind=hung.failure.kind, message=message)
-            return checkpoint.record(begin_validation(job).model_copy(update={"failure": failure}))
+            return checkpoint.record(job.begin_validation().model_copy(update={"failure": failure}))
     return checkpoint.record(validate(job, checkpoint))
 
 
@@ -67,7 +66,7 @@ def validate(job: Job, checkpoint: StoredCheckpoint) -> Validation:
     settings, group = job.validation, job.context.layout.validation_group
     assert group is not None
     users = is_users(settings.fn)
-    validation, began = begin_validation(job), time.monotonic()
+    validation, began = job.begin_validation(), time.monotonic()
     there: Any = _validate_and_exit if users else _validate_there
     task = there.options(
         label_selector=group.selector,

@@ -1,92 +1,104 @@
-"""The rows that a checkpoint is scored on, and the account of their scoring."""
+"""The rows that a checkpoint is scored on: images that Ray Data decodes, or those of a map-style data set."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import ray.data
+import torch
 
-from nighttrain.cluster.gpus import Gpu
-from nighttrain.cluster.jobs.failures import Failed
-from nighttrain.cluster.jobs.nodes import nodes_by_group
-from nighttrain.errors import CheckError, InputError
-from nighttrain.ingest.block import rows_of
+from nighttrain.cluster.jobs.nodes import this_node
+from nighttrain.cluster.jobs.trainers import Trainer
+from nighttrain.errors import InputError
+from nighttrain.ingest.batches import batches
+from nighttrain.ingest.block import Block, Rows, rows_of
 from nighttrain.ingest.decode import Transform
-from nighttrain.ingest.ledger import Ledger, check_every_row_once, require
+from nighttrain.ingest.loaders import tuned
 from nighttrain.ingest.loaders.config import LoaderConfig
+from nighttrain.ingest.loaders.passes import open_tuned
 from nighttrain.ingest.sources import Catalog
-from nighttrain.ingest.work import BLOCK_ROWS, ReadPlan, cycle
-from nighttrain.record import Failure
-from nighttrain.train.checkpoints.manifest import Validation
+from nighttrain.ingest.work import BLOCK_ROWS, cycle
+from nighttrain.train.feeds.indexed import load, numbered
 from nighttrain.train.job import Job
+from nighttrain.train.workloads.base import Workload
+
+Batches = Iterator[tuple[torch.Tensor, torch.Tensor, Rows]]
 
 
-@dataclass
-class Tally:
-    ledger: Ledger = field(default_factory=Ledger)
-    correct: int = 0
-    loss: float = 0.0
-    gpus: set[tuple[str, Gpu]] = field(default_factory=set)
-
-    @classmethod
-    def total(cls, tallies: Iterable["Tally"]) -> Self:
-        parts = list(tallies)
-        ledger = Ledger.total(part.ledger for part in parts)
-        gpus = {gpu for part in parts for gpu in part.gpus}
-        return cls(ledger, sum(part.correct for part in parts), sum(part.loss for part in parts), gpus)
-
-
-def tally_or_raise(outcome: Tally | Failure) -> Tally:
-    if isinstance(outcome, Failure):
-        raise Failed(outcome)
-    return outcome
-
-
-def validation_rows(job: Job, catalog: Catalog, workers: int) -> tuple[ReadPlan, LoaderConfig]:
+class ImageRows:
     """Labelled by the checkpoint's own label map, whatever classes the data has now."""
-    layout, recipe, index = job.context.layout, job.recipe, catalog.splits["val"]
-    position = {name: label for label, name in enumerate(recipe.classes)}
-    labels = np.array([position.get(name, -1) for name in catalog.classes], np.int32)[index["label"].to_numpy()]
-    if (labels < 0).any():
-        stranger = catalog.classes[index["label"][int(labels.argmin())].as_py()]
-        raise InputError(f"the validation data has the class {stranger}, which the checkpoint was not trained on")
-    index = index.set_column(index.schema.get_field_index("label"), "label", pa.array(labels))
 
-    transform = Transform(recipe.image_size, recipe.augmentation, job.data.max_pixels).for_evaluation()
-    config = LoaderConfig(catalog.source, transform, recipe.seed, layout.data_selector, layout.loading_cpus)
-    if job.validation.fn != "inline":
-        cpus = sum(group.max_cpus for group in layout.with_role("validate"))
-        config = dataclasses.replace(config, selector=layout.validation_selector, cpus=cpus)
-    return cycle(index, len(index), min(BLOCK_ROWS, math.ceil(len(index) / workers))), config
+    def __init__(self, job: Job, workers: int) -> None:
+        layout, recipe, catalog = job.context.layout, job.recipe, Catalog.load(job.context.data_folder)
+        index, position = catalog.splits["val"], {name: label for label, name in enumerate(recipe.classes)}
+        labels = np.array([position.get(name, -1) for name in catalog.classes], np.int32)[index["label"].to_numpy()]
+        if (labels < 0).any():
+            stranger = catalog.classes[index["label"][int(labels.argmin())].as_py()]
+            raise InputError(f"the validation data has the class {stranger}, which the checkpoint was not trained on")
+        index = index.set_column(index.schema.get_field_index("label"), "label", pa.array(labels))
 
+        transform = Transform(recipe.image_size, recipe.augmentation, job.data.max_pixels).for_evaluation()
+        config = LoaderConfig(catalog.source, transform, recipe.seed, layout.data_selector, layout.loading_cpus)
+        if job.validation.fn != "inline":
+            cpus = sum(group.max_cpus for group in layout.with_role("validate"))
+            config = dataclasses.replace(config, selector=layout.validation_selector, cpus=cpus)
+        self._config, self._work = config, cycle(index, len(index), min(BLOCK_ROWS, math.ceil(len(index) / workers)))
+        self.due = rows_of(self._work.rows)
 
-def begin_validation(job: Job) -> Validation:
-    context = job.context
-    return Validation(
-        attempt=context.attempt,
-        job_id=context.job_id,
-        way=job.validation.fn,
-        code_digest=context.code_digests.get(job.validation.fn),
-        started_at=datetime.now(UTC),
-    )
+    def dataset(self) -> ray.data.Dataset:
+        """Each of its rows is a block."""
+        return tuned.dataset(self._work, self._config)
 
+    def share(self, trainer: Trainer) -> Callable[[], Iterator[Block]]:
+        return open_tuned(self._work, self._config, trainer)
 
-def judge(job: Job, validation: Validation, tally: Tally, work: ReadPlan) -> None:
-    """Fills in `validation`, or raises if a row was lost or the scores are not numbers."""
-    ledger = tally.ledger
-    validation.nodes = nodes_by_group(job.context.layout, ledger.nodes)
-    validation.rows, validation.gpus = ledger.rows, sorted(tally.gpus, key=str)
-    judge_unreadable(job, validation, ledger, work)
-    require(check_every_row_once(ledger, rows_of(work.rows)))
-    if not math.isfinite(tally.loss):
-        raise CheckError(f"the validation loss is {tally.loss}")
-    validation.metrics = {"accuracy": tally.correct / ledger.rows, "loss": tally.loss / ledger.rows}
+    def blocks(self) -> Iterator[Block]:
+        return tuned.blocks(self.dataset().iterator())
 
 
-def judge_unreadable(job: Job, validation: Validation, ledger: Ledger, work: ReadPlan) -> None:
-    validation.unreadable = ledger.unreadable
-    require(ledger.check_readable(len(work.rows), job.data.max_unreadable))
+class IndexedRows:
+    """A block only names its rows. Whoever scores it loads them."""
+
+    def __init__(self, size: int, workers: int) -> None:
+        self.due = numbered(np.arange(size))
+        self._cuts = list(itertools.pairwise([*range(0, size, min(BLOCK_ROWS, math.ceil(size / workers))), size]))
+
+    def dataset(self) -> ray.data.Dataset:
+        return ray.data.from_items([{"cut": list(cut)} for cut in self._cuts], override_num_blocks=len(self._cuts))
+
+    def share(self, trainer: Trainer) -> Callable[[], Iterator[Block]]:
+        return partial(_named_blocks, self._cuts[trainer.rank :: trainer.world_size])
+
+    def blocks(self) -> Iterator[Block]:
+        return _named_blocks(self._cuts)
+
+
+ValidationRows = ImageRows | IndexedRows
+
+
+def validation_rows(job: Job, workload: Workload, workers: int) -> ValidationRows:
+    dataset = workload.dataset("val")
+    return ImageRows(job, workers) if dataset is None else IndexedRows(len(dataset), workers)
+
+
+def unpack(table: pa.Table) -> Iterator[Block]:
+    """Of either kind of `dataset`."""
+    return _named_blocks(table["cut"].to_pylist()) if "cut" in table.column_names else tuned.unpack(table)
+
+
+def _named_blocks(cuts: Iterable[tuple[int, int]]) -> Iterator[Block]:
+    return (Block(numbered(np.arange(start, stop)), None, nodes=(this_node(),)) for start, stop in cuts)
+
+
+def batches_of(workload: Workload, blocks: Iterable[Block], device: torch.device, size: int) -> Batches:
+    if (dataset := workload.dataset("val")) is None:
+        yield from ((batch.images, batch.labels, batch.rows) for batch in batches(blocks, device, size))
+        return
+    for block in blocks:
+        for start in range(0, len(block.rows), size):
+            rows = block.rows[start : start + size]
+            yield *load(workload, dataset, rows, device), rows

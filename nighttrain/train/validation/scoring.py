@@ -7,29 +7,42 @@ import pyarrow as pa
 import ray
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from nighttrain.cluster.cuda import require_cuda
 from nighttrain.cluster.gpus import Gpu, describe_gpu
 from nighttrain.cluster.jobs.failures import failure_here
 from nighttrain.cluster.jobs.nodes import this_node, this_node_name
-from nighttrain.ingest.batches import batches
 from nighttrain.ingest.block import Block
-from nighttrain.ingest.loaders.tuned import unpack
 from nighttrain.record import Failure
+from nighttrain.train.blocks import place
 from nighttrain.train.checkpoints.store import StoredCheckpoint
+from nighttrain.train.defaults import WEIGHTS_SHARE
 from nighttrain.train.job import Job
-from nighttrain.train.models import blaming_model, build_model, logits_of
-from nighttrain.train.validation.rows import Tally
+from nighttrain.train.learner import load_state
+from nighttrain.train.validation.rows import batches_of, unpack
+from nighttrain.train.validation.tally import Tally
+from nighttrain.train.workloads.base import Workload
 
 
-def load_model(job: Job, checkpoint: StoredCheckpoint, device: torch.device) -> nn.Module:
-    recipe = job.recipe  # not the manifest's: storage does not decide what is imported
-    model = build_model(recipe.model, len(recipe.classes), recipe.transform_input)
-    weights = checkpoint.load()["model"]
-    with blaming_model(recipe.model):
-        model.load_state_dict(weights)
-    return model.to(device).eval()
+def empty_model(workload: Workload, device: torch.device) -> nn.Module:
+    """In fp32, unless it is a language model that fits the GPU only in bf16."""
+    model = workload.model()
+    if workload.recipe.workload == "lm" and device.type == "cuda":
+        room = WEIGHTS_SHARE * torch.cuda.get_device_properties(device).total_memory
+        model = model.bfloat16() if 4 * workload.recipe.architecture.parameters > room else model
+    with workload.blaming():
+        place(model, device, set())
+    return model
+
+
+def load_model(workload: Workload, checkpoint: StoredCheckpoint, device: torch.device) -> nn.Module:
+    """The workload is the job's, not the manifest's: storage does not decide what is imported."""
+    model = empty_model(workload, device)
+    own = model.state_dict()
+    weights = checkpoint.load_weights(lambda key, stored: own.get(str(key[1])))
+    with workload.blaming():
+        load_state(model, weights)
+    return model.eval()
 
 
 def device_of(job: Job) -> torch.device:
@@ -45,15 +58,15 @@ def gpu_of(device: torch.device) -> Gpu | None:
 
 
 @torch.no_grad()
-def score(job: Job, model: nn.Module, blocks: Iterable[Block], device: torch.device, gpu: Gpu | None) -> Tally:
+def score(
+    job: Job, workload: Workload, model: nn.Module, blocks: Iterable[Block], device: torch.device, gpu: Gpu | None
+) -> Tally:
     tally = Tally(gpus={(this_node_name(), gpu)} if gpu else set())
     tally.ledger.nodes.add(this_node())
-    for batch in batches(tally.ledger.watch(blocks), device, job.validation.batch_size):
-        with blaming_model(job.recipe.model):
-            logits = logits_of(model, batch.images, job.recipe.model)
-            tally.loss += cross_entropy(logits.double(), batch.labels, reduction="sum").item()
-        tally.correct += int((logits.argmax(dim=1) == batch.labels).sum())
-        tally.ledger.used.append(batch.rows)
+    for inputs, targets, rows in batches_of(workload, tally.ledger.watch(blocks), device, job.validation.batch_size):
+        with workload.blaming():
+            tally.sums.update(workload.evaluate(model, inputs, targets))
+        tally.ledger.used.append(rows)
     return tally
 
 
@@ -62,7 +75,7 @@ class Scorer:
 
     def __init__(self, job: Job, checkpoint: StoredCheckpoint) -> None:
         self._job, self._checkpoint, self._device = job, checkpoint, device_of(job)
-        self._model: nn.Module | None = None
+        self._loaded: tuple[Workload, nn.Module] | None = None
         self._gpu: Gpu | None = None
         layout = job.context.layout
         if not layout.emulated and self._device.type == "cpu" and layout.validation_group:
@@ -72,10 +85,11 @@ class Scorer:
     def __call__(self, block: pa.Table) -> pa.Table:
         outcome: Tally | Failure
         try:
-            if self._model is None:
+            if self._loaded is None:
                 self._gpu = gpu_of(self._device)
-                self._model = load_model(self._job, self._checkpoint, self._device)
-            outcome = score(self._job, self._model, unpack(block), self._device, self._gpu)
+                workload = self._job.workload()
+                self._loaded = workload, load_model(workload, self._checkpoint, self._device)
+            outcome = score(self._job, *self._loaded, unpack(block), self._device, self._gpu)
         except Exception as error:  # Ray Data would wrap it beyond recognition
             outcome = failure_here(error, self._gpu)
         return pa.table({"outcome": [pickle.dumps(outcome)]})

@@ -14,7 +14,14 @@ from nighttrain.storage import Location
 from nighttrain.train.checkpoints.retention import best_first, prune, ranking_direction, ranking_metric
 from nighttrain.train.checkpoints.store import DamagedCheckpoint, StoredCheckpoint, open_for_scoring
 from nighttrain.train.job import Job
-from nighttrain.train.settings import BUILT_IN_METRICS, CheckpointSettings, TrainSettings, ValidationSettings
+from nighttrain.train.settings import (
+    BUILT_IN_METRICS,
+    BUILT_IN_VALIDATIONS,
+    CheckpointSettings,
+    TrainSettings,
+    ValidationSettings,
+)
+from nighttrain.train.tokens import Tokens
 from nighttrain.train.validation import hook
 from nighttrain.train.validation.gpu_type import check_gpu_type
 
@@ -38,15 +45,22 @@ def validate_one(
     folder: Location,
     model: str,
     checkpoint: CheckpointSettings,
+    workload: str = "image",
 ) -> StageResult:
-    """Scores any stored checkpoint, and writes nothing beside it. `model` is `train.model`."""
-    stored = open_for_scoring(folder, model)
+    """Scores any stored checkpoint, and writes nothing beside it. `model` and `workload` are those of `train`."""
+    stored = open_for_scoring(folder, model, workload)
     stored.verify()
-    job = Job(context, data, stored.manifest.recipe, checkpoint, settings)
+    job = Job(context, data, recipe := stored.manifest.recipe, checkpoint, settings)
+    fingerprint = data.path or ""
+    if recipe.workload == "image":
+        fingerprint = Catalog.load(context.data_folder).describe()["fingerprint"]
+    elif recipe.workload == "lm":
+        fingerprint = Tokens.prepare(
+            context, data, recipe.sequence_length, context.layout.validation_selector
+        ).fingerprint
     Progress(text=f"scoring step {stored.step:,}").emit()
-    is_same_data = Catalog.load(context.data_folder).describe()["fingerprint"] == job.recipe.data_fingerprint
     notes = []
-    if not is_same_data:
+    if fingerprint != recipe.data_fingerprint:
         notes.append(
             "The data or its hold-out has changed since training, so the model may have been trained on these rows."
         )
@@ -169,7 +183,11 @@ def _metrics(
     job: Job, best: StoredCheckpoint, checkpoints: list[StoredCheckpoint], directions: dict[str, Better]
 ) -> list[Metric]:
     labels: dict[str, str | int] = {"validation": job.validation.fn}
-    roles: dict[str, Role] = {name: "headline" if name == "accuracy" else "watched" for name in directions}
+    roles: dict[str, Role] = {
+        name: "headline" if name in ("accuracy", "perplexity") else "watched" for name in directions
+    }
+    if job.validation.fn in BUILT_IN_VALIDATIONS and job.recipe.workload == "lm":
+        roles["loss"] = "derived"
     seconds = [one.validation.seconds for one in checkpoints if one.validation and one.scores]
     return [
         *(

@@ -19,43 +19,40 @@ from nighttrain.cluster.jobs.train_storage import filesystem_for_train
 from nighttrain.cluster.jobs.trainers import Trainer, run_trainers
 from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import InfrastructureError, UserCodeError
-from nighttrain.ingest.batches import batches
 from nighttrain.ingest.ledger import Ledger
-from nighttrain.ingest.loaders import tuned
-from nighttrain.ingest.loaders.config import LoaderConfig
-from nighttrain.ingest.loaders.passes import open_tuned
 from nighttrain.ingest.loaders.ray_data import place_data_tasks
-from nighttrain.ingest.sources import Catalog
-from nighttrain.ingest.work import ReadPlan
 from nighttrain.train.checkpoints.manifest import Validation
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.job import Job
-from nighttrain.train.validation.rows import Tally, judge, judge_unreadable, tally_or_raise, validation_rows
+from nighttrain.train.validation.rows import ValidationRows, batches_of, validation_rows
 from nighttrain.train.validation.scoring import Scorer, device_of, gpu_of, load_model, score
+from nighttrain.train.validation.tally import Tally, judge, judge_unreadable
+from nighttrain.train.workloads.base import Workload
 
 
 def validate_here(job: Job, checkpoint: StoredCheckpoint, validation: Validation) -> Validation:
-    gpu = None
+    gpu, layout = None, job.context.layout
     try:
-        work, config = validation_rows(job, Catalog.load(job.context.data_folder), job.context.layout.validators)
-        place_data_tasks(config.selector)
+        workload = job.workload()
+        rows = validation_rows(job, workload, layout.validators)
+        place_data_tasks(layout.validation_selector)
         if job.validation.fn in _BUILT_IN:
-            tally = _BUILT_IN[job.validation.fn](job, checkpoint, work, config)
+            tally = _BUILT_IN[job.validation.fn](job, checkpoint, rows)
             tally.ledger.nodes.add(this_node())
-            judge(job, validation, tally, work)
+            judge(job, workload, validation, tally, rows.due)
         else:
             gpu = gpu_of(device_of(job))
             validation.gpus = [(this_node_name(), gpu)] if gpu else []
-            _by_user(job, checkpoint, work, config, validation)
+            _by_user(job, workload, checkpoint, rows, validation)
     except Exception as error:
         validation.failure = failure_here(error, gpu)
     return validation
 
 
-def _by_map_batches(job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, config: LoaderConfig) -> Tally:
+def _by_map_batches(job: Job, checkpoint: StoredCheckpoint, rows: ValidationRows) -> Tally:
     layout = job.context.layout
     assert layout.validation_group is not None
-    outcomes = tuned.dataset(work, config).map_batches(
+    outcomes = rows.dataset().map_batches(
         Scorer,
         fn_constructor_args=(job, checkpoint),
         batch_size=1,  # one block
@@ -64,14 +61,14 @@ def _by_map_batches(job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, conf
         num_cpus=0,  # the CPUs are for decoding
         num_gpus=1 if layout.validation_group.gpus_per_node else 0,
     )
-    return Tally.total(tally_or_raise(pickle.loads(row["outcome"])) for row in outcomes.iter_rows())
+    return Tally.total(pickle.loads(row["outcome"]) for row in outcomes.iter_rows())
 
 
-def _by_trainer(job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, config: LoaderConfig) -> Tally:
+def _by_trainer(job: Job, checkpoint: StoredCheckpoint, rows: ValidationRows) -> Tally:
     layout = job.context.layout
     assert layout.validation_group is not None
     return run_trainers(
-        partial(_score_share, job, checkpoint, work, config),
+        partial(_score_share, job, checkpoint, rows),
         group=layout.validation_group,
         count=layout.validators,
         emulated=layout.emulated,
@@ -79,27 +76,26 @@ def _by_trainer(job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, config: 
     )
 
 
-def _score_share(
-    job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, config: LoaderConfig, trainer: Trainer
-) -> Tally:
-    blocks = open_tuned(work, config, trainer)
-    model = load_model(job, checkpoint, trainer.device)
-    return Tally.total(trainer.gather(score(job, model, blocks(), trainer.device, trainer.gpu)))
+def _score_share(job: Job, checkpoint: StoredCheckpoint, rows: ValidationRows, trainer: Trainer) -> Tally:
+    blocks, workload = rows.share(trainer), job.workload()
+    model = load_model(workload, checkpoint, trainer.device)
+    return Tally.total(trainer.gather(score(job, workload, model, blocks(), trainer.device, trainer.gpu)))
 
 
 _BUILT_IN = {"map_batches": _by_map_batches, "trainer": _by_trainer}
 
 
 def _by_user(
-    job: Job, checkpoint: StoredCheckpoint, work: ReadPlan, config: LoaderConfig, validation: Validation
+    job: Job, workload: Workload, checkpoint: StoredCheckpoint, rows: ValidationRows, validation: Validation
 ) -> None:
     name, device, ledger = job.validation.fn, device_of(job), Ledger(nodes={this_node()})
 
     def validation_batches() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        blocks = ledger.watch(tuned.blocks(tuned.dataset(work, config).iterator()))
         try:
-            for batch in batches(blocks, device, job.validation.batch_size):
-                yield batch.images.clone(memory_format=torch.contiguous_format), batch.labels
+            for inputs, targets, _ in batches_of(
+                workload, ledger.watch(rows.blocks()), device, job.validation.batch_size
+            ):
+                yield inputs.clone(memory_format=torch.contiguous_format), targets
         except RayError as error:  # ours, although it passes through their function
             raise InfrastructureError(f"loading the validation rows: {failure_of(error).message}") from error
 
@@ -112,12 +108,12 @@ def _by_user(
                 epoch=checkpoint.manifest.epoch,
                 classes=job.recipe.classes,
                 device=device,
-                load_model=partial(load_model, job, checkpoint, device),
+                load_model=partial(load_model, workload, checkpoint, device),
                 batches=validation_batches,
             )
     finally:
         validation.nodes = nodes_by_group(job.context.layout, ledger.nodes)
-    judge_unreadable(job, validation, ledger, work)
+    judge_unreadable(job, validation, ledger, rows.due)
     validation.metrics = _as_metrics(returned, name)
 
 

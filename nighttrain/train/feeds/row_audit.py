@@ -3,27 +3,20 @@
 import numpy as np
 
 from nighttrain.cluster.jobs.trainers import Trainer
-from nighttrain.ingest.block import ROW, Rows, Skipped, rows_of
+from nighttrain.ingest.block import ROW, Rows, Skipped
 from nighttrain.ingest.ledger import EVERY_ROW_ONCE, Ledger, check_every_row_once, require
-from nighttrain.ingest.sources import Catalog
-from nighttrain.ingest.work import ReadPlan
 from nighttrain.record import Check
 
 
 class RowAudit:
-    def __init__(self, catalog: Catalog, max_unreadable: float, trainer: Trainer, unreadable_before: list[int]) -> None:
-        index = catalog.splits["train"]
-        self._files, self._max_unreadable, self._trainer = len(index), max_unreadable, trainer
-        self._due: Rows = np.empty(0, ROW)
+    def __init__(self, size: int, max_unreadable: float, trainer: Trainer, skipped_before: list[Skipped]) -> None:
+        self.size, self._max_unreadable, self._trainer = size, max_unreadable, trainer
+        self._due: list[Rows] = [np.empty(0, ROW)]
         self.ledger = Ledger()
         """This rank's, since the last `verify`. The loader runs ahead, so it may skip rows of later steps."""
         self.rows = 0
         self.nodes: set[str] = set()
-        names = map(catalog.source.name, index.take(np.array(unreadable_before, np.int64)).to_pylist())
-        self._skipped = {
-            row: Skipped(row, 0, 0, name, "found before the resume")
-            for row, name in zip(unreadable_before, names, strict=True)
-        }
+        self._skipped = {row.id: row for row in skipped_before}
 
     @property
     def unreadable_rows(self) -> list[int]:
@@ -33,16 +26,16 @@ class RowAudit:
     def unreadable(self) -> dict[str, str]:
         return Ledger(skipped=list(self._skipped.values())).unreadable
 
-    def expect(self, plan: ReadPlan) -> None:
-        rows = rows_of(plan.rows)
-        self._due = np.concatenate([self._due, rows[np.argsort(rows["step"], kind="stable")]])
+    def expect(self, rows: Rows) -> None:
+        self._due.append(rows[np.argsort(rows["step"], kind="stable")])
 
     def verify(self, step: int) -> None:
         """Every rank calls this together. Raises CheckError for a wrong row, or too many unreadable ones."""
         skipped = [row for row in self.ledger.skipped if row.step <= step]
         total = Ledger.total(self._trainer.gather(Ledger(self.ledger.used, skipped, set(self.ledger.nodes))))
         del self.ledger.used[:], self.ledger.skipped[: len(skipped)]
-        due, self._due = np.split(self._due, [np.searchsorted(self._due["step"], step, side="right")])
+        expected = np.concatenate(self._due)
+        due, *self._due = np.split(expected, [np.searchsorted(expected["step"], step, side="right")])
         self.rows += total.rows
         self.nodes |= total.nodes
         self._skipped |= {row.id: row for row in total.skipped}
@@ -57,4 +50,4 @@ class RowAudit:
         ]
 
     def check_readable(self) -> Check:
-        return Ledger(skipped=list(self._skipped.values())).check_readable(self._files, self._max_unreadable)
+        return Ledger(skipped=list(self._skipped.values())).check_readable(self.size, self._max_unreadable)

@@ -1,4 +1,4 @@
-"""The defaults on real GPUs, where a rehearsal's few steps of a tiny model would measure nothing."""
+"""Each workload's defaults. On real GPUs, a rehearsal's few steps of a tiny model would measure nothing."""
 
 import contextlib
 import math
@@ -16,10 +16,15 @@ MIB_PER_ROW = 110
 """ResNet-50 at 224 pixels in fp32 keeps 82 MiB of activations for each row. The rest is for everything else."""
 STEADY_STEPS = 300
 CHECKPOINTS = 3
+LM_GPU_MODEL = "125m"
+LM_DEFAULTS = {"small": (16, 1e-2), "125m": (4, 6e-4), "1b": (1, 4e-4), "3b": (1, 3e-4), "8b": (1, 3e-4)}
+"""For each size, the batch and the learning rate."""
+WEIGHTS_SHARE = 0.8
+"""Of a device's memory, the most that weights and optimizer state may take. The rest is for activations."""
 
 
 def for_gpus(train: TrainSettings, cluster: ClusterPlan) -> TrainSettings:
-    if not cluster.layout.trains_on_gpus:
+    if not cluster.layout.trains_on_gpus or train.workload != "image":
         return train
     if not train.weights:  # weights that name no model are those of the small one
         train = train.with_defaults(model=GPU_MODEL)
@@ -28,17 +33,28 @@ def for_gpus(train: TrainSettings, cluster: ClusterPlan) -> TrainSettings:
     return train.with_defaults(batch_size=_fitting_batch_size(cluster))
 
 
+def for_lm(train: TrainSettings, data: DataSettings, layout: Layout) -> tuple[TrainSettings, DataSettings]:
+    if layout.trains_on_gpus and not train.weights:
+        train = train.with_defaults(model=LM_GPU_MODEL)
+    rows, rate = LM_DEFAULTS[train.model]
+    train = train.with_defaults(strategy="fsdp2", epochs=1, clip_grad_norm=1.0, batch_size=rows)
+    if layout.trains_on_gpus and not data.text_path:
+        step_tokens = layout.trainers * train.batch_size * train.accumulation_steps * train.tokens_per_row
+        data = data.with_defaults(generated_text_bytes=STEADY_STEPS * step_tokens)
+    return (train if train.optimizer else train.with_defaults(learning_rate=rate)), data
+
+
 def with_full_batches(data: DataSettings, train: TrainSettings, layout: Layout) -> DataSettings:
     if data.path or not layout.trains_on_gpus:
         return data
-    return data.with_defaults(generated_rows=max(data.generated_rows, layout.trainers * train.batch_size))
+    return data.with_defaults(generated_rows=max(data.generated_rows, layout.trainers * train.rows_per_step))
 
 
 def long_enough(
     train: TrainSettings, checkpoint: CheckpointSettings, catalog: Catalog, layout: Layout
 ) -> tuple[TrainSettings, CheckpointSettings]:
     """Not for a fine-tuning, which is run for its model: more epochs would overfit it."""
-    steps = Schedule(catalog.splits["train"], layout.trainers, train.batch_size, train.seed).steps_per_epoch
+    steps = Schedule(catalog.splits["train"], layout.trainers, train.rows_per_step, train.seed).steps_per_epoch
     longer = train.with_defaults(epochs=math.ceil(STEADY_STEPS / steps))
     if not layout.trains_on_gpus or train.weights or longer.epochs <= train.epochs:
         return train, checkpoint
