@@ -37,6 +37,7 @@ nav:
       - docs/jobs.md
       - docs/act-on-an-alert.md
       - docs/fine-tuning.md
+      - docs/language-models.md
       - docs/ingest.md
       - docs/p2p.md
       - docs/selftest.md

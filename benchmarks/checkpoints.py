@@ -36,6 +36,7 @@ from nighttrain.train.checkpoints.saver import Saver
 from nighttrain.train.checkpoints.store import StoredCheckpoint
 from nighttrain.train.learner import Learner
 from nighttrain.train.settings import CheckpointSettings
+from nighttrain.train.workloads.image import ImageClassifier
 
 MEMORY_CHECKPOINTS = 50
 RECIPE = Recipe(
@@ -53,8 +54,8 @@ RECIPE = Recipe(
 )
 
 
-def save(saver: Saver, learner: Learner, step: int, when_durable=lambda checkpoint: None) -> None:
-    saver.save(learner.state, Manifest(step=step, epoch=0, metrics={}, recipe=RECIPE, data={}), when_durable)
+def save(saver: Saver, learner: Learner, step: int, when_durable=lambda checkpoint: None, recipe=RECIPE) -> None:
+    saver.save(learner.state, Manifest(step=step, epoch=0, metrics={}, recipe=recipe, data={}), when_durable)
 
 
 def ours(saver: Saver, learner: Learner, step: int) -> tuple[float, float]:
@@ -75,11 +76,16 @@ def rays_recipe(folder: Location, learner: Learner, step: int) -> tuple[float, f
     return blocked, time.perf_counter() - began
 
 
-def dcp_async_save(folder: Location, learner: Learner, step: int) -> tuple[float, float]:
+def at_endpoint(storage, folder: Location):
+    """s3torchconnector's writer and reader take no endpoint."""
     region = folder.s3_region
-    writer = S3StorageWriter(region, (folder / f"dcp-{step}").uri)
     client = S3Client(region, endpoint=folder.s3_endpoint, s3client_config=S3ClientConfig(force_path_style=True))
-    writer.fs = S3FileSystem(region, s3_client=client)  # the writer takes no endpoint
+    storage.fs = S3FileSystem(region, s3_client=client)
+    return storage
+
+
+def dcp_async_save(folder: Location, learner: Learner, step: int) -> tuple[float, float]:
+    writer = at_endpoint(S3StorageWriter(folder.s3_region, (folder / f"dcp-{step}").uri), folder)
     began = time.perf_counter()
     saving = dcp.async_save(learner.state(), storage_writer=writer)
     ray.train.report({})
@@ -88,27 +94,28 @@ def dcp_async_save(folder: Location, learner: Learner, step: int) -> tuple[float
     return blocked, time.perf_counter() - began
 
 
-def memory_over_many(folder: Location, learner: Learner) -> dict[str, float]:
+def memory_over_many(folder: Location, learner: Learner, recipe=RECIPE) -> dict[str, float]:
     """Saves as fast as the bucket allows, so that the most checkpoints are always in flight."""
     process, peaks, done = psutil.Process(), [0], threading.Event()
-    before, saver = process.memory_info().rss, Saver(folder, CheckpointSettings(), validate=False)
+    new_saver = partial(Saver, folder, validate=False, is_sharded=recipe.strategy == "fsdp2")
+    before, saver = process.memory_info().rss, new_saver(CheckpointSettings())
 
     def watch() -> None:
         while not done.wait(0.02):
             peaks[-1] = max(peaks[-1], process.memory_info().rss - before)
 
     def make_room(checkpoint: StoredCheckpoint) -> None:
-        sizes.append(checkpoint.manifest.files["state.pt"].bytes)
+        sizes.append(sum(file.bytes for file in checkpoint.manifest.files.values()))
         checkpoint.retire("pruned")
 
     sizes: list[int] = []
     threading.Thread(target=watch, daemon=True).start()
     for step in range(901, 904):  # with no copy at all, which shows what the S3 client itself takes
-        save(Saver(folder, CheckpointSettings(mode="custom"), validate=False), learner, step, make_room)
+        save(new_saver(CheckpointSettings(mode="custom")), learner, step, make_room, recipe)
     client, peaks[0] = peaks[0], 0
     saver.allocate(learner.state())
     for step in range(1, MEMORY_CHECKPOINTS + 1):
-        save(saver, learner, 1000 + step, make_room)
+        save(saver, learner, 1000 + step, make_room, recipe)
         Progress(text=f"checkpoint {step}").emit()
         if step % 10 == 0:
             peaks.append(0)
@@ -116,7 +123,7 @@ def memory_over_many(folder: Location, learner: Learner) -> dict[str, float]:
     done.set()
     by_ten = {f"peak extra MB, checkpoints {10 * n + 1}–{10 * n + 10}": peak / 1e6 for n, peak in enumerate(peaks[:-1])}
     return {
-        "checkpoint MB": sizes[0] / 1e6,
+        "checkpoint MB": max(sizes, default=0) / 1e6,
         "in flight": CheckpointSettings().in_flight,
         "peak extra MB without a copy": client / 1e6,
         **by_ten,
@@ -124,7 +131,7 @@ def memory_over_many(folder: Location, learner: Learner) -> dict[str, float]:
 
 
 def measure(folder: Location, repeats: int, trainer: Trainer) -> dict:
-    learner = Learner(RECIPE, trainer.device, total_steps=100)
+    learner = Learner(ImageClassifier(RECIPE), trainer.device, total_steps=100)
     train = partial(
         learner.step, torch.randn(2, 3, 64, 64, device=trainer.device), torch.tensor([0, 1], device=trainer.device)
     )
@@ -158,28 +165,34 @@ def stage(context: StageContext, repeats: int) -> StageResult:
     return StageResult(name="checkpoints", details=details)
 
 
-def report(details: dict) -> bool:
-    blocked, durable = {}, {}
-    print(f"{'':<20}{'blocked s':>24}{'durable s':>24}")
+def print_table(details: dict, headings: list[str]) -> list[dict[str, float]]:
+    """Returns each column's medians, by contender."""
+    medians: list[dict[str, float]] = [{} for _ in headings]
+    print(f"{'':<32}" + "".join(f"{heading:>24}" for heading in headings))
     for name, times in details["times"].items():
         columns = list(zip(*times, strict=True))
-        blocked[name], durable[name] = map(statistics.median, columns)
+        for its, column in zip(medians, columns, strict=True):
+            its[name] = statistics.median(column)
         cells = (f"{statistics.median(one):.3f} ({min(one):.3f}–{max(one):.3f})" for one in columns)
-        print(f"{name:<20}" + "".join(f"{cell:>24}" for cell in cells))
+        print(f"{name:<32}" + "".join(f"{cell:>24}" for cell in cells))
     for name, value in details["memory"].items():
         print(f"{name}: {value:.0f}")
-    ratios = {
+    return medians
+
+
+def ratios(details: dict) -> dict[str, tuple[float, float]]:
+    """Each with its target."""
+    blocked, durable = print_table(details, ["blocked s", "durable s"])
+    return {
         "blocked, async / sync": (blocked["async"] / blocked["sync"], 1 / 15),
         "blocked, async / DCP": (blocked["async"] / blocked["DCP async_save"], 0.6),
         "durable, async / sync": (durable["async"] / durable["sync"], 1.2),
+        "durable, async / Ray's recipe": (durable["async"] / durable["Ray's async recipe"], 1),
     }
-    for name, (ratio, target) in ratios.items():
-        print(f"{name}: {ratio:.3f}, target at most {target:.3f}")
-    return all(ratio <= target for ratio, target in ratios.values())
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def main(description: str, function: str, ratios) -> int:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--minio", default="minio", help="MinIO's server program")
     parser.add_argument("--repeats", type=int, default=7)
     arguments = parser.parse_args()
@@ -187,11 +200,14 @@ def main() -> int:
     with minio(arguments.minio) as endpoint:
         settings = {"storage.uri": f"s3://{BUCKET}", "storage.endpoint": endpoint, "cluster.file": "gpu-only"}
         with local_cluster("p2p/signal", settings) as cluster:
-            result = cluster.new_run().stage("checkpoints", "benchmarks.checkpoints:stage", repeats=arguments.repeats)
+            result = cluster.new_run().stage("checkpoints", function, repeats=arguments.repeats)
     if result.failure:
         sys.exit(f"{result.failure.message}\n{result.failure.traceback}")
-    return 0 if report(result.details) else 1
+    found = ratios(result.details)
+    for name, (ratio, target) in found.items():
+        print(f"{name}: {ratio:.3f}, target at most {target:.3f}")
+    return 0 if all(ratio <= target for ratio, target in found.values()) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, "benchmarks.checkpoints:stage", ratios))

@@ -141,6 +141,18 @@ train:
     These have the labels `mode` (the value of `checkpoint.mode`) and `validation` (the value of `validation.fn`). Figures
     for checkpoints are medians over all checkpoints. See [Training, checkpoints and validation](training.md).
   metrics:
+    train.tokens_per_s:
+      is: [tokens/s, higher, headline]
+      meaning: The same as `train.rows_per_s` in tokens, for a workload that has them. The rate in rows then raises no alert.
+    train.mfu:
+      is: [ratio, higher, derived]
+      meaning: The model's arithmetic as a share of its GPUs' peak. It is left out where either is not known.
+    train.goodput:
+      is: [ratio, higher, detail]
+      meaning: The share of the stage's wall clock, over all its tries, that went into steps which counted.
+    train.lost_s:
+      is: [s, lower, detail]
+      meaning: The rest of the wall clock. The label `to` is start-up, data wait, checkpoints or recovery.
     train.rows_per_s:
       is: [rows/s, higher, headline]
       meaning: The rate at which all trainers together took rows after the warm-up, including the loop's pauses.
@@ -183,6 +195,9 @@ validate:
     These have the label `validation`. Every number that your own validation function returns is recorded too, as
     `validation.NAME`. See [Validation](training.md#validation).
   metrics:
+    validation.perplexity:
+      is: ["", lower, headline]
+      meaning: The perplexity per token of the best checkpoint of a language model.
     validation.accuracy:
       is: [ratio, higher, headline]
       meaning: The top-1 accuracy of the best checkpoint.

@@ -26,6 +26,7 @@ COMPUTING = (
     "tests/test_yaml_file.py",
     "tests/train/test_check.py",
     "tests/train/test_weights.py",
+    "tests/train/test_workloads.py",
 )
 WITH_SERVERS = ("test_transfer_bottleneck.py", "test_browser.py")
 

@@ -3,22 +3,12 @@
 import pytest
 import torch
 
-from nighttrain.configs.loader import Request
-from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InputError
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import CheckpointStore
 from nighttrain.train.models import small_model
 from tests.support.data import RECIPE
 from tests.train.checkpoints.test_store import save
-
-
-@pytest.fixture
-def plan(tmp_path):
-    def plan(overrides, name="train/async", only=()):
-        return make_plan(Request(name, tmp_path, overrides={"data.generated_rows": 8} | overrides, only=only))
-
-    return plan
 
 
 def test_training_alone_is_still_held_to_its_validations(plan):

@@ -50,13 +50,6 @@ def batch(seed=0, first_pixel=0):
     return images, torch.arange(4)
 
 
-@pytest.fixture
-def one_rank():
-    join_process_group(dist.HashStore(), 0, 1, CPU, timeout_s=60)
-    yield
-    dist.destroy_process_group()
-
-
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize(
     ("model", "searches"), [("small", False), ("Branching", False), ("with_spare_layer", True), ("googlenet", True)]
