@@ -40,6 +40,7 @@ nav:
       - docs/language-models.md
       - docs/ingest.md
       - docs/p2p.md
+      - docs/health.md
       - docs/selftest.md
       - docs/scheduling.md
       - docs/notifications.md

@@ -43,7 +43,7 @@ class DeadlineSettings(Settings):
     sizing_s: float = Field(default=3600, gt=0, le=WEEK_S)
     """Seconds allowed for the sizing stage, including its waits for new nodes."""
     benchmark_s: float = Field(default=900, gt=0, le=WEEK_S)
-    """Seconds allowed for each benchmark in `code.benchmarks`."""
+    """Seconds allowed for the health stage, the collectives stage, and each benchmark in `code.benchmarks`."""
     judge_s: float = Field(default=1800, gt=0, le=WEEK_S)
     """Seconds allowed for comparing the run with its history, including the reruns that confirm a regression."""
     own_flow_s: float = Field(default=8 * 3600, gt=0, le=WEEK_S)
@@ -190,6 +190,7 @@ class RunSettings(ClusterSections, StageSettings):
     @classmethod
     def _have_names_of_their_own(cls, jobs: dict[str, JobSettings], info: ValidationInfo) -> dict[str, JobSettings]:
         ours = {*STAGES, *(metric.partition(".")[0] for metric in METRICS.stage_of)}
+        ours -= {"health", "collectives"}  # users had these names first, and theirs take the place of ours
         for name in jobs:
             _check_stage_name(name)
             if name in ours:

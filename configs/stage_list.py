@@ -24,7 +24,8 @@ def is_chosen_by_user(preset: Preset, settings: RunSettings) -> bool:
 def all_stages(preset: Preset, settings: RunSettings) -> dict[str, Stage]:
     """By name, in the order in which they run."""
     own = own_stages(settings)
-    known = STAGES | own
+    is_one_of_ours = preset is presets().get(preset.name) and preset.name != NIGHTLY
+    known = STAGES if is_one_of_ours else STAGES | own
     if is_chosen_by_user(preset, settings):
         return _chosen(settings.stages or [], {name: stage for name, stage in known.items() if name == stage.name})
     if unknown := [name for name in preset.stages if name not in known]:

@@ -8,11 +8,11 @@ from nighttrain.flows.parameters import OPTIONS, PRESET, Config, Overrides, Proj
 
 @flow(**OPTIONS)
 def p2p(
-    preset: Annotated[Literal["sendrecv", "signal"], PRESET] = "sendrecv",
+    preset: Annotated[Literal["sendrecv", "signal", "collectives"], PRESET] = "sendrecv",
     overrides: Overrides = None,
     rerun: Rerun = None,
     config: Config = None,
     project: Project = None,
 ) -> Outcome:
-    """One of the two point-to-point benchmarks."""
+    """One of the benchmarks of the links between ranks."""
     return run_deployment(request_of(f"p2p/{preset}", overrides, rerun, config, project))

@@ -164,7 +164,7 @@ train:
       meaning: The most memory that torch's tensors held on any trainer's GPU. It is measured only on real GPUs.
     train.loss:
       is: [nats, lower, watched]
-      meaning: The mean cross-entropy on rank 0 over the steps that led to the last checkpoint.
+      meaning: The mean loss over the steps that led to the last checkpoint. For images with DDP, it is rank 0's.
     train.step_s:
       is: [s, lower, part]
       meaning: The median time of a step after the warm-up, while no upload was running. CUDA events time it on a GPU.
@@ -224,6 +224,39 @@ sendrecv:
     sendrecv.bus_bandwidth_gb_s:
       is: [GB/s, higher, derived]
       meaning: The two-way bandwidth as nccl-tests counts it, which is that of one of the two messages.
+
+collectives:
+  about: >-
+    These have the labels `operation`, `bytes`, `transport` and `scope`. The scope is `cluster` for all ranks together, and
+    `node` for the slowest node's own ranks. See [Collectives](p2p.md#collectives).
+  metrics:
+    collectives.latency_us:
+      is: [µs, lower, watched]
+      meaning: The median time of a call, on the slowest rank.
+    collectives.algorithm_bandwidth_gb_s:
+      is: [GB/s, higher, derived]
+      meaning: The size of the whole array over that time, which nccl-tests calls `algbw`.
+    collectives.bus_bandwidth_gb_s:
+      is: [GB/s, higher, derived]
+      meaning: That bandwidth, corrected for the operation and the number of ranks, which nccl-tests calls `busbw`.
+
+health:
+  about: >-
+    The rates are those of the slowest device of each type, which the label `device` names. See [Check the
+    nodes](health.md).
+  metrics:
+    health.findings:
+      is: ["", lower, detail]
+      meaning: How many things were found that do not fail the stage.
+    health.matmul_tflops:
+      is: [TFLOPS, higher, watched]
+      meaning: The rate of matrix products, in fp16 on a GPU and in fp32 on one CPU core.
+    health.memory_gb_s:
+      is: [GB/s, higher, watched]
+      meaning: The bytes that a copy within the device's memory reads and writes.
+    health.host_to_device_gb_s:
+      is: [GB/s, higher, watched]
+      meaning: The rate of copies from pinned host memory.
 
 signal:
   about: >-

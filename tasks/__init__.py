@@ -10,10 +10,14 @@ train = stage_task("train")
 validate = stage_task("validate")
 sendrecv = stage_task("sendrecv")
 signal = stage_task("signal")
+collectives = stage_task("collectives")
+health = stage_task("health")
 
 __all__ = [
     "Cluster",
     "RunContext",
+    "collectives",
+    "health",
     "ingest",
     "provision",
     "sendrecv",

@@ -30,6 +30,13 @@ def cores() -> int:
     return usable
 
 
+def host_id() -> str:
+    """Containers of one machine have different names, but one kernel."""
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return platform.node()
+
+
 def gpu_ids() -> list[str]:
     """Values for CUDA_VISIBLE_DEVICES, one per usable GPU. Asks the driver, since torch takes seconds to import."""
     if not shutil.which("nvidia-smi"):
@@ -60,7 +67,7 @@ def describe_machine(packages: list[str]) -> dict[str, Any]:
         "platform": platform.platform(),
         "python": platform.python_version(),
         "cpus": cores(),
-        "cpu_model": _cpu_model(),
+        "cpu_model": cpu_model(),
         "memory_gib": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30, 1),
         "shm_gib": round(shutil.disk_usage(SHM).total / 2**30, 4) if SHM.is_dir() else None,
         "gpu": gpu or None,
@@ -84,7 +91,7 @@ def package_version(package: str) -> str | None:
         return None
 
 
-def _cpu_model() -> str:
+def cpu_model() -> str:
     with contextlib.suppress(OSError):
         if model := re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             return model[1]

@@ -1,4 +1,4 @@
-"""The command line of both benchmarks, for torchrun or any launcher that sets RANK, WORLD_SIZE and MASTER_*."""
+"""The command line of the benchmarks, for torchrun or any launcher that sets RANK, WORLD_SIZE and MASTER_*."""
 
 import argparse
 import os
@@ -6,6 +6,7 @@ import socket
 import sys
 from contextlib import redirect_stdout
 from datetime import timedelta
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -15,9 +16,14 @@ from nighttrain.record import Failure, StageResult, Table
 from nighttrain.results.summary import aligned
 
 _LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
-_LISTS = {"transports", "sizes", "directions", "channels", "patterns"}
+_LISTS = {"transports", "sizes", "directions", "channels", "patterns", "operations"}
 _FOR_BOTH = {"transports", "pairs", "warmup", "slow_factor", "timeout_s"}
 _FOR_SIGNAL = {"channels", "patterns", "signal_count"}
+_USED = {
+    "sendrecv": P2PSettings.model_fields.keys() - _FOR_SIGNAL - {"operations"},
+    "signal": _FOR_BOTH | _FOR_SIGNAL,
+    "collectives": _FOR_BOTH - {"pairs"} | {"operations", "sizes", "iterations", "bytes_per_size"},
+}
 
 
 def main(benchmark: Benchmark) -> int:
@@ -25,10 +31,12 @@ def main(benchmark: Benchmark) -> int:
     parser = option_parser(benchmark, f"Measures {benchmark} between the ranks that torchrun starts.")
     parser.add_argument("--node-name", default=socket.gethostname(), help="This node's name. Default: the host name.")
     parser.add_argument("--json", action="store_true", help="Write the result to stdout as JSON, and nothing else.")
+    if benchmark != "collectives":
+        parser.add_argument("--table", type=Path, help="Write every link's latencies to this Parquet file.")
     options = parser.parse_args()
     try:
         with redirect_stdout(sys.stderr):  # a user's transport may print
-            result = _run(benchmark, settings_from(options), options.node_name)
+            result = _run(benchmark, settings_from(options), options.node_name, getattr(options, "table", None))
     except NighttrainError as error:
         # Each rank says it: torchrun ends the others when the first exits, and that may not be rank 0.
         print(f"error: {error}", file=sys.stderr)
@@ -52,9 +60,8 @@ def option_parser(benchmark: Benchmark, description: str | None) -> argparse.Arg
     parser = argparse.ArgumentParser(
         prog=f"torchrun --nproc-per-node 2 -m nighttrain.p2p.{benchmark}", description=description, allow_abbrev=False
     )
-    used = _FOR_BOTH | _FOR_SIGNAL if benchmark == "signal" else P2PSettings.model_fields.keys() - _FOR_SIGNAL
     for name, field in P2PSettings.model_fields.items():
-        if name in used:
+        if name in _USED[benchmark]:
             default = ",".join(map(str, field.default)) if isinstance(field.default, list) else field.default
             help_text = f"{field.description}{'' if default is None else f' Default: {default}.'}"
             parser.add_argument(_option(name), nargs="+" if name in _LISTS else None, metavar="VALUE", help=help_text)
@@ -90,7 +97,7 @@ def _print_result(result: StageResult) -> None:
     print(*result.notes, result.summary, sep="\n", flush=True)
 
 
-def _run(benchmark: Benchmark, settings: P2PSettings, node: str) -> StageResult | None:
+def _run(benchmark: Benchmark, settings: P2PSettings, node: str, table: Path | None) -> StageResult | None:
     if missing := [name for name in _LAUNCHER_VARIABLES if not os.environ.get(name)]:
         raise InputError(
             f"{missing[0]} is not set; start this with: torchrun --nproc-per-node 2 -m nighttrain.p2p.{benchmark}"
@@ -117,4 +124,10 @@ def _run(benchmark: Benchmark, settings: P2PSettings, node: str) -> StageResult 
         if fraction < 1:
             print(f"{fraction:4.0%} {text}", file=sys.stderr)
 
-    return run_rank(benchmark, settings, RankContext(attempt, rank, world_size, node, device), progress)
+    return run_rank(
+        benchmark,
+        settings,
+        RankContext(attempt, rank, world_size, node, device),
+        progress,
+        table.write_bytes if table else None,
+    )

@@ -10,6 +10,7 @@ from nighttrain.errors import CheckError, InfrastructureError, InputError, Night
 
 LONGEST_SLEEP_S = 0.1
 HEARTBEAT_S = 0.25
+PROGRESS_EVERY_S = 3.0
 
 _ERRORS: dict[str, type[NighttrainError]] = {
     error.kind: error for error in (InputError, InfrastructureError, CheckError, UserCodeError)
@@ -24,14 +25,31 @@ class Coordinator:
         self._rank = rank
         self._timeout_s = timeout_s
         self._last_heartbeat = 0.0
-        self.on_tick: Callable[[], None] = lambda: None
-        """Called on each heartbeat and each waking, and so never while this rank is timing."""
+        self._report: Callable[[], None] = lambda: None
+        self._report_due = 0.0
+
+    def report_progress(self, report: Callable[[], None]) -> None:
+        """Calls it now, and then seldom and never while this rank is timing: what shows it may need a timed core."""
+        self._report, self._report_due = report, 0
+        self._tick()
+
+    def _tick(self) -> None:
+        if time.monotonic() >= self._report_due:
+            self._report_due = time.monotonic() + PROGRESS_EVERY_S
+            self._report()
 
     def post(self, topic: str, text: str = "") -> None:
         self.store.set(f"{topic}/{self._rank}", text)
 
     def read(self, topic: str, ranks: Sequence[int]) -> list[bytes]:
         return [self.store.get(f"{topic}/{rank}") for rank in ranks]
+
+    def take(self, topic: str, ranks: Sequence[int]) -> list[bytes]:
+        """Reads, and frees the store's memory."""
+        texts = self.read(topic, ranks)
+        for rank in ranks:
+            self.store.delete_key(f"{topic}/{rank}")
+        return texts
 
     def wait_for(self, topic: str, ranks: Sequence[int]) -> None:
         """Sleeps until those ranks have posted. The deadline moves on for as long as some rank is at work."""
@@ -48,7 +66,7 @@ class Coordinator:
                 raise InfrastructureError(
                     f"rank {late} did not respond in {timeout_s:g} s, while the others waited for {topic}"
                 )
-            self.on_tick()
+            self._tick()
             time.sleep(sleep_s)
             sleep_s = min(sleep_s * 1.5, LONGEST_SLEEP_S)
 
@@ -57,7 +75,7 @@ class Coordinator:
         if time.monotonic() - self._last_heartbeat > HEARTBEAT_S:
             self.store.add("heartbeats", 1)
             self._last_heartbeat = time.monotonic()
-            self.on_tick()
+            self._tick()
 
     @contextmanager
     def sharing_failure(self) -> Iterator[None]:

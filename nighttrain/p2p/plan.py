@@ -1,16 +1,14 @@
 """Which pairs are measured, over which transports, and in what order. Every rank works out the same plan."""
 
 import os
-from collections import Counter
 from dataclasses import dataclass, field
 from itertools import combinations
 
 from nighttrain.common.text import format_size
 from nighttrain.errors import InputError
 from nighttrain.p2p.ranks import Link, Rank
+from nighttrain.p2p.rounds import across_hosts, schedule
 from nighttrain.p2p.settings import BUILT_IN_TRANSPORTS, FURTHER_GPU_SIZES, GPU_TRANSPORTS, P2PSettings
-
-CORES_PER_RANK = 2  # the measuring thread, and the one that Gloo or NCCL moves data on
 
 
 @dataclass
@@ -24,11 +22,11 @@ class Plan:
 def make_plan(ranks: list[Rank], settings: P2PSettings) -> Plan:
     """Raises InputError for a transport that was asked for and that no pair can run."""
     plan = Plan(ranks)
-    every_link = [Link(*ends) for ends in combinations(ranks, 2)]
-    sample = _sample(every_link)
+    near = _near_links(ranks)
+    sample = _sample(near)
     left_out: dict[str, list[str]] = {}
     for transport in settings.transports or BUILT_IN_TRANSPORTS:
-        usable, reason = _usable_links(transport, every_link)
+        usable, reason = _usable_links(transport, near)
         if transport in ("shm", "cuda") and usable:
             # Nodes that share a host stand for separate machines, so memory is shared across them only on request.
             if within_nodes := [link for link in usable if link.within_node]:
@@ -45,14 +43,19 @@ def make_plan(ranks: list[Rank], settings: P2PSettings) -> Plan:
         elif reason:
             plan.notes.append(f"{transport} was left out for some pairs: {reason}.")
         if settings.pairs != "all":
-            chosen = [link for link in sample if link in usable] or usable[:1]
+            chosen = [link for link in sample if link in set(usable)] or usable[:1]
             usable = _cover(usable, chosen) if settings.pairs == "auto" and transport in GPU_TRANSPORTS else chosen
         for link in usable:
             plan.transports.setdefault(link, []).append(transport)
     plan.notes += [f"Left out {' and '.join(names)}: {reason}." for reason, names in left_out.items()]
     plan.notes += _short_of_memory(plan, settings)
-    # Pairs on one host share its network card and its buses. Only a run of all pairs is too long to avoid that.
-    plan.rounds = schedule([link for link in every_link if link in plan.transports], settings.pairs == "all")
+    chosen = [link for link in near if link in plan.transports]
+    if settings.pairs != "all":
+        plan.rounds = schedule(chosen, share_hosts=False)
+        return plan
+    # Pairs within one host may share its buses, but a run of all pairs is too long to avoid that.
+    plan.rounds = schedule([link for link in chosen if link.first.host == link.second.host], share_hosts=True)
+    _add_all_across_hosts(plan, list(settings.transports or BUILT_IN_TRANSPORTS))
     return plan
 
 
@@ -78,26 +81,25 @@ def _short_of_memory(plan: Plan, settings: P2PSettings) -> list[str]:
     return [f"The sweep stops short of {format_size(largest)} for lack of free GPU memory on {', '.join(short)}."]
 
 
-def schedule(links: list[Link], share_hosts: bool) -> list[list[Link]]:
-    """Rounds in which no rank appears twice, and no host runs more pairs than it has cores for."""
-    rounds: list[list[Link]] = []
-    for link in links:
-        if joinable := next((running for running in rounds if _fits(link, running, share_hosts)), None):
-            joinable.append(link)
-        else:
-            rounds.append([link])
-    return rounds
+def _near_links(ranks: list[Rank]) -> list[Link]:
+    """Those on one host, those between neighbouring nodes, and the first node's. Enough to reach every rank."""
+    place = {node: place for place, node in enumerate(dict.fromkeys(rank.node for rank in ranks))}
+    described = [(rank, place[rank.node], rank.host) for rank in ranks]
+    return [
+        Link(first, second)
+        for (first, here, host), (second, there, other_host) in combinations(described, 2)
+        if not here or there - here <= 2 or host == other_host
+    ]
 
 
-def _fits(link: Link, running: list[Link], share_hosts: bool) -> bool:
-    busy = [rank for other in running for rank in other.ends]
-    before = Counter(rank.host for rank in busy)
-    after = before + Counter(rank.host for rank in link.ends)
-    return all(
-        rank not in busy
-        and (not before[rank.host] or (share_hosts and after[rank.host] * CORES_PER_RANK <= rank.cores))
-        for rank in link.ends
-    )
+def _add_all_across_hosts(plan: Plan, transports: list[str]) -> None:
+    """A pair on two hosts can run whatever needs no shared memory, and `nccl` if both have GPUs."""
+    with_gpus = [name for name in transports if name not in ("shm", "cuda")]
+    without = [name for name in with_gpus if name != "nccl"]
+    for links in across_hosts(plan.ranks):
+        usable = {link: names for link in links if (names := with_gpus if link[0].gpu and link[1].gpu else without)}
+        plan.transports.update(usable)
+        plan.rounds += [list(usable)] if usable else []
 
 
 def _sample(links: list[Link]) -> list[Link]:

@@ -1,15 +1,15 @@
 """What each rank tells the others about itself, and the links between them."""
 
 import os
-import socket
+from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
 from nighttrain.cluster.gpus import Gpu
-from nighttrain.cluster.machine import cores
+from nighttrain.cluster.machine import cores, host_id
 
 
 class Rank(BaseModel):
@@ -31,13 +31,15 @@ class Rank(BaseModel):
     index: int = 0
     """Its place among the ranks of its node."""
 
+    def __hash__(self) -> int:
+        return self.rank  # hashing every field takes ten times as long, and a large plan has a million links
+
     @property
     def name(self) -> str:
         return f"{self.node}/{self.index}"
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     first: Rank
     second: Rank
 
@@ -64,17 +66,17 @@ class Link:
 
 
 def describe_self(rank: int, node: str, shm_error: str) -> Rank:
-    host, process_space = socket.gethostname(), ""
+    process_space = ""
     with suppress(OSError):
-        host = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         process_space = f"{Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
-    return Rank(rank=rank, node=node, host=host, cores=cores(), process_space=process_space, shm_error=shm_error)
+    return Rank(rank=rank, node=node, host=host_id(), cores=cores(), process_space=process_space, shm_error=shm_error)
 
 
 def number_within_nodes(ranks: list[Rank]) -> list[Rank]:
     """Sorted by node, with `index` filled in."""
     ordered = sorted(ranks, key=lambda rank: (len(rank.node), rank.node, rank.rank))  # train-2 before train-10
-    return [
-        rank.model_copy(update={"index": sum(earlier.node == rank.node for earlier in ordered[:position])})
-        for position, rank in enumerate(ordered)
-    ]
+    numbered, before = [], Counter[str]()
+    for rank in ordered:
+        numbered.append(rank.model_copy(update={"index": before[rank.node]}))
+        before[rank.node] += 1
+    return numbered

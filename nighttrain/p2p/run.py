@@ -1,8 +1,10 @@
 """One rank's part in a benchmark: meet the others, measure its pairs round by round, and on rank 0 report."""
 
+import io
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -13,8 +15,10 @@ from nighttrain.cluster.gpus import describe_gpu, gpu_uuid, record_gpus
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError, UserCodeError
 from nighttrain.p2p import report
 from nighttrain.p2p.availability import shm_error
+from nighttrain.p2p.collectives.run import Collectives
 from nighttrain.p2p.coordinator import Coordinator
 from nighttrain.p2p.gpu_clock import is_queued
+from nighttrain.p2p.matrix import Links
 from nighttrain.p2p.plan import Plan, make_plan, settings_for
 from nighttrain.p2p.ranks import Link, Rank, describe_self, number_within_nodes
 from nighttrain.p2p.sendrecv import measure as sendrecv
@@ -23,8 +27,6 @@ from nighttrain.p2p.signal import measure as signal
 from nighttrain.p2p.timing import Measurement, Timing
 from nighttrain.p2p.transports import Endpoint, find_factory
 from nighttrain.record import StageResult
-
-PROGRESS_EVERY_S = 3.0
 
 _MEASURES = {"sendrecv": sendrecv, "signal": signal}
 
@@ -49,18 +51,29 @@ class _Sweep(BaseModel):
 
 
 def run_rank(
-    benchmark: Benchmark, settings: P2PSettings, context: RankContext, progress: Callable[[float, str], None]
+    benchmark: Benchmark,
+    settings: P2PSettings,
+    context: RankContext,
+    progress: Callable[[float, str], None],
+    store_table: Callable[[bytes], object] | None = None,
 ) -> StageResult | None:
-    """Every rank calls this. Rank 0 alone calls `progress` and gets the result, and is the last to use the store.
+    """Every rank calls this. Rank 0 alone calls the two functions and gets the result, and leaves the store last.
 
     A wrong payload is a failed check in the result. A dead or stalled peer raises InfrastructureError.
     """
-    started = time.monotonic()
-    if (measured := measure_links(benchmark, settings, context, progress)) is None:
+    started, result = time.monotonic(), None
+    if benchmark == "collectives":
+        with _meeting(benchmark, settings, context) as (coordinator, ranks):
+            result = Collectives(ranks, context.rank, context.device, settings, coordinator).run(progress)
+    elif measured := measure_links(benchmark, settings, context, progress):
+        plan, links = measured
+        result, ranks = report.stage_result(benchmark, links, plan, settings.slow_factor), plan.ranks
+        if store_table:
+            links.write_table(table := io.BytesIO())
+            store_table(table.getvalue())
+    if result is None:
         return None
-    plan, measurements = measured
-    result = report.stage_result(benchmark, measurements, plan, settings.slow_factor)
-    record_gpus(result, [(each.node, each.gpu) for each in plan.ranks if each.gpu], context.accelerator)
+    record_gpus(result, [(each.node, each.gpu) for each in ranks if each.gpu], context.accelerator)
     result.seconds = time.monotonic() - started
     progress(1.0, result.summary)
     return result
@@ -68,45 +81,54 @@ def run_rank(
 
 def measure_links(
     benchmark: Benchmark, settings: P2PSettings, context: RankContext, progress: Callable[[float, str], None]
-) -> tuple[Plan, list[Measurement]] | None:
+) -> tuple[Plan, Links] | None:
     rank = context.rank
-    if context.world_size < 2:
-        raise InputError(f"{benchmark} needs at least two ranks, and has {context.world_size}")
-    torch.set_num_threads(1)  # after writing a payload, idle pool threads would spin on the cores that are being timed
-    with _named_failures("joining the other ranks"):
-        coordinator = Coordinator(context.store, benchmark, rank, settings.timeout_s)
-    with coordinator.sharing_failure(), _named_failures(f"rank {rank} on {context.node}"):
-        plan = _agree_on_plan(coordinator, settings, context)
-        sweeps = [settings_for(link, name, settings) for link, names in plan.transports.items() for name in names]
-        points = sum(len(_MEASURES[benchmark].points(each)) for each in sweeps)
+    with _meeting(benchmark, settings, context) as (coordinator, ranks):
+        plan = make_plan(ranks, settings)
+        measured = Links(ranks, len(plan.transports))
         for number, links in enumerate(plan.rounds, start=1):
             if rank == 0:
                 names = ", ".join(link.name for link in links) if len(links) < 3 else f"{len(links)} pairs"
                 text = f"round {number} of {len(plan.rounds)}: {names}"
-                coordinator.on_tick = _progress_reporter(coordinator, points, text, progress)
-                coordinator.on_tick()
+                coordinator.report_progress(partial(progress, (number - 1) / len(plan.rounds), text))
             for link in links:
                 if rank in (link.first.rank, link.second.rank):
                     for name in plan.transports[link]:
                         _measure(benchmark, settings_for(link, name, settings), coordinator, context, link, name)
             coordinator.post(f"round {number}")
-            if rank == 0 or number < len(plan.rounds):
+            if rank == 0:
                 coordinator.wait_for(f"round {number}", range(context.world_size))
-        return (plan, list(_collect(coordinator, plan))) if rank == 0 else None
+                for link in links:  # now, since the store would not hold every round's timings
+                    for name in plan.transports[link]:
+                        measured.add(_collect(coordinator, link, name))
+                coordinator.post(f"round {number} is over")
+            elif number < len(plan.rounds):
+                coordinator.wait_for(f"round {number} is over", [0])
+        return (plan, measured) if rank == 0 else None
 
 
-def _agree_on_plan(coordinator: Coordinator, settings: P2PSettings, context: RankContext) -> Plan:
-    for name in settings.transports or []:
-        find_factory(name)  # a misspelt one fails now, and not after the others were measured
-    error = shm_error() if "shm" in (settings.transports or BUILT_IN_TRANSPORTS) else ""
-    mine, everyone = describe_self(context.rank, context.node, error), range(context.world_size)
-    if context.device.type == "cuda":
-        torch.cuda.set_device(context.device)
-        mine = _with_gpu(mine, context.device)
-    coordinator.post("start", mine.model_dump_json())
-    coordinator.wait_for("start", everyone)
-    ranks = [Rank.model_validate_json(text) for text in coordinator.read("start", everyone)]
-    return make_plan(number_within_nodes(ranks), settings)
+@contextmanager
+def _meeting(
+    benchmark: Benchmark, settings: P2PSettings, context: RankContext
+) -> Iterator[tuple[Coordinator, list[Rank]]]:
+    """Yields all ranks, sorted by node. A failure inside is shared with them."""
+    if context.world_size < 2:
+        raise InputError(f"{benchmark} needs at least two ranks, and has {context.world_size}")
+    torch.set_num_threads(1)  # after writing a payload, idle pool threads would spin on the cores that are being timed
+    with _named_failures("joining the other ranks"):
+        coordinator = Coordinator(context.store, benchmark, context.rank, settings.timeout_s)
+    with coordinator.sharing_failure(), _named_failures(f"rank {context.rank} on {context.node}"):
+        transports = () if benchmark == "collectives" else settings.transports or BUILT_IN_TRANSPORTS
+        for name in transports if settings.transports else ():
+            find_factory(name)  # a misspelt one fails now, and not after the others were measured
+        mine = describe_self(context.rank, context.node, shm_error() if "shm" in transports else "")
+        if context.device.type == "cuda":
+            torch.cuda.set_device(context.device)
+            mine = _with_gpu(mine, context.device)
+        coordinator.post("start", mine.model_dump_json())
+        coordinator.wait_for("start", everyone := range(context.world_size))
+        ranks = [Rank.model_validate_json(text) for text in coordinator.read("start", everyone)]
+        yield coordinator, number_within_nodes(ranks)
 
 
 def _with_gpu(rank: Rank, device: torch.device) -> Rank:
@@ -135,39 +157,18 @@ def _measure(
                 on_gpu=transport.device.type == "cuda",
                 by_gpu_clock=is_queued(transport),
                 nccl_path=getattr(transport, "nccl_path", ""),
-                timings=[],
+                timings=list(_MEASURES[benchmark].sweep(transport, side, settings, coordinator.heartbeat)),
             )
-            for timing in _MEASURES[benchmark].sweep(transport, side, settings, coordinator.heartbeat):
-                sweep.timings.append(timing)
-                if side == 0:
-                    coordinator.store.add("points done", 1)
             coordinator.post(topic, sweep.model_dump_json())
             coordinator.wait_for(topic, [peer])  # closing earlier could cut off the peer's last receive
 
 
-def _progress_reporter(
-    coordinator: Coordinator, points: int, text: str, progress: Callable[[float, str], None]
-) -> Callable[[], None]:
-    """Reports seldom, because whatever shows the report may need a core that is being timed."""
-    due = 0.0
-
-    def report() -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + PROGRESS_EVERY_S
-            progress(coordinator.store.add("points done", 0) / points, text)
-
-    return report
-
-
-def _collect(coordinator: Coordinator, plan: Plan) -> Iterator[Measurement]:
-    for link, transports in plan.transports.items():
-        for name in transports:
-            texts = coordinator.read(f"{name} on {link.name}", [end.rank for end in link.ends])
-            first, second = (_Sweep.model_validate_json(text) for text in texts)
-            path = " to ".join(dict.fromkeys([first.nccl_path, second.nccl_path]))
-            for timings in zip(first.timings, second.timings, strict=True):
-                yield Measurement(link, name, first.on_gpu, timings, first.by_gpu_clock, path)
+def _collect(coordinator: Coordinator, link: Link, name: str) -> list[Measurement]:
+    texts = coordinator.take(f"{name} on {link.name}", [end.rank for end in link.ends])
+    first, second = (_Sweep.model_validate_json(text) for text in texts)
+    path = " to ".join(dict.fromkeys([first.nccl_path, second.nccl_path]))
+    both = zip(first.timings, second.timings, strict=True)
+    return [Measurement(link, name, first.on_gpu, timings, first.by_gpu_clock, path) for timings in both]
 
 
 @contextmanager

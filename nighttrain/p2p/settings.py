@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -10,7 +10,8 @@ from nighttrain.common.settings import FUNCTION_NAME, Settings
 from nighttrain.common.text import did_you_mean, format_size
 from nighttrain.p2p.sizes import GIB, KIB, MIB, doubling, parse_size
 
-Benchmark = Literal["sendrecv", "signal"]
+Benchmark = Literal["sendrecv", "signal", "collectives"]
+Operation = Literal["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"]
 Direction = Literal["one-way", "two-way"]
 Pattern = Literal["exchange", "ping-pong"]
 Pairs = Literal["auto", "sample", "all"]
@@ -79,6 +80,9 @@ class P2PSettings(Settings):
 
     directions: Annotated[list[Direction], BeforeValidator(_items)] = Field(default=["one-way", "two-way"])
     """`one-way` times half of a round trip, and `two-way` has both ranks send at once."""
+
+    operations: Annotated[list[Operation], BeforeValidator(_items)] = Field(default=list(get_args(Operation)))
+    """The collectives that are measured. Their size is that of the whole array, as in nccl-tests."""
 
     iterations: int = Field(default=100, ge=1, le=1_000_000)
     """The number of timed messages of each size."""

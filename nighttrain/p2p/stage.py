@@ -1,22 +1,24 @@
-"""The sendrecv and signal stages: one Ray actor per rank, placed on the cluster's GPU nodes."""
+"""The sendrecv, signal and collectives stages: one Ray actor per rank, placed on the cluster's GPU nodes."""
 
 import contextlib
 import os
+import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nighttrain.cluster.jobs.failures import Failed, failure_of
-from nighttrain.cluster.jobs.nodes import holding_nodes
+from nighttrain.cluster.jobs.nodes import holding_nodes, node_names
 from nighttrain.cluster.loopback import gloo_interface
-from nighttrain.cluster.model import Layout
 from nighttrain.cluster.spec import StageContext
 from nighttrain.p2p.placement import RankSlot, has_two_gpus, place_ranks
 from nighttrain.p2p.settings import Benchmark, P2PSettings
 from nighttrain.progress import Progress
 from nighttrain.record import StageResult
+from nighttrain.storage import Location, retry
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class _Job:
     settings: P2PSettings
     slots: list[RankSlot]
     on_gpus: bool
+    table: Location
 
 
 @ray.remote(num_cpus=0)
@@ -58,7 +61,9 @@ class _Rank:
         try:
             store = join_rendezvous(store_at, job.settings.timeout_s)
             context = RankContext(store, rank, len(job.slots), slot.name, device, slot.group.accelerator)
-            return run_rank(job.benchmark, job.settings, context, _emit)
+            return run_rank(
+                job.benchmark, job.settings, context, _emit, lambda table: retry(partial(job.table.write_bytes, table))
+            )
         except Exception as error:
             raise Failed(failure_of(error)) from error
 
@@ -68,16 +73,21 @@ def _emit(fraction: float, text: str) -> None:
 
 
 def sendrecv(context: StageContext, settings: P2PSettings) -> StageResult:
-    return _run("sendrecv", settings, context.layout)
+    return _run("sendrecv", settings, context)
 
 
 def signal(context: StageContext, settings: P2PSettings) -> StageResult:
-    return _run("signal", settings, context.layout)
+    return _run("signal", settings, context)
 
 
-def _run(benchmark: Benchmark, settings: P2PSettings, layout: Layout) -> StageResult:
+def collectives(context: StageContext, settings: P2PSettings) -> StageResult:
+    return _run("collectives", settings.model_copy(update={"pairs": "all"}), context)
+
+
+def _run(benchmark: Benchmark, settings: P2PSettings, context: StageContext) -> StageResult:
+    layout, table = context.layout, context.job_folder / "links.parquet"
     slots = place_ranks(layout, settings.pairs)
-    job = _Job(benchmark, settings, slots, on_gpus=has_two_gpus(layout))
+    job = _Job(benchmark, settings, slots, has_two_gpus(layout), table)
     Progress(text=f"starting {len(slots)} ranks").emit()
     last_slots = {slot.group.name: slot for slot in slots}
     with contextlib.ExitStack() as held:
@@ -85,7 +95,15 @@ def _run(benchmark: Benchmark, settings: P2PSettings, layout: Layout) -> StageRe
             name: held.enter_context(holding_nodes(layout, slot.group, slot.node + 1))
             for name, slot in last_slots.items()
         }
-        return _run_ranks(job, nodes)
+        result = _run_ranks(job, nodes)
+        names = node_names()
+    if benchmark != "collectives":
+        result.details["table"] = table.uri
+    # A place in a group says which link it is from night to night, but not which machine to drain.
+    machines = {slot.name: names[nodes[slot.group.name][slot.node]] for slot in slots}
+    said = {word for note in result.notes for word in re.split(r"[\s/:,]", note)}
+    result.notes += [f"{name} is {machine}." for name, machine in machines.items() if name in said]
+    return result
 
 
 def _run_ranks(job: _Job, nodes: dict[str, list[str]]) -> StageResult:

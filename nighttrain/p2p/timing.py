@@ -60,25 +60,15 @@ class Measurement:
 
     @property
     def samples(self) -> list[float]:
-        """Medians of successive parts of the run: enough to show its spread, and small enough to keep nightly."""
-        parts = np.array_split(np.array(self.microseconds), min(SAMPLES_KEPT, len(self.microseconds)))
-        return [float(np.median(part)) for part in parts]
-
-    @property
-    def bus_gb_s(self) -> float:
-        """As nccl-tests counts: what one rank sends."""
-        return gigabytes_per_second(self.amount, "one-way", self.p50)
+        return samples_of(self.microseconds)
 
     def gb_s(self, microseconds: float) -> float:
         return gigabytes_per_second(self.amount, self.mode, microseconds)
 
 
-def largest_on_every_link(measurements: list[Measurement]) -> int:
-    """Sweeps differ in length, by transport and by free memory."""
-    ends: dict[tuple[Link, str], int] = {}
-    for m in measurements:
-        ends[m.link, m.transport] = max(m.amount, ends.get((m.link, m.transport), 0))
-    return min(ends.values())
+def samples_of(microseconds: list[float]) -> list[float]:
+    """Medians of successive parts of the run: enough to show its spread, and small enough to keep nightly."""
+    return [float(np.median(part)) for part in np.array_split(microseconds, min(SAMPLES_KEPT, len(microseconds)))]
 
 
 def gigabytes_per_second(size: int, direction: str, microseconds: float) -> float:

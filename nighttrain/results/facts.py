@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nighttrain.common.verdict import Difference
-from nighttrain.record import GPU_UUIDS, RAN_WITH, RunRecord, StageResult
+from nighttrain.record import FINDINGS, GPU_UUIDS, RAN_WITH, RunRecord, StageResult
 from nighttrain.results.series import setting
 
 IDENTIFYING_DETAILS = ("decoder",)
@@ -17,6 +17,7 @@ SECTIONS = {
     "validate": _TRAINING,
     "sendrecv": ("p2p",),
     "signal": ("p2p",),
+    "collectives": ("p2p",),
 }
 ENVIRONMENT = ("driver", "gpu", "cpu_model", "cpus", "memory_gib", "python", "git_commit", "code_digest", "platform")
 MOST_CHARACTERS = 80
@@ -28,7 +29,8 @@ def facts(record: RunRecord, stage: StageResult) -> dict[str, str]:
     if (provider := record.cluster.get("provider")) in record.settings:  # it has a section of its own
         sections.append(provider)
     environment, groups = record.environment, record.cluster.get("groups", [])
-    found = {name: stage.details.get(name) for name in IDENTIFYING_DETAILS}
+    found: dict[str, Any] = {f"{finding}:": "yes" for one in record.stages for finding in one.details.get(FINDINGS, [])}
+    found |= {name: stage.details.get(name) for name in IDENTIFYING_DETAILS}
     found |= stage.details.get(RAN_WITH, {})
     found["job"] = setting(record, f"jobs.{stage.name}")
     found |= {section: record.settings.get(section) for section in sections}
@@ -54,6 +56,8 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Dif
 
 
 def _difference(what: str, before: str | None, after: str | None) -> Difference:
+    if what.endswith(":"):  # a finding
+        before, after = before or "no", after or "no"
     if what == GPU_UUIDS and before and after:  # only those that went, and those that came
         old, new = set(before.split(", ")), set(after.split(", "))
         before, after = _first_of(old - new), _first_of(new - old)

@@ -27,7 +27,7 @@ _OURS = re.compile(
         [
             r"attempts/\d+/logs/[\w-]+-\d+-\d+\.log",
             r"attempts/\d+/data/((catalog|corpus|tokens)\.json|(train|val|test)\.parquet|\d+-(train|val)-\d+\.tokens)",
-            rf"attempts/\d+/jobs/[^/]+/(spec\.json|result\.json|ray[^/]*/{_RAYS_OWN})",
+            rf"attempts/\d+/jobs/[^/]+/(spec\.json|result\.json|links\.parquet|ray[^/]*/{_RAYS_OWN})",
             r"checkpoints/jobs/.+",  # the folders that the user's jobs are given for theirs
             rf"checkpoints/([^/]+/){{1,2}}({_RAYS_OWN}|step-\d+/{_OF_A_CHECKPOINT})",
         ]

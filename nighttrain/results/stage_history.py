@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Self
 
 from nighttrain.common.verdict import Alert
-from nighttrain.record import RunRecord, StageResult
+from nighttrain.record import BY_CLASS, RunRecord, StageResult
 from nighttrain.results.facts import facts
 from nighttrain.results.history import History, RunEntry, utc
 from nighttrain.results.series import Series, bounded, conditions_id, is_comparable, observed
@@ -67,6 +67,11 @@ def runs_before(record: RunRecord, history: History) -> list[RunEntry]:
     return earlier[:RUNS_SEARCHED]
 
 
+def _alike(earlier: StageResult, record: RunRecord) -> bool:
+    """Series of single links are no history for those of their classes, and have not vanished either."""
+    return BY_CLASS in earlier.details or BY_CLASS not in record.stage(earlier.name).details
+
+
 def stage_histories(record: RunRecord, history: History) -> list[StageHistory]:
     """For each of the run's stages."""
     stages = {stage.name: StageRun.of(record, stage) for stage in record.stages}
@@ -77,7 +82,7 @@ def stage_histories(record: RunRecord, history: History) -> list[StageHistory]:
     for earlier in history.records(runs_before(record, history)):
         for stage in earlier.stages:
             name = stage.name
-            if is_comparable(stage) and wanted.get(name) == conditions_id(earlier, name):
+            if is_comparable(stage) and wanted.get(name) == conditions_id(earlier, name) and _alike(stage, record):
                 # What a run did not record, such as the revision of its weights, is as in the next run that did.
                 seen[name] = seen[name] | observed(earlier, name)
                 if tonights[name].items() <= seen[name].items():

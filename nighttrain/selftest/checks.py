@@ -1,5 +1,6 @@
 """The list of checks. Each takes the device, raises if it fails, and returns its figures."""
 
+import importlib.util
 import json
 import os
 import sys
@@ -9,8 +10,12 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from nighttrain.cluster.gpus import gpu_uuid
 from nighttrain.cluster.loopback import loopback_interface
-from nighttrain.errors import InputError
+from nighttrain.errors import CheckError, InputError
+from nighttrain.health import report
+from nighttrain.health.nvml import read_gpu
+from nighttrain.health.work import WORK
 from nighttrain.selftest import copies, sharding, training, transport
 from nighttrain.train.learner import choose_precision
 
@@ -20,6 +25,16 @@ class Check(NamedTuple):
     shows: str
     on_cpu: str | None
     """What it shows without a GPU; None if nothing."""
+
+
+def health(device: torch.device) -> dict[str, float]:
+    figures = {report.WORK[name].metric.removeprefix("health."): work(device) for name, work in WORK.items()}
+    if device.type == "cuda" and importlib.util.find_spec("pynvml"):
+        found = read_gpu(gpu_uuid(device))
+        if faults := list(found.faults()):
+            raise CheckError("; ".join(faults))
+        figures |= {name: value for name, value in found if type(value) is int}
+    return figures
 
 
 CHECKS = {
@@ -44,6 +59,7 @@ CHECKS = {
         sharding.sharded_save, "a sharded checkpoint restores the GPU's state", "a sharded checkpoint restores"
     ),
     "mfu": Check(sharding.mfu, "the 125m language model learns", "the small language model learns"),
+    "health": Check(health, "the health stage's work is right, and NVML answers", "the health stage's work is right"),
     "pinned": Check(copies.pinned, "pageable and pinned memory reach the GPU intact", None),
 }
 

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from typing import get_args
 
 import torch
 
@@ -16,6 +15,7 @@ from nighttrain.p2p.timing import Measurement
 
 TIMEOUT_S = 30
 SMALL, LARGE = 8, 64 << 20
+BENCHMARKS: tuple[Benchmark, ...] = ("sendrecv", "signal")
 
 
 def cuda_transport(device: torch.device) -> dict[str, float]:
@@ -53,8 +53,8 @@ def _take_part(store_at: str, kind: str, rank: int) -> list[Measurement]:
     )
     device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
     context = RankContext(join_rendezvous(store_at, TIMEOUT_S), rank, 2, "here", device)
-    results = [measure_links(benchmark, settings, context, lambda *_: None) for benchmark in get_args(Benchmark)]
-    return [one for _, measurements in filter(None, results) for one in measurements]
+    results = [measure_links(benchmark, settings, context, lambda *_: None) for benchmark in BENCHMARKS]
+    return [one for _, links in filter(None, results) for one in links.kept]
 
 
 if __name__ == "__main__":

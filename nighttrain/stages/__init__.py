@@ -1,7 +1,7 @@
 """One module describes each stage. A new stage is a module here, and a line in STAGES."""
 
 from nighttrain.results.series import KnownMetrics
-from nighttrain.stages import ingest, sendrecv, signal, sizing, train, validate
+from nighttrain.stages import collectives, health, ingest, sendrecv, signal, sizing, train, validate
 from nighttrain.stages.stage import Stage
 
 STAGES = {
@@ -14,6 +14,8 @@ STAGES = {
     "validate-checkpoint": validate.STORED_CHECKPOINT,
     "sendrecv": sendrecv.SENDRECV,
     "signal": signal.SIGNAL,
+    "collectives": collectives.COLLECTIVES,
+    "health": health.HEALTH,
 }
 """By the word that a preset lists. Several may have one name in the record."""
 

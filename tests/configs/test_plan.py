@@ -8,6 +8,7 @@ from nighttrain.cluster.providers.attach.groups import Node
 from nighttrain.configs.describe import describe_limits
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
+from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import InputError
 from nighttrain.record import RunRecord, StageResult
 from nighttrain.results.attempts import Attempt, run_folder
@@ -181,3 +182,11 @@ def test_nodes_get_the_extra_that_the_weights_need(on_gpus, tmp_path):
     (weights := tmp_path / "start.safetensors").touch()
     packages = plan(**on_gpus, train__weights=str(weights)).cluster.packages
     assert (packages, plan(**on_gpus).cluster.packages) == (["huggingface-hub>=1", "safetensors>=0.5"], [])
+
+
+def test_a_job_of_the_users_keeps_the_name_health(tmp_path):
+    def health_of(deployment):
+        request = Request(deployment, tmp_path, overrides={"jobs": {"health": {"run": "true"}}})
+        return all_stages(request.preset, request.settings)["health"]
+
+    assert (health_of("nightly").job.run, health_of("cluster/health").job) == ("true", None)

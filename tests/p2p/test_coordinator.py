@@ -14,7 +14,8 @@ def test_a_rank_that_never_comes_is_named_by_the_deadline():
         coordinator.wait_for("start", range(3))
 
 
-def test_the_deadline_moves_on_while_another_rank_works():
+def test_the_deadline_moves_on_while_another_rank_works(monkeypatch):
+    monkeypatch.setattr("nighttrain.p2p.coordinator.PROGRESS_EVERY_S", 0)
     store = HashStore()
     waiting, working = (Coordinator(store, "test", rank, timeout_s=0.05) for rank in (0, 1))
     finish = time.monotonic() + 0.4
@@ -24,7 +25,7 @@ def test_the_deadline_moves_on_while_another_rank_works():
         if time.monotonic() > finish:
             working.post("round", "done")
 
-    waiting.on_tick = work
+    waiting.report_progress(work)
     waiting.wait_for("round", [1])
     assert waiting.read("round", [1]) == [b"done"]
 

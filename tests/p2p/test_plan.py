@@ -4,6 +4,7 @@ import pytest
 
 from nighttrain.cluster.gpus import Gpu
 from nighttrain.errors import InputError
+from nighttrain.p2p.matrix import Links
 from nighttrain.p2p.outliers import far_from_peers
 from nighttrain.p2p.plan import make_plan, settings_for
 from nighttrain.p2p.ranks import Link, Rank, number_within_nodes
@@ -114,7 +115,10 @@ def test_all_pairs_run_once_in_rounds_that_share_no_rank():
         combinations(range(16), 2)
     )
     assert all(len({end for link in links for end in link.ends}) == 2 * len(links) for links in rounds)
-    assert len(rounds) == 15
+    for links in rounds:  # no two pairs share a host's network card
+        hosts = [end.host for link in links if not link.within_node for end in link.ends]
+        assert len(hosts) == len(set(hosts))
+    assert len(rounds) == 3 + 3 * 16  # the fewest that there can be
 
 
 @pytest.mark.parametrize(("cores", "at_once"), [(1, 1), (4, 1), (8, 2), (64, 4)])
@@ -124,15 +128,15 @@ def test_a_host_runs_no_more_pairs_than_it_has_cores_for(cores, at_once):
 
 
 def suspects(nodes, slowdown):
-    measurements = []
-    for number, ends in enumerate(combinations(ranks(nodes), 2)):
+    links = Links(described := ranks(nodes), count=99)
+    for number, ends in enumerate(combinations(described, 2)):
         link = Link(*ends)
         for mode in ("one-way", "two-way"):
             for size in (8, 4096):
                 usual = (1 if link.within_node else 20) * (1 + number % 3 / 4)
                 timing = Timing(mode=mode, amount=size, microseconds=[usual * slowdown(link, mode, size)], verified=1)
-                measurements.append(Measurement(link, "gloo", False, (timing, timing)))
-    return [note.partition(" is slow")[0] for note in far_from_peers(measurements, 3, str)]
+                links.add([Measurement(link, "gloo", False, (timing, timing))])
+    return [note.partition(" is slow")[0] for note in far_from_peers(links, 3, str)]
 
 
 @pytest.mark.parametrize(

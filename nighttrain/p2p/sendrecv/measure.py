@@ -53,8 +53,7 @@ def measure(
     queued: bool = False,
 ) -> Timing:
     """Buffers, warm-up and counts depend on the size alone, so it measures the same alone as in a sweep."""
-    rows = max(1, min((QUEUED_BATCH_BYTES if queued else BATCH_BYTES) // size, LONGEST_BATCH))
-    warmup, timed = iteration_counts(size, settings, FEWEST_ITERATIONS * rows if queued else FEWEST_ITERATIONS)
+    rows, warmup, timed = batch_shape(size, settings, queued)
     outgoing = torch.empty((rows, size), dtype=torch.uint8, device=device)
     incoming = torch.empty_like(outgoing)
     payloads.fill(incoming, 1 - side, -rows)  # maps its pages, and leaves no byte right by accident
@@ -69,6 +68,12 @@ def measure(
         heartbeat()
     microseconds = latencies_us(nanoseconds[warmup:], side, are_round_trips=direction == "one-way")
     return Timing(mode=direction, amount=size, microseconds=microseconds, verified=warmup + timed, fault=fault)
+
+
+def batch_shape(size: int, settings: P2PSettings, queued: bool) -> tuple[int, int, int]:
+    """The messages in a batch, those of the warm-up, and those that are timed."""
+    rows = max(1, min((QUEUED_BATCH_BYTES if queued else BATCH_BYTES) // size, LONGEST_BATCH))
+    return rows, *iteration_counts(size, settings, FEWEST_ITERATIONS * rows if queued else FEWEST_ITERATIONS)
 
 
 def iteration_counts(size: int, settings: P2PSettings, fewest: int) -> tuple[int, int]:

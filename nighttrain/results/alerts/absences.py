@@ -19,7 +19,15 @@ from nighttrain.results.settings import AlertSettings
 from nighttrain.results.stage_history import StageHistory, StageRun
 
 USUAL_NIGHTS = 20
-SELECTING = ("p2p.transports", "p2p.pairs", "p2p.sizes", "p2p.directions", "p2p.channels", "p2p.patterns")
+SELECTING = (
+    "p2p.transports",
+    "p2p.pairs",
+    "p2p.sizes",
+    "p2p.directions",
+    "p2p.channels",
+    "p2p.patterns",
+    "p2p.operations",
+)
 """Settings that choose what is measured. What the user left out has not vanished."""
 MOST_MISSED = 1000
 RUNS_SEARCHED = 100

@@ -3,10 +3,10 @@
 import math
 import re
 import statistics
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nighttrain.common.text import count, format_size
-from nighttrain.record import Metric, RunRecord
+from nighttrain.record import BY_CLASS, Metric, RunRecord
 from nighttrain.results.report.trainings import stage_named
 from nighttrain.results.series import HUGE, setting
 from nighttrain.results.wording import figure
@@ -43,7 +43,8 @@ class Sweep(NamedTuple):
         found: dict[str, list[Metric]] = {}
         for metric in stage_named(record, self.metric.partition(".")[0]).metrics:
             has_labels = {"transport", self.mode, self.along} <= metric.labels.keys()
-            if metric.name == self.metric and has_labels and 0 < metric.value < HUGE:
+            is_typical = not str(metric.labels.get("link")).startswith("slowest ")
+            if metric.name == self.metric and has_labels and is_typical and 0 < metric.value < HUGE:
                 found.setdefault(str(metric.labels[self.mode]), []).append(metric)
         return dict(sorted(found.items()))
 
@@ -51,16 +52,22 @@ class Sweep(NamedTuple):
 LATENCY = Sweep("Latency", "sendrecv.latency_us", "direction", "bytes")
 BANDWIDTH = Sweep("Bandwidth", "sendrecv.bandwidth_gb_s", "direction", "bytes")
 SIGNAL = Sweep("Signal latency", "signal.latency_us", "pattern", "channels")
+BUS_BANDWIDTH = Sweep("Bus bandwidth", "collectives.bus_bandwidth_gb_s", "operation", "bytes")
 
 
 def crosses_nodes(metric: Metric) -> bool:
-    return len({rank.rpartition("/")[0] for rank in _ends(metric)}) > 1
+    is_of_a_class = str(metric.labels.get("link")).endswith(" across nodes") or metric.labels.get("scope") == "cluster"
+    return is_of_a_class or len({rank.rpartition("/")[0] for rank in _ends(metric)}) > 1
 
 
 def link_matrices(record: RunRecord) -> list[Matrix]:
     """At both ends of the sweep, since a link can be slow to answer, or narrow."""
     factor = slow_factor(record)
-    found = []
+    found = [
+        _from_excerpt(stage.name, excerpt, factor)
+        for stage in record.stages
+        for excerpt in stage.details.get(BY_CLASS, [])
+    ]
     for sweep, end in ((LATENCY, min), (BANDWIDTH, max), (SIGNAL, min)):
         first_mode, metrics = next(iter(sweep.by_mode(record).items()), ("", []))
         for transport in dict.fromkeys(metric.labels["transport"] for metric in metrics if _ends(metric)):
@@ -70,6 +77,12 @@ def link_matrices(record: RunRecord) -> list[Matrix]:
             links = [metric for metric in own if metric.labels[sweep.along] == at]
             found.append(_matrix(f"{sweep.title}, {transport}", f"{own[0].unit} {where}, {first_mode}", links, factor))
     return [matrix for matrix in found if len(matrix.rows) > 2] or found  # one link compares with nothing
+
+
+def _from_excerpt(stage: str, excerpt: dict[str, Any], factor: float) -> Matrix:
+    title, _, subtitle = excerpt["title"].rpartition(": ")
+    cells = [[Cell(cell[0], _shade(cell[1], factor)) if cell else None for cell in row] for row in excerpt["cells"]]
+    return Matrix(f"{stage}, {title}", subtitle, dict(zip(excerpt["ranks"], cells, strict=True)))
 
 
 def slow_factor(record: RunRecord) -> float:

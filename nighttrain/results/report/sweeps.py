@@ -6,9 +6,10 @@ import statistics
 from nighttrain.common.text import count, format_size
 from nighttrain.record import Metric, RunRecord
 from nighttrain.results.report.drawing import INK, LINES, Axes, Chart, draw, tick
-from nighttrain.results.report.links import BANDWIDTH, LATENCY, SIGNAL, Sweep, crosses_nodes
+from nighttrain.results.report.links import BANDWIDTH, BUS_BANDWIDTH, LATENCY, SIGNAL, Sweep, crosses_nodes
 
 MOST_TICKS = 4
+LINEAR = (BANDWIDTH, BUS_BANDWIDTH)
 
 Curve = dict[int, list[float]]
 """For each size, a value from each link."""
@@ -16,12 +17,12 @@ Curve = dict[int, list[float]]
 
 def sweep_charts(record: RunRecord) -> list[Chart]:
     """Bandwidth in each direction; a latency in its first mode only."""
-    measured = {sweep: sweep.by_mode(record) for sweep in (BANDWIDTH, LATENCY, SIGNAL)}
+    measured = {sweep: sweep.by_mode(record) for sweep in (BANDWIDTH, LATENCY, SIGNAL, BUS_BANDWIDTH)}
     names = dict.fromkeys(_line_name(one) for modes in measured.values() for its in modes.values() for one in its)
     colours = {name: LINES[n % len(LINES)] for n, name in enumerate(names)}  # the same in every chart
     charts = []
     for sweep, modes in measured.items():
-        shown = list(modes) if sweep is BANDWIDTH else list(modes)[:1]
+        shown = list(modes) if sweep in LINEAR else list(modes)[:1]
         charts += [_chart(sweep, mode, modes[mode], colours) for mode in shown]
     return charts
 
@@ -45,7 +46,7 @@ def _line_name(metric: Metric) -> str:
 
 def _plot(axes: Axes, sweep: Sweep, curves: dict[str, Curve], colours: dict[str, str]) -> None:
     # Logarithms on plain axes: matplotlib's own log scales would cost more than the rest of the chart.
-    height = float if sweep is BANDWIDTH else math.log10
+    height = float if sweep in LINEAR else math.log10
     for name, curve in curves.items():
         places, colour = [math.log2(amount) for amount in curve], INK[colours[name]]
         low, middle, high = ([height(of(its)) for its in curve.values()] for of in (min, statistics.median, max))
@@ -55,7 +56,7 @@ def _plot(axes: Axes, sweep: Sweep, curves: dict[str, Curve], colours: dict[str,
     amounts = _spaced(sorted({amount for curve in curves.values() for amount in curve}))
     labels = map(format_size, amounts) if sweep.along == "bytes" else map(str, amounts)
     axes.set_xticks([math.log2(amount) for amount in amounts], labels)
-    if sweep is BANDWIDTH:
+    if sweep in LINEAR:
         axes.set_ylim(bottom=0)
     else:
         _decades(axes)

@@ -1,0 +1,2 @@
+description: Whether each node and GPU is sound, and as fast as its peers.
+stages: [health]

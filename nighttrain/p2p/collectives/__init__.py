@@ -1,0 +1,1 @@
+"""Latency and bus bandwidth of the collectives that training runs on."""
