@@ -124,13 +124,13 @@ class Learner:
         """Every rank calls this together. Its tensors are the live ones: the next step changes them."""
         optimizer = self.optimizer.state_dict()
         optimizer["param_groups"] = plain(optimizer["param_groups"])
-        if self._recipe.strategy == "fsdp2":  # by name, as torch.distributed.checkpoint has it
+        if has_shards := self._recipe.strategy == "fsdp2":  # by name, as torch.distributed.checkpoint has it
             names = self._optimized_names()
             optimizer["state"] = {names[number]: state for number, state in optimizer["state"].items()}
             for group in optimizer["param_groups"]:
                 group["params"] = [names[number] for number in group["params"]]
         return {
-            "model": self.model.state_dict(),
+            "model": self.model.state_dict(keep_vars=has_shards),  # detaching a DTensor is slow
             "optimizer": optimizer,
             "scheduler": plain(self.scheduler.state_dict()),
             "random": gather_random_states(self._device),

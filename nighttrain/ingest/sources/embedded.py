@@ -29,8 +29,8 @@ Row = tuple[RowGroup, int]
 
 def open_file(file: Location) -> Any:
     """A seekable Arrow file. Its name may be any bytes, which Arrow's own filesystem would refuse."""
-    if file.is_s3:
-        return file.retrying_filesystem.open_input_file(file.path)
+    if file.is_s3:  # Arrow would not retry a throttled read that is shorter than S3's error page
+        return pa.PythonFile(S3File(file.uri, S3Reader(file.endpoint)), "r")
     return pa.OSFile(openable(file.path).encode(errors="surrogateescape"))
 
 

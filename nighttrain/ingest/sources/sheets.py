@@ -15,7 +15,7 @@ from nighttrain.errors import InputError
 from nighttrain.ingest.sources.embedded import open_file
 from nighttrain.ingest.sources.names import PARQUET_SUFFIXES, displayed, suffix
 from nighttrain.ingest.sources.text_tables import parse_text_table
-from nighttrain.ingest.sources.unreadable import is_storage_error, unreadable_or_outage
+from nighttrain.ingest.sources.unreadable import UnreadableFile, is_storage_error, unreadable_or_outage
 from nighttrain.storage import Location
 
 BINARY = {pa.binary(), pa.large_binary(), pa.binary_view()}
@@ -55,11 +55,13 @@ def open_sheet(file: Location, name: str) -> Iterator[Sheet]:
     try:
         with open_file(file) as opened:
             if suffix(name) in PARQUET_SUFFIXES or opened.read(4) == b"PAR1":
-                yield _parquet_sheet(file, name, pq.ParquetFile(opened))
+                yield _parquet_sheet(file, name, pq.ParquetFile(opened, pre_buffer=False))
             else:
                 opened.seek(0)
                 columns = parse_text_table(opened.read(), shown)
                 yield Sheet(file, name, {key: cells.type for key, cells in columns.items()}, columns.__getitem__)
+    except UnreadableFile as error:
+        raise InputError(f"{shown} cannot be read: {error}.") from error
     except (OSError, pa.ArrowInvalid) as error:
         if isinstance(error, OSError) and is_storage_error(error):
             raise InputError(f"{shown} cannot be read: {unreadable_or_outage(error, file.uri).reason}.") from error
@@ -81,7 +83,7 @@ def _parquet_sheet(file: Location, name: str, parquet: pq.ParquetFile) -> Sheet:
     def read(column: str) -> pa.Array:
         if column in partitions:
             return pa.repeat(pa.scalar(partitions[column], pa.string()), parquet.metadata.num_rows)
-        return parquet.read([column]).flatten().column(0).cast(stored[column]).combine_chunks()
+        return parquet.read([column], use_threads=False).flatten().column(0).cast(stored[column]).combine_chunks()
 
     sizes = [parquet.metadata.row_group(number).num_rows for number in range(parquet.num_row_groups)]
     types = stored | dict.fromkeys(partitions, pa.string())

@@ -14,7 +14,7 @@ from nighttrain.ingest.sources.names import displayed, openable
 from nighttrain.ingest.sources.s3_reader import Request, S3Reader
 from nighttrain.ingest.sources.tar_reads import read_members
 from nighttrain.ingest.sources.traffic import Meter
-from nighttrain.ingest.sources.unreadable import EMPTY, Unreadable, unreadable_or_outage
+from nighttrain.ingest.sources.unreadable import EMPTY, Unreadable, UnreadableFile, unreadable_or_outage
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Source:
             return name
         try:
             start = first_rows(row["path"], self.endpoint)[row["row_group"]]
-        except (OSError, pa.ArrowInvalid, IndexError):  # the file's footer may be the very thing that is lost
+        except (OSError, UnreadableFile, pa.ArrowInvalid, IndexError):  # its footer may be the very thing that is lost
             return f"{name} row {row['offset']} of row group {row['row_group']}"
         return f"{name} row {start + row['offset']}"
 

@@ -60,7 +60,7 @@ class RankFiles:
             if isinstance(value, torch.Tensor | Shard):
                 rows, start, whole = as_shard(value)
                 # A view would be saved with all of the memory behind it.
-                value = rows if rows.untyped_storage().nbytes() == rows.nbytes else rows.clone()
+                value = rows.detach() if rows.untyped_storage().nbytes() == rows.nbytes else rows.detach().clone()
                 tensor = (rows.dtype, whole, start, rows.shape)
             torch.save(value, file)
             pieces.append(Piece(key, name, offset, file.tell() - offset, tensor))

@@ -1,6 +1,7 @@
 """A multipart upload of a stream whose length is not known, with little memory. boto3's own has to be read from."""
 
 import contextlib
+import io
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -21,21 +22,19 @@ class _Writer:
     def __init__(self, target: Location, pool: ThreadPoolExecutor) -> None:
         self._target, self._pool = target, pool
         self._parts: list[Future[dict[str, Any]]] = []
-        self._chunks: list[bytes] = []
-        self._unsent = 0
+        self._unsent = io.BytesIO()
         self._names = {"Bucket": target.bucket, "Key": target.key}
         self._names["UploadId"] = target.s3_client.create_multipart_upload(**self._names)["UploadId"]
 
     def write(self, data: memoryview) -> None:
         while data:
-            room = part_bytes(len(self._parts)) - self._unsent
-            self._chunks.append(chunk := bytes(data[:room]))  # the caller may reuse its memory
-            self._unsent, data = self._unsent + len(chunk), data[room:]
-            if len(chunk) == room:
+            room = part_bytes(len(self._parts)) - self._unsent.tell()
+            if self._unsent.write(data[:room]) == room:  # a copy, since the caller may reuse its memory
                 self._send()
+            data = data[room:]
 
     def complete(self) -> None:
-        if self._chunks or not self._parts:
+        if self._unsent.tell() or not self._parts:
             self._send()
         parts = [part.result() for part in self._parts]
         self._target.s3_client.complete_multipart_upload(**self._names, MultipartUpload={"Parts": parts})
@@ -48,8 +47,8 @@ class _Writer:
     def _send(self) -> None:
         if len(self._parts) >= s3.CONNECTIONS:
             self._parts[-s3.CONNECTIONS].result()
-        self._parts.append(self._pool.submit(self._upload, len(self._parts) + 1, b"".join(self._chunks)))
-        self._chunks, self._unsent = [], 0
+        self._parts.append(self._pool.submit(self._upload, len(self._parts) + 1, self._unsent.getvalue()))
+        self._unsent = io.BytesIO()
 
     def _upload(self, number: int, body: bytes) -> dict[str, Any]:
         reply = self._target.s3_client.upload_part(**self._names, PartNumber=number, Body=body)

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -30,14 +31,19 @@ def as_shard(value: Any) -> Shard:
         return value
     if not is_sharded(value):
         return Shard(value, 0, value.shape)
-    if len(value.placements) != 1 or not value.placements[0].is_shard(0):
+    # Training waits for this, and the public ways to ask take several times as long.
+    return Shard(value._local_tensor, _first_row(value._spec), value._spec.shape)
+
+
+@cache
+def _first_row(spec: Any) -> int:
+    if len(spec.placements) != 1 or not spec.placements[0].is_shard(0):
         raise InputError(
             "With train.strategy=fsdp2, the optimizer's state must be sharded as its parameters are, as that of "
-            f"AdamW and SGD is. One of its tensors is placed as {value.placements}."
+            f"AdamW and SGD is. One of its tensors is placed as {spec.placements}."
         )
-    mesh, length = value.device_mesh, value.shape[0]
-    start = min(length, -(-length // mesh.size()) * mesh.get_local_rank())  # as torch.chunk cuts it
-    return Shard(value._local_tensor.detach(), start, value.shape)  # `to_local` would take ten times as long
+    length = spec.shape[0]
+    return int(min(length, -(-length // spec.mesh.size()) * spec.mesh.get_local_rank()))  # as torch.chunk cuts it
 
 
 def whole(value: Any) -> Any:

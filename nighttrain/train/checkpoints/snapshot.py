@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from nighttrain.train.checkpoints.shards import as_shard, is_sharded
+from nighttrain.train.checkpoints.shards import Shard, as_shard, is_sharded
 
 _IMMUTABLE = (int, float, str, bool, bytes, type(None))
 
@@ -33,8 +33,9 @@ class Snapshot:
         if isinstance(value, _IMMUTABLE):
             return value
         if is_sharded(value):
-            shard = as_shard(value)
-            return shard._replace(rows=self._freeze(shard.rows, sources, seen))
+            rows, start, whole = as_shard(value)
+            sources.append(rows)
+            return Shard(self._buffer(len(sources) - 1, rows), start, whole)
         if isinstance(value, torch.Tensor):
             if value.layout != torch.strided or value.is_quantized:
                 return value.detach().to("cpu", copy=True)
