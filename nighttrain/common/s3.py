@@ -80,7 +80,7 @@ def _client(session: Any, region: str, endpoint: str | None, signature: object) 
         max_pool_connections=CONNECTIONS,
         signature_version=signature,
         request_checksum_calculation="when_required",  # many S3 servers refuse the trailers
-        # As with Arrow, a body is not signed. That would hash a checkpoint twice more, and its manifest has its SHA-256.
+        # As with Arrow, a body is not signed. That would hash a checkpoint twice more; its manifest has its SHA-256.
         s3={"addressing_style": "path" if endpoint else "auto", "payload_signing_enabled": False},
     )
     return session.create_client("s3", region, endpoint_url=endpoint, config=config)
