@@ -3,10 +3,11 @@
     bible -l 100 Gen1:1-Rev22:21 > kjv.txt        # from Debian's bible-kjv
     python -m benchmarks.language_model kjv.txt
 
-The two loops take turns on the same trainers, with the same model, FSDP2 and rows. Ours also writes its checkpoints.
+The two loops take turns in the same processes, with the same model, FSDP2 and rows. Ours also saves its last step.
 """
 
 import argparse
+import dataclasses
 import math
 import os
 import statistics
@@ -27,6 +28,7 @@ from nighttrain.record import StageResult
 from nighttrain.stages.train import TRAIN
 from nighttrain.train.checkpoints.manifest import Recipe
 from nighttrain.train.job import Job
+from nighttrain.train.loop import _Training
 from nighttrain.train.settings import CheckpointSettings, TrainSettings, ValidationSettings
 from nighttrain.train.step_log import warm_up_steps
 from nighttrain.train.tokens import Tokens
@@ -63,17 +65,32 @@ def bare_loop(recipe: Recipe, tokens: Tokens, trainer: Trainer) -> float:
     return sum(map(len, steps[warm_up:])) * recipe.sequence_length / (time.perf_counter() - began)
 
 
-def bare(
+def in_turns(job: Job, turns: int, trainer: Trainer) -> list[tuple[float, float]]:
+    tokens, rates = Tokens.load(job.context.data_folder), []
+    for turn in range(turns):
+        training = _Training(dataclasses.replace(job, subfolder=str(turn)), trainer)
+        training.saver._validate = False  # validation has other GPUs, but here it would take the trainers' cores
+        if turn % 2:
+            report, bare = training.run(), bare_loop(job.recipe, tokens, trainer)
+        else:
+            bare, report = bare_loop(job.recipe, tokens, trainer), training.run()
+        rows_per_s = (report.rows - report.warm_up_rows) / (report.seconds - report.warm_up_s)
+        rates.append((rows_per_s * job.recipe.sequence_length, bare))
+    return rates
+
+
+def loops(
     context: StageContext,
     settings: TrainSettings,
     data: DataSettings,
     checkpoint: CheckpointSettings,
     validation: ValidationSettings,
+    turns: int,
 ) -> StageResult:
-    layout, recipe = context.layout, Job.of(context, data, settings, checkpoint, validation).recipe
-    work, folder = partial(bare_loop, recipe, Tokens.load(context.data_folder)), context.job_folder / "ray"
-    rate = run_trainers(work, group=layout.train_group, count=layout.trainers, emulated=layout.emulated, folder=folder)
-    return StageResult(name="bare", details={"tokens_per_s": rate})
+    layout, job = context.layout, Job.of(context, data, settings, checkpoint, validation)
+    work, group = partial(in_turns, job, turns), layout.train_group
+    rates = run_trainers(work, group=group, count=layout.trainers, emulated=layout.emulated, folder=job.folder)
+    return StageResult(name="loops", details={"rates": rates})
 
 
 def bigram_perplexity(tokens: Tokens) -> float:
@@ -88,20 +105,23 @@ def bigram_perplexity(tokens: Tokens) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("text", type=Path, help="what the perplexities are measured on")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("text", type=Path, nargs="?", help="what the perplexities are measured on")
+    parser.add_argument("--repeats", type=int, default=15)
     arguments = parser.parse_args()
     os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # the nodes import this module
     with local_cluster("train/lm") as cluster:
-        ratios = []
-        for _ in range(arguments.repeats):
-            # Validation has other GPUs, but here it would take the trainers' cores. So only the last step is saved.
-            run = cluster.new_run({"checkpoint.every_steps": 10**6})
-            ours = run.train().metric("train.tokens_per_s").value
-            theirs = run.stage("bare", "benchmarks.language_model:bare", **TRAIN.arguments(run.settings)).details
-            ratios.append(ours / theirs["tokens_per_s"])
-            print(f"tokens a second: ours {ours:,.0f}, bare {theirs['tokens_per_s']:,.0f}", flush=True)
-        print(f"ours / bare: {statistics.median(ratios):.3f} ({min(ratios):.3f}–{max(ratios):.3f}), target 0.95")
+        run = cluster.new_run({"data.generated_text_bytes": 150_000, "checkpoint.every_steps": 10**6})
+        arguments_of_stage = TRAIN.arguments(run.settings) | {"turns": arguments.repeats}
+        result = run.stage("loops", "benchmarks.language_model:loops", **arguments_of_stage)
+        if result.failure:
+            sys.exit(f"{result.failure.message}\n{result.failure.traceback}")
+        ratios = [ours / bare for ours, bare in result.details["rates"]]
+        ours, bare = map(statistics.median, zip(*result.details["rates"], strict=True))
+        print(f"tokens a second: ours {ours:,.0f}, bare {bare:,.0f}")
+        spread = f"{min(ratios):.3f}–{max(ratios):.3f}"
+        print(f"ours / bare: {statistics.median(ratios):.3f} ({spread}), target 0.95", flush=True)
+        if not arguments.text:
+            return int(statistics.median(ratios) < 0.95)
 
         run = cluster.new_run({"data.path": str(arguments.text.resolve())})
         trained = run.train()

@@ -113,11 +113,13 @@ def test_settings_that_a_page_names_exist(page):
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory):
-    """What the manual's reader is taken to have: photos, weights, a checkpoint, and a history with an open alert."""
+    """What the manual's reader is taken to have: photos, text, weights, a checkpoint, and an open alert."""
     folder = tmp_path_factory.mktemp("reader")
     write_folders(Location(uri=str(folder / "files/photos")), train=60, val=12)
     torch.save(torchvision.models.resnet18().state_dict(), folder / "files/resnet18.pth")
     (folder / "files/series.jsonl").write_text(blocks(ROOT / "docs/alerts.md", "json")[0])
+    (folder / "files/corpus").mkdir()
+    (folder / "files/corpus/manual.txt").write_text((ROOT / "docs/training.md").read_text())
     storage = Location(uri=str(folder / "home/storage"))
     good = a_history(storage, 12, stages=["ingest"])[-1]
     bad = judged(a_record(12, stages=["ingest"], times=SLOW_DECODING), storage)

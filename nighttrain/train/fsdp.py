@@ -9,7 +9,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from nighttrain.train.blocks import place
 
 
-def shard(model: nn.Module, blocks: list[nn.Module], device: torch.device, in_bf16: bool) -> nn.Module:
+def shard(model: nn.Module, blocks: list[nn.Module], device: torch.device, in_bf16: bool) -> None:
     """Every rank calls this together, and gets its share of rank 0's weights."""
     mesh = init_device_mesh(device.type, (dist.get_world_size(),))
     policy = MixedPrecisionPolicy()
@@ -21,4 +21,3 @@ def shard(model: nn.Module, blocks: list[nn.Module], device: torch.device, in_bf
             tensor.data = tensor.data.contiguous()
             dist.broadcast(tensor.data, src=0)
         fully_shard(unit, mesh=mesh, mp_policy=policy)
-    return model

@@ -61,7 +61,9 @@ class Learner:
 
             for unit in (blocks or [model]) if recipe.compile else []:
                 unit.compile()
-            return shard(model, blocks, self._device, in_bf16=self.precision == "bf16")
+            shard(model, blocks, self._device, in_bf16=self.precision == "bf16")
+            self._workload.sample(self._device)  # the first may draw random numbers, which a resumed run would not
+            return model
         done: set[nn.Module] = set()
         for unit in [*blocks, model]:  # in FSDP's order, so that both strategies start from the same weights
             place(unit, self._device, done)

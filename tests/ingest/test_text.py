@@ -133,6 +133,8 @@ def test_a_tokenizer_file_neither_cuts_nor_pads(tmp_path):
     [
         ({"a.jsonl": '{"text": "a"}\n{"text": "b\n[1]\n'}, r"2 of 3 lines .*a.jsonl, line 2 \(not JSON.*line 3"),
         ({"a.txt": BOOK.encode("cp1252", "ignore")}, r"a.txt, line 1 \(not UTF-8"),
+        ({"a.jsonl": '{"id": "1"}\n{"id": "2", "text": "a"}'}, r"line 1 \(no text in the column text"),
+        ({"a.json": '[\n{"text": "a"}\n]'}, "not a JSON object, as each line has to be"),
         ({"a.parquet": parquet({"text": ["a", None]})}, r"a.parquet, row 2 \(no text"),
         ({"a.jsonl": '{"question": "a", "answer": "b"}'}, "question, answer. Name one in data.text_column"),
         ({"a.jsonl.gz": gzip.compress(JSONL.encode())[:-40]}, r"a.jsonl.gz cannot be read"),

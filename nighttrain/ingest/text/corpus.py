@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import islice
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -133,12 +134,15 @@ def is_text(data: DataSettings) -> bool:
     data = data.model_copy(update={"text": None})
     try:
         corpus = list_text(data)
-        first = next(corpus.documents(corpus.files[0]), Document(0))
+        texts = [document.text for document in islice(corpus.documents(corpus.files[0]), 20)]
         place = Location(uri=corpus.path, endpoint=data.endpoint)
-        has_images = is_image(first.text.partition(" ")[0].strip()) or list_files(folder_of(place)).image_count
+        has_images = list_files(folder_of(place)).image_count
     except InputError:
         return False
-    return bool(first.line) and not has_images
+    is_prose = any(
+        len(text.split()) > 3 or len(text.encode()) > len(text) + 20 for text in texts
+    )  # not labels or paths
+    return is_prose and not has_images and not any(map(is_image, " ".join(texts).split()[:2]))
 
 
 def _files(place: Location, split: str) -> list[TextFile]:
@@ -178,7 +182,7 @@ def checked(corpus: Corpus, data: DataSettings) -> Corpus:
     (train, is_all), (val, is_all_val) = (_sample(corpus, split, reading) for split in ("train", "val"))
     reading.require_readable(data.max_unreadable, at_least=0 if is_all and is_all_val else 10 * LEAST_SAMPLE)
     if not train:
-        raise InputError(f"{corpus.path} has no text to train on, only in files named for validation or testing.")
+        raise InputError(f"{corpus.path} has no text to train on. Its files are empty, or named for another split.")
     if val and is_many(shared := len(train & val), len(val)):
         raise InputError(
             f"In {corpus.path}, {shared:,} of {len(val):,} validation documents are in the train split too. "

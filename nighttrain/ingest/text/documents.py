@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ PLAIN_SUFFIXES = frozenset({"txt", "text", "md", "raw"})
 JSON_SUFFIXES = frozenset({"jsonl", "ndjson", "json"})
 CODECS = {"gz": "gzip", "zst": "zstd", "bz2": "bz2"}
 USUAL_COLUMNS = ("text", "content", "document", "body")
+RECORDS_FOR_COLUMNS = 100
 PASSAGE_CHARACTERS = 2000
 """A plain file is one long document. It is cut into passages, so that some of it can be held out."""
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -68,21 +70,29 @@ def _passages(lines: Iterable[tuple[int, str]]) -> Iterator[Document]:
         yield Document(first, "".join(held), lines=len(held), continues=continues)
 
 
-def _records(lines: Iterable[tuple[int, str]], file: Location, stated: str | None) -> Iterator[Document]:
-    column = None
-    for number, line in lines:
-        if line.isspace():
-            continue
-        try:
-            record = json.loads(line.removeprefix("\ufeff"))  # files that were joined keep their byte order marks
-        except (ValueError, RecursionError) as error:
-            yield Document(number, problem=f"not JSON: {getattr(error, 'msg', 'nested too deeply')}")
-            continue
-        if not isinstance(record, dict):
-            yield Document(number, problem="not a JSON object")
-            continue
-        column = column or stated or _text_column(record, [k for k, v in record.items() if isinstance(v, str)], file)
-        yield from _document(number, record.get(column), column)
+def _records(lines: Iterable[tuple[int, str]], file: Location, column: str | None) -> Iterator[Document]:
+    records = ((number, _parse(line)) for number, line in lines if not line.isspace())
+    first = list(islice(records, RECORDS_FOR_COLUMNS))
+    cells = [cell for _, record in first if isinstance(record, dict) for cell in record.items()]
+    if cells and not column:
+        column = _text_column(dict(cells), list({name for name, value in cells if isinstance(value, str)}), file)
+    for number, record in chain(first, records):
+        if isinstance(record, dict):
+            column = column or USUAL_COLUMNS[0]
+            yield from _document(number, record.get(column), column)
+        else:
+            yield Document(number, problem=record)
+
+
+def _parse(line: str) -> dict[str, object] | str:
+    """The record, or what is wrong with the line."""
+    try:
+        record = json.loads(line.removeprefix("\ufeff"))  # files that were joined keep their byte order marks
+    except (ValueError, RecursionError) as error:
+        record, reason = None, getattr(error, "msg", "it is too long or too deep")
+        if not line.startswith("["):
+            return f"not JSON: {reason}"
+    return record if isinstance(record, dict) else "not a JSON object, as each line has to be"
 
 
 def _rows(file: Location, stated: str | None) -> Iterator[Document]:
