@@ -43,24 +43,22 @@ def simulated_ranks(gpus: int) -> list[Rank]:
 
 
 def simulated_links(plan: Plan, benchmark: str, has_bad_link: bool) -> Links:
-    links, noise = Links(plan.ranks, len(plan.transports)), np.random.default_rng(0)
+    links, noise = Links(plan.ranks, plan.link_count), np.random.default_rng(0)
     upper = np.triu(np.ones_like(links.within_node), 1)
-    for link, transports in [next(iter(plan.transports.items()))]:
-        for name in transports:
-            settings = settings_for(link, name, SETTINGS)
-            sweep = (
-                (settings.directions, settings.sizes)
-                if benchmark == "sendrecv"
-                else (settings.patterns, settings.channels)
-            )
-            for point in (Point(name, mode, amount) for mode in sweep[0] for amount in sweep[1]):
-                usual = 10 + point.amount / 50_000
-                timing = Timing(mode=point.mode, amount=point.amount, microseconds=[usual], verified=1)
-                links.add([Measurement(link, name, name in ("nccl", "cuda"), (timing, timing))])
-                matrix = usual * np.where(links.within_node, 1, 3) * noise.lognormal(0, 0.03, upper.shape)
-                matrix[BAD] *= 10 if has_bad_link else 1
-                measured = upper & links.within_node if name in ("shm", "cuda") else upper
-                links.matrix(point)[measured] = matrix[measured]
+    link = plan.rounds[0][0]  # within a node, so that it has every transport
+    for name in plan.transports_of(link):
+        settings = settings_for(link, name, SETTINGS)
+        sweep = (
+            (settings.directions, settings.sizes) if benchmark == "sendrecv" else (settings.patterns, settings.channels)
+        )
+        for point in (Point(name, mode, amount) for mode in sweep[0] for amount in sweep[1]):
+            usual = 10 + point.amount / 50_000
+            timing = Timing(mode=point.mode, amount=point.amount, microseconds=[usual], verified=1)
+            links.add([Measurement(link, name, name in ("nccl", "cuda"), (timing, timing))])
+            matrix = usual * np.where(links.within_node, 1, 3) * noise.lognormal(0, 0.03, upper.shape)
+            matrix[BAD] *= 10 if has_bad_link else 1
+            measured = upper & links.within_node if name in ("shm", "cuda") else upper
+            links.matrix(point)[measured] = matrix[measured]
     return links
 
 
@@ -94,7 +92,7 @@ def main() -> int:
     ranks, began = simulated_ranks(arguments.gpus), time.perf_counter()
     plan = make_plan(ranks, SETTINGS)
     plan_s = time.perf_counter() - began
-    print(f"plan: {plan_s:.2f} s for {len(plan.transports):,} links in {len(plan.rounds):,} rounds")
+    print(f"plan: {plan_s:.2f} s for {plan.link_count:,} links in {len(plan.rounds):,} rounds")
     simulated_links(plan, "sendrecv", False).write_table(table := io.BytesIO())
     sound, last = ([simulated_stage(plan, name, is_bad) for name in ("sendrecv", "signal")] for is_bad in (False, True))
     print(f"a night: {sum(len(stage.metrics) for stage in sound):,} metrics; its table: {table.tell() / 1e6:.0f} MB")

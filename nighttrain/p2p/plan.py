@@ -15,8 +15,18 @@ from nighttrain.p2p.settings import BUILT_IN_TRANSPORTS, FURTHER_GPU_SIZES, GPU_
 class Plan:
     ranks: list[Rank]
     transports: dict[Link, list[str]] = field(default_factory=dict)
+    """Of the near links. Those of a link between distant nodes follow from `across_hosts`."""
+    across_hosts: list[str] = field(default_factory=list)
     rounds: list[list[Link]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def link_count(self) -> int:
+        return sum(map(len, self.rounds))
+
+    def transports_of(self, link: Link) -> list[str]:
+        has_gpus = link.first.gpu and link.second.gpu
+        return self.transports.get(link) or [name for name in self.across_hosts if has_gpus or name != "nccl"]
 
 
 def make_plan(ranks: list[Rank], settings: P2PSettings) -> Plan:
@@ -55,7 +65,9 @@ def make_plan(ranks: list[Rank], settings: P2PSettings) -> Plan:
         return plan
     # Pairs within one host may share its buses, but a run of all pairs is too long to avoid that.
     plan.rounds = schedule([link for link in chosen if link.first.host == link.second.host], share_hosts=True)
-    _add_all_across_hosts(plan, list(settings.transports or BUILT_IN_TRANSPORTS))
+    plan.across_hosts = [name for name in settings.transports or BUILT_IN_TRANSPORTS if name not in ("shm", "cuda")]
+    if plan.across_hosts:
+        plan.rounds += across_hosts([rank for rank in ranks if rank.gpu or plan.across_hosts != ["nccl"]])
     return plan
 
 
@@ -90,16 +102,6 @@ def _near_links(ranks: list[Rank]) -> list[Link]:
         for (first, here, host), (second, there, other_host) in combinations(described, 2)
         if not here or there - here <= 2 or host == other_host
     ]
-
-
-def _add_all_across_hosts(plan: Plan, transports: list[str]) -> None:
-    """A pair on two hosts can run whatever needs no shared memory, and `nccl` if both have GPUs."""
-    with_gpus = [name for name in transports if name not in ("shm", "cuda")]
-    without = [name for name in with_gpus if name != "nccl"]
-    for links in across_hosts(plan.ranks):
-        usable = {link: names for link in links if (names := with_gpus if link[0].gpu and link[1].gpu else without)}
-        plan.transports.update(usable)
-        plan.rounds += [list(usable)] if usable else []
 
 
 def _sample(links: list[Link]) -> list[Link]:

@@ -85,7 +85,7 @@ def measure_links(
     rank = context.rank
     with _meeting(benchmark, settings, context) as (coordinator, ranks):
         plan = make_plan(ranks, settings)
-        measured = Links(ranks, len(plan.transports))
+        measured = Links(ranks, plan.link_count)
         for number, links in enumerate(plan.rounds, start=1):
             if rank == 0:
                 names = ", ".join(link.name for link in links) if len(links) < 3 else f"{len(links)} pairs"
@@ -93,13 +93,13 @@ def measure_links(
                 coordinator.report_progress(partial(progress, (number - 1) / len(plan.rounds), text))
             for link in links:
                 if rank in (link.first.rank, link.second.rank):
-                    for name in plan.transports[link]:
+                    for name in plan.transports_of(link):
                         _measure(benchmark, settings_for(link, name, settings), coordinator, context, link, name)
             coordinator.post(f"round {number}")
             if rank == 0:
                 coordinator.wait_for(f"round {number}", range(context.world_size))
                 for link in links:  # now, since the store would not hold every round's timings
-                    for name in plan.transports[link]:
+                    for name in plan.transports_of(link):
                         measured.add(_collect(coordinator, link, name))
                 coordinator.post(f"round {number} is over")
             elif number < len(plan.rounds):

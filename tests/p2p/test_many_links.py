@@ -20,7 +20,7 @@ def test_among_thousands_of_links_the_bad_one_is_alerted_shown_and_in_the_table(
     plan, storage = make_plan(simulated_ranks(64), SETTINGS), Location(uri=str(tmp_path))
     a_history(storage, 6, stages=["sendrecv"])  # of single links, whose series have not vanished
     sound, bad = (simulated_stage(plan, "sendrecv", has_bad_link) for has_bad_link in (False, True))
-    assert (len(plan.transports), sound.notes) == (2016, [])
+    assert (plan.link_count, sound.notes) == (2016, [])
     first = night(6, [sound])
     assert judged(first, storage).verdict.alerts == []
     for number in range(7, 15):
