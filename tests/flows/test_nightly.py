@@ -166,6 +166,9 @@ def test_every_deployment_is_served_and_the_nightly_has_its_schedule(served):
         "checkpoint",
         "sendrecv",
         "signal",
+        "collectives",
+        "health",
+        "lm",
     }
     [nightly] = [schedule for one in deployments.values() for schedule in one["schedules"]]
     assert nightly["deployment_id"] == deployments["full"]["id"]

@@ -1,15 +1,14 @@
 """Four hosts of one rank each, started as torchrun would start them."""
 
-import shlex
+import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import nighttrain
 from nighttrain.record import StageResult
-from tests.hosts.network import NET
+from tests.hosts.network import NET, plain_environment
 from tests.support.commands import wait_until
 
 pytestmark = pytest.mark.slow
@@ -26,11 +25,17 @@ def collectives(network, first_address, rates):
             "MASTER_PORT": "29500",
         }
         options = "--sizes 1MiB --operations all_reduce --iterations 3 --warmup 1 --json >/tmp/result"
-        script = f"cd /tmp; {shlex.quote(sys.executable)} -m nighttrain.p2p.collectives {options}; touch /tmp/done"
-        env = launcher | {"GLOO_SOCKET_IFNAME": "eth0", "PYTHONPATH": str(Path(nighttrain.__file__).parents[1])}
+        script = f"""{plain_environment()}
+            cd /tmp; until [ -e go ]; do sleep 0.1; done
+            /opt/env/bin/python -m nighttrain.p2p.collectives {options}; touch done"""
+        env = launcher | {"GLOO_SOCKET_IFNAME": "eth0"}
         hosts.append(host := network.boot(f"host-{rank}", f"{NET}.{first_address + rank}", script, env=env))
+        wait_until((host.disk / "tmp").exists, "its disk", 30, 0.05)
+        shutil.copytree(Path(nighttrain.__file__).parent, host.disk / "tmp/nighttrain")
         limit = ["tbf", "rate", rate, "burst", "128kb", "latency", "2s"]
         subprocess.run(["tc", "qdisc", "add", "dev", host.link, "root", *limit], check=True)
+    for host in hosts:
+        (host.disk / "tmp/go").touch()
     wait_until((hosts[0].disk / "tmp/done").exists, "the end of rank 0", 300, 0.5)
     text = (hosts[0].disk / "tmp/result").read_text()
     assert text, hosts[0].log
