@@ -9,11 +9,11 @@ import torch
 from nighttrain.cluster.gpu_types import peak_flops
 from nighttrain.errors import CheckError
 from nighttrain.selftest.training import LOSS_TOLERANCE, one_rank
+from nighttrain.train.architectures import LM_DEFAULTS, LM_GPU_MODEL
 from nighttrain.train.checkpoints import dcp
 from nighttrain.train.checkpoints.manifest import Recipe, Vocabulary
 from nighttrain.train.checkpoints.shards import nest, whole
 from nighttrain.train.checkpoints.snapshot import Snapshot
-from nighttrain.train.defaults import LM_DEFAULTS, LM_GPU_MODEL
 from nighttrain.train.learner import Learner
 from nighttrain.train.step_log import StepLog
 from nighttrain.train.workloads.lm import LanguageModel

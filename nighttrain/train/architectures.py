@@ -44,3 +44,6 @@ SIZES = {
     "8b": Architecture(4096, 14336, 32, 32, 8),
 }
 """The last three have the layers of Llama 3. The vocabulary is the tokenizer's."""
+LM_GPU_MODEL = "125m"
+LM_DEFAULTS = {"small": (16, 1e-2), "125m": (4, 6e-4), "1b": (1, 4e-4), "3b": (1, 3e-4), "8b": (1, 3e-4)}
+"""For each size, the batch and the learning rate."""

@@ -8,6 +8,7 @@ from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.ingest.work import Schedule
+from nighttrain.train.architectures import LM_DEFAULTS, LM_GPU_MODEL
 from nighttrain.train.settings import CheckpointSettings, TrainSettings
 
 GPU_MODEL = "resnet50"
@@ -16,9 +17,6 @@ MIB_PER_ROW = 110
 """ResNet-50 at 224 pixels in fp32 keeps 82 MiB of activations for each row. The rest is for everything else."""
 STEADY_STEPS = 300
 CHECKPOINTS = 3
-LM_GPU_MODEL = "125m"
-LM_DEFAULTS = {"small": (16, 1e-2), "125m": (4, 6e-4), "1b": (1, 4e-4), "3b": (1, 3e-4), "8b": (1, 3e-4)}
-"""For each size, the batch and the learning rate."""
 WEIGHTS_SHARE = 0.8
 """Of a device's memory, the most that weights and optimizer state may take. The rest is for activations."""
 
