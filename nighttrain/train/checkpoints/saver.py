@@ -156,11 +156,15 @@ class Saver:
             finally:
                 self._free.put(snapshot)
 
+        def wait(*_: object) -> Checkpoint:
+            reported.set()
+            return uploaded.result()
+
         uploaded = self._uploads.submit(upload)
         try:
             report(
                 checkpoint_upload_mode=CheckpointUploadMode.ASYNC,
-                checkpoint_upload_fn=lambda *_: uploaded.result(),
+                checkpoint_upload_fn=wait,
                 delete_local_checkpoint_after_upload=False,  # by default Train would delete the uploaded folder
             )
         finally:
