@@ -93,7 +93,7 @@ def test_other_code_starts_afresh_says_why_and_deletes_nothing(place, earlier):
     assert (store.latest_whole()[0].step, store.latest_whole()[1], (old / "state.pt").exists()) == (1, [], True)
 
 
-@pytest.mark.parametrize("name", ["mae", "perplexity", "top1_err", "val_loss", "f1"])
+@pytest.mark.parametrize("name", ["mae", "wer", "top1_err", "val_loss", "f1"])
 def test_nothing_is_deleted_by_a_metric_whose_direction_is_not_stated(store, name):
     for step in (1, 2, 3):
         save(store, step, metrics={name: step})
