@@ -7,7 +7,6 @@ The two loops take turns in the same processes, with the same model, FSDP2 and r
 """
 
 import argparse
-import dataclasses
 import math
 import os
 import statistics
@@ -68,12 +67,18 @@ def bare_loop(recipe: Recipe, tokens: Tokens, trainer: Trainer) -> float:
 def in_turns(job: Job, turns: int, trainer: Trainer) -> list[tuple[float, float]]:
     tokens, rates = Tokens.load(job.context.data_folder), []
     for turn in range(turns):
-        training = _Training(dataclasses.replace(job, subfolder=str(turn)), trainer)
+        training = _Training(job, trainer)
         training.saver._validate = False  # validation has other GPUs, but here it would take the trainers' cores
         if turn % 2:
             report, bare = training.run(), bare_loop(job.recipe, tokens, trainer)
         else:
             bare, report = bare_loop(job.recipe, tokens, trainer), training.run()
+        torch.distributed.barrier()
+        if trainer.rank == 0:  # or the next turn would resume from it
+            for checkpoint in job.folder.children():
+                if checkpoint.name.startswith("step-"):
+                    checkpoint.delete_folder()
+        torch.distributed.barrier()
         rows_per_s = (report.rows - report.warm_up_rows) / (report.seconds - report.warm_up_s)
         rates.append((rows_per_s * job.recipe.sequence_length, bare))
     return rates

@@ -22,16 +22,20 @@ from nighttrain.common.redaction import MASK, without_passwords
 from nighttrain.common.settings import local_path, paths_relative_to
 from nighttrain.common.text import did_you_mean
 from nighttrain.common.yaml_file import parse_yaml, read_text
+from nighttrain.configs.checkout import Checkout
 from nighttrain.configs.model import SECTIONS, RunSettings
 from nighttrain.configs.preset import NIGHTLY, SHORT_NAMES, Preset, find_preset, own_preset
 from nighttrain.errors import InputError
-from nighttrain.storage import StorageSettings
+from nighttrain.storage import Location, StorageSettings
 
 SETTINGS_FILE = "nighttrain.yaml"
 SETTINGS_VERSION = 1
 KEYS = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
 JOB_TABLES = ("env", "metrics")
 """Each of their entries is a key of its own, such as jobs.lm.env.NCCL_DEBUG."""
+UNLISTED = "unlisted"
+OF_A_COMMIT = ("data", "ingest", "sizing", "train", "checkpoint", "validation", "p2p", "code", "jobs", "stages")
+"""The sections that say what work is done. An old commit has no say in where it runs, or what that costs."""
 SECRET_KEYS = {
     f"{name}.{key}" for name, section in SECTIONS.items() for key, one in section.model_fields.items() if not one.repr
 }
@@ -53,6 +57,10 @@ class Request:
     """The id of an earlier run, or its start or end, of which this is a further attempt."""
     own_stages: Sequence[str] | None = None
     """Set by a flow of the user's, which may have any name: the stages that it announces."""
+    results_folder: str = ""
+    """A folder in the storage, for a run that stays out of the history and notifies nobody."""
+    checkout: Checkout | None = None
+    """A commit that takes the working tree's place. Paths in its settings still lead to the working tree."""
 
     @functools.cached_property
     def preset(self) -> Preset:
@@ -63,20 +71,37 @@ class Request:
         """Read once, so that an edit to the file cannot change a run that has begun."""
         return load_settings(self)
 
+    @property
+    def results(self) -> Location:
+        """Where its record goes."""
+        storage = self.settings.storage.location
+        return storage / self.results_folder if self.results_folder else storage
+
+    @property
+    def is_in_history(self) -> bool:
+        return not self.results_folder
+
+    def code_path(self, path: Path) -> Path:
+        return self.checkout.counterpart(path) if self.checkout else path
+
+    @property
+    def flat_overrides(self) -> dict[str, Any]:
+        return dict(_flattened(self.overrides, self.overrides_origin))
+
     def without_secrets(self) -> dict[str, Any]:
         """The overrides, as they may be stored and shown."""
-        flat = dict(_flattened(self.overrides, self.overrides_origin))
-        shown: dict[str, Any] = json.loads(without_passwords(json.dumps(flat, indent=0, default=str)))
+        shown: dict[str, Any] = json.loads(without_passwords(json.dumps(self.flat_overrides, indent=0, default=str)))
         return {key: MASK if _may_be_secret(key, value) and value else value for key, value in shown.items()}
 
-    def command(self) -> str:
+    def command(self, verb: str = "run") -> str:
         if self.own_stages is not None:
             return ""
         config = ["--config", str(self.settings_file)] if self.config else []
         given = self.without_secrets().items()
         texts = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in given]
         sets = [part for text in texts if MASK not in text for part in ("--set", text)]
-        return shlex.join(["nighttrain", "run", self.name, *config, *sets])
+        unlisted = ["--no-history"] if self.results_folder == UNLISTED and verb == "run" else []
+        return shlex.join(["nighttrain", verb, self.name, *config, *sets, *unlisted])
 
     @property
     def settings_file(self) -> Path | None:
@@ -89,6 +114,10 @@ class Request:
 class _Given(NamedTuple):
     value: Any
     origin: str
+
+
+_Layers = tuple[dict[str, _Given], dict[str, dict[str, _Given]]]
+"""A settings file's top level, and its section for each deployment."""
 
 
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:
@@ -111,7 +140,7 @@ def load_settings(request: Request) -> RunSettings:
     if not request.project.is_dir():
         raise InputError(f"the project folder {request.project} does not exist")
     preset, file = request.preset, request.settings_file
-    top, sections = _read_file(file) if file else ({}, {})
+    top, sections = _file_layers(request)
     origin = f"the preset of {preset.name}"
     overrides = _layer(request.overrides, request.overrides_origin, request.project)
     if preset.name != NIGHTLY:
@@ -148,25 +177,39 @@ def default_storage(project: str | None) -> str:
 
 def is_from_top_level(request: Request, key: str) -> bool:
     """Whether the value is the one that the settings file gives to all deployments."""
-    top, sections = _read_file(request.settings_file) if request.settings_file else ({}, {})
-    overrides = dict(_flattened(request.overrides, request.overrides_origin))
-    return key in top and key not in overrides and key not in sections.get(request.preset.name, {})
+    top, sections = _file_layers(request)
+    return key in top and key not in request.flat_overrides and key not in sections.get(request.preset.name, {})
 
 
 def texts_in_file(request: Request, keys: Sequence[str]) -> list[str]:
     """What the settings file now gives for these keys, at its top level or to any deployment."""
-    top, sections = _read_file(request.settings_file) if request.settings_file else ({}, {})
+    top, sections = _file_layers(request)
     found = [(name, one) for layer in (top, *sections.values()) for name, one in layer.items()]
     return [str(one.value) for name, one in found if name in keys or name.partition(".")[0] in keys]
 
 
 def sections_giving(request: Request, keys: Sequence[str]) -> list[str]:
     """The deployments whose own section of the settings file has one of these keys."""
-    _, sections = _read_file(request.settings_file) if request.settings_file else ({}, {})
+    _, sections = _file_layers(request)
     return [name for name, own in sections.items() if own.keys() & keys]
 
 
-def _read_file(file: Path) -> tuple[dict[str, _Given], dict[str, dict[str, _Given]]]:
+def _file_layers(request: Request) -> _Layers:
+    file = request.settings_file or request.project / SETTINGS_FILE
+    top, sections = _read_file(file, file.parent) if request.settings_file else ({}, {})
+    if request.checkout is None or not (committed := request.code_path(file)).is_file():
+        return top, sections
+
+    def merged(ours: dict[str, _Given], theirs: dict[str, _Given]) -> dict[str, _Given]:
+        kept = {key: one for key, one in ours.items() if key.partition(".")[0] not in OF_A_COMMIT}
+        return kept | {key: one for key, one in theirs.items() if key.partition(".")[0] in OF_A_COMMIT}
+
+    its_top, its_sections = _read_file(committed, file.parent)
+    names = {*sections, *its_sections}
+    return merged(top, its_top), {name: merged(sections.get(name, {}), its_sections.get(name, {})) for name in names}
+
+
+def _read_file(file: Path, folder: Path) -> _Layers:
     content = _mapping(parse_yaml(read_text(file, "settings file"), str(file)), str(file))
     if (version := content.pop("version", SETTINGS_VERSION)) not in (SETTINGS_VERSION, str(SETTINGS_VERSION)):
         raise InputError(
@@ -181,8 +224,8 @@ def _read_file(file: Path) -> tuple[dict[str, _Given], dict[str, dict[str, _Give
             raise InputError(f"{file}: {error}") from None
         if name in sections:
             raise InputError(f"{file}: {name} has two sections; keep one")
-        sections[name] = _layer(_mapping(content.pop(key), origin), origin, file.parent)
-    return _layer(content, str(file), file.parent), sections
+        sections[name] = _layer(_mapping(content.pop(key), origin), origin, folder)
+    return _layer(content, str(file), folder), sections
 
 
 def _mapping(content: Any, origin: str) -> dict[str, Any]:

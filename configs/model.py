@@ -16,7 +16,7 @@ from nighttrain.cluster.scripts.settings import JobSettings
 from nighttrain.common.redaction import MASK, without_passwords
 from nighttrain.common.settings import WEEK_S, FunctionName, Settings
 from nighttrain.ingest.sources import DataSettings
-from nighttrain.results.settings import AlertSettings, NotifySettings, RetentionSettings
+from nighttrain.results.settings import AbSettings, AlertSettings, NotifySettings, RetentionSettings
 from nighttrain.stages import METRICS, STAGES
 from nighttrain.stages.stage import StageSettings
 
@@ -175,6 +175,7 @@ class CodeSettings(Settings):
 class RunSettings(ClusterSections, StageSettings):
     code: CodeSettings = CodeSettings()
     alerts: AlertSettings = AlertSettings()
+    ab: AbSettings = AbSettings()
     notify: NotifySettings = NotifySettings()
     retention: RetentionSettings = RetentionSettings()
     deadlines: DeadlineSettings = DeadlineSettings()

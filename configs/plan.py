@@ -24,7 +24,7 @@ from nighttrain.common.text import did_you_mean
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
 from nighttrain.configs.loader import SETTINGS_FILE, Request, is_from_top_level, texts_in_file
 from nighttrain.configs.model import RunSettings
-from nighttrain.configs.preset import NIGHTLY, Preset
+from nighttrain.configs.preset import COMPARISON, NIGHTLY, Preset
 from nighttrain.configs.stage_list import all_stages, own_stages
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.ingest.sources import Catalog, scan
@@ -83,8 +83,12 @@ class Plan:
 def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     """The quickest checks come first."""
     preset, settings = preset or request.preset, request.settings
+    if preset.name == COMPARISON:
+        raise InputError(
+            f"{COMPARISON} runs another deployment by turns. Name that one: nighttrain ab nightly --a main"
+        )
     _check_home()
-    rerun = History(settings.storage.location).find(request.rerun) if request.rerun else None
+    rerun = History(request.results).find(request.rerun) if request.rerun else None
     if rerun:
         if rerun.name != preset.name:
             raise InputError(f"rerun: {rerun.run_id} is a run of {rerun.name}, not of {preset.name}")
@@ -97,8 +101,9 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
         stage.check(settings, cluster_plan)
         settings = settings.model_copy(update=stage.defaults(settings, cluster_plan))
     settings = _with_reference(settings.with_data(settings.data), preset)
-    settings.notify.url("webhook")
-    settings.notify.url("ping")
+    if request.is_in_history:
+        settings.notify.url("webhook")
+        settings.notify.url("ping")
     refuse_unshared(cluster_plan, {"storage.uri": settings.storage.uri})
     _refuse_loopback(cluster_plan, settings.storage.location)
     _check_writable("storage.uri", settings.storage.location)
@@ -113,7 +118,7 @@ def make_plan(request: Request, preset: Preset | None = None) -> Plan:
     functions = {setting: function for setting, function in named if function and is_users(function)}
     commands = {f"jobs.{name}.run": stage.job.run for name, stage in stages.items() if stage.job}
     code = Code(functions, commands, settings.code.include, cluster_plan.python)
-    project = check_project(code, folders, _not_for_the_nodes(request, settings))
+    project = check_project(code, [*map(request.code_path, folders)], _not_for_the_nodes(request, settings))
     plan = Plan(
         preset,
         settings,
@@ -150,7 +155,7 @@ def with_indexed_shards(plan: Plan, request: Request) -> Plan:
 
 
 def _checked_against_data(plan: Plan, request: Request) -> Plan:
-    settings, folder = plan.settings, plan.project.folder if plan.project else request.project
+    settings, folder = plan.settings, plan.project.folder if plan.project else request.code_path(request.project)
     inputs = Inputs(plan.catalog, plan.corpus, plan.cluster, folder, settings.deadlines.check_s)
     for stage in map(all_stages(plan.preset, settings).__getitem__, plan.stages):
         stage.check_inputs(settings, inputs)
@@ -244,7 +249,8 @@ def _not_for_the_nodes(request: Request, settings: RunSettings) -> dict[Path, st
         request.project / SETTINGS_FILE: "settings",  # they may hold a webhook
         request.settings_file: "settings",
     }
-    return {Path(place): reason for place, reason in reasons.items() if place}
+    places = {Path(place): reason for place, reason in reasons.items() if place}
+    return places | {request.code_path(place): reason for place, reason in places.items()}
 
 
 def _refuse_loopback(cluster_plan: ClusterPlan, storage: Location) -> None:

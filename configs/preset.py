@@ -15,6 +15,7 @@ from nighttrain.errors import InputError
 from nighttrain.stages import STAGES
 
 NIGHTLY = "nightly/full"
+COMPARISON = "ab/compare"
 SHORT_NAMES = {"nightly": NIGHTLY}
 
 

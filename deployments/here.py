@@ -3,22 +3,27 @@
 import contextlib
 import functools
 import logging
+from collections.abc import Callable
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
+from typing import Any
 
 import httpx
 from prefect import flow
 from prefect.events.worker import EventsWorker
-from prefect.exceptions import CancelledRun, TerminationSignal
+from prefect.exceptions import CancelledRun, FailedRun, TerminationSignal
 from prefect.logging.handlers import APILogWorker
 
 from nighttrain.common.home import home
 from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import Plan
+from nighttrain.configs.preset import COMPARISON
+from nighttrain.configs.sides import AbPlan
 from nighttrain.deployments.catalog import flow_of
 from nighttrain.errors import InfrastructureError
 from nighttrain.flows import RunFailed
-from nighttrain.flows.graph import Outcome, run_deployment
+from nighttrain.flows.comparison import run_comparison
+from nighttrain.flows.graph import run_deployment
 from nighttrain.flows.parameters import OPTIONS
 from nighttrain.tasks.listener import Listener
 
@@ -27,20 +32,31 @@ FLUSH_TIMEOUT_S = 10
 
 def run_here(request: Request, plan: Plan, listener: Listener) -> None:
     """The listener gets the record, however the run ends."""
+    _run_as(plan.preset.name, request, {"rerun": plan.rerun}, lambda: run_deployment(request, plan, listener))
+
+
+def compare_here(plan: AbPlan, listener: Listener) -> None:
+    a, b = plan.result.a, plan.result.b
+    sides = {"a": a.ref, "b": b.ref, "a_set": a.overrides, "b_set": b.overrides, "b_with": b.requirements}
+    parameters = {"deployment": plan.result.name, **sides}
+    _run_as(COMPARISON, plan.request, parameters, lambda: run_comparison(plan, listener))
+
+
+def _run_as(deployment: str, request: Request, own: dict[str, Any], body: Callable[[], Any]) -> None:
     _send_console_log_to(home() / "logs" / "prefect.log")
-    deployed, parameters = flow_of(plan.preset.name, request.settings_file, request.project)
-    parameters |= {"overrides": request.without_secrets(), "rerun": plan.rerun}
+    deployed, parameters = flow_of(deployment, request.settings_file, request.project)
+    parameters |= {"overrides": request.without_secrets(), **own}
     if request.only and "only" in deployed.parameters.properties:
         parameters["only"] = list(request.only)
 
     @flow(**OPTIONS)
     @functools.wraps(deployed.fn)
-    def planned(*_: object, **__: object) -> Outcome:
+    def planned(*_: object, **__: object) -> Any:
         """The UI shows the deployment's flow and parameters. The request has the secrets that those leave out."""
-        return run_deployment(request, plan, listener)
+        return body()
 
     try:
-        with contextlib.suppress(RunFailed, CancelledRun, KeyboardInterrupt, TerminationSignal):
+        with contextlib.suppress(RunFailed, FailedRun, CancelledRun, KeyboardInterrupt, TerminationSignal):
             planned(**parameters)
     except httpx.HTTPError as error:
         raise InfrastructureError(f"the Prefect server does not answer: {error!r}") from error

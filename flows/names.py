@@ -21,7 +21,7 @@ def run_name() -> str:
     changes = [change for change in overrides if "notify" not in change and "env" not in change]  # they hold secrets
     words = [
         flow_run.get_flow_name(),
-        given.get("preset"),
+        given.get("preset") or given.get("deployment"),
         f"{scheduled_time() or datetime.now(UTC):%Y-%m-%d %H:%M}",
         given.get("rerun") and f"rerun of {short_id(given['rerun'])}",
         given.get("only") and f"only {', '.join(given['only'])}",

@@ -78,7 +78,7 @@ def running(request: Request, plan: Plan | None = None, listener: Listener | Non
             for sentence in close_dead_runs():
                 run.say(sentence)
             check(run, (lambda _: plan) if plan and not has_waited else plan_unattended)
-            with _torn_down(run), _judged(run):
+            with torn_down(run), _judged(run):
                 yield run
     except StepFailed:
         pass  # the record has it
@@ -90,7 +90,7 @@ def running(request: Request, plan: Plan | None = None, listener: Listener | Non
         raise
     finally:
         _is_in_a_run.reset(token)
-        with _undisturbed():
+        with undisturbed():
             _close(run, is_interrupted)
             if is_interrupted and listener is None:
                 tell_engine_if_cancelled()
@@ -124,17 +124,17 @@ def _judged(run: RunContext) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _torn_down(run: RunContext) -> Iterator[None]:
+def torn_down(run: RunContext) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
         if not isinstance(error, Exception):  # Prefect may kill a cancelled flow sooner than a cloud lets go
-            with _undisturbed(), contextlib.suppress(InfrastructureError):
+            with undisturbed(), contextlib.suppress(InfrastructureError):
                 run.lease.update(unstored=run.record.model_copy(update={"status": "cancelled"}))
         raise
     finally:
         run.is_closing = True
-        with _undisturbed():
+        with undisturbed():
             run.last_step = teardown(run, return_state=True, wait_for=[run.record.verdict])
 
 
@@ -157,21 +157,21 @@ def _close(run: RunContext, is_interrupted: bool) -> None:
         run.links = [f"Record: {run.lease.file}, until the next run can put it in storage"]
         with contextlib.suppress(InfrastructureError):  # the notice must go out even so
             run.lease.update(unstored=record)
-    outbox = queue_notice(run)
+    outbox = queue_notice(run) if run.request.is_in_history else None
     if not is_kept_here:
         run.lease.release_flow_run()
     get_run_logger().info("%s", "\n".join([summary_text(record), "", *run.links]))
     if run.listener:
         run.listener.recorded(record, run.links)
     if record.status != "cancelled":
-        notified = notify(run, outbox, return_state=True, wait_for=[allow_failure(stored)])
+        notified = notify(run, outbox, return_state=True, wait_for=[allow_failure(stored)]) if outbox else stored
         if run.has_begun and not is_interrupted:
             prune(run, return_state=True, wait_for=[allow_failure(notified)])
     artifacts.flush(HURRIED_FLUSH_S if is_interrupted else FLUSH_S)
 
 
 @contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
+def undisturbed() -> Iterator[None]:
     """A second Ctrl-C must not leave a cluster behind."""
     is_main = threading.current_thread() is threading.main_thread()
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()

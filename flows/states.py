@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from prefect import State, get_run_logger
-from prefect.exceptions import CancelledRun
+from prefect.exceptions import CancelledRun, FailedRun
 from prefect.states import Cancelled, Failed
 
 from nighttrain.common.text import printable
@@ -18,6 +18,10 @@ def failed(error: RunFailed | NighttrainError) -> State[Any]:
         get_run_logger().error("The run could not start: %s", printable(str(error)))
     name = "Regressed" if isinstance(error, RunRegressed) else "Failed"
     return Failed(name=name, message=str(error), data=_without_traceback(error))
+
+
+def not_green(name: str, message: str) -> State[Any]:
+    return Failed(name=name, message=printable(message), data=_without_traceback(FailedRun(message)))
 
 
 def skipped(reason: str) -> State[Any]:

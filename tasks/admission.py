@@ -31,11 +31,13 @@ def why_too_late(schedule: ScheduleSettings) -> str | None:
 
 
 @contextlib.contextmanager
-def taking_turns(run: RunContext) -> Iterator[bool]:
-    """Yields whether it had to wait. It is a lock on a file, which a killed process cannot keep."""
-    cluster = run.settings.cluster
-    shared = provider_named(cluster.provider).shared_hardware(cluster)
-    if not cluster.exclusive or shared is None:
+def taking_turns(run: RunContext, beside: RunContext | None = None) -> Iterator[bool]:
+    """Yields whether it had to wait. It is a lock on a file, which a killed process cannot keep.
+
+    `beside` is a run of this process, which has its turn already.
+    """
+    shared = _shared_hardware(run)
+    if shared is None or (beside and _shared_hardware(beside) == shared):
         yield False
         return
     lock = FileLock(home() / "turns" / hashlib.sha256(shared.encode()).hexdigest()[:16])
@@ -51,6 +53,11 @@ def taking_turns(run: RunContext) -> Iterator[bool]:
         yield has_waited
     finally:
         lock.release()
+
+
+def _shared_hardware(run: RunContext) -> str | None:
+    cluster = run.settings.cluster
+    return provider_named(cluster.provider).shared_hardware(cluster) if cluster.exclusive else None
 
 
 def _acquire(lock: FileLock, timeout_s: float) -> bool:

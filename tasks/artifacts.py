@@ -129,6 +129,10 @@ def publish_report(record: RunRecord, deployed_name: str, text: str) -> None:
     _later(create_markdown_artifact, text, artifact_key(deployed_name, "report"), _labelled(record, "the report"))
 
 
+def publish_comparison(deployed_name: str, text: str) -> None:
+    _later(create_markdown_artifact, text, artifact_key(deployed_name, "report"), "The comparison")
+
+
 def publish_run(record: RunRecord, links: list[str]) -> None:
     rows = [
         {

@@ -33,7 +33,7 @@ def store_record(run: RunContext) -> RunRecord:
     """Stores the run's record and its report, and shows them in the UI. Even a refused run has a record."""
     record = run.record
     with vital_step(run, "record"):
-        attempt = run.attempt if run.has_begun else Attempt.next_of(run_folder(run.storage, run.id))
+        attempt = run.attempt if run.has_begun else Attempt.next_of(run_folder(run.results, run.id))
         record.attempt = attempt.number
         attempt.fill_unreached(record)
         if run.has_begun:
@@ -45,8 +45,8 @@ def store_record(run: RunContext) -> RunRecord:
         with _dispensable(run, "The run was not indexed"):
             run.follows_a_failure = follows_a_failure(record, run.storage)
             is_partial = record.status == "completed" and not is_whole(record, run.settings)
-            mark_ended(record, run.storage, "partial" if is_partial else record.status)
-            remember(record, run.storage)
+            mark_ended(record, run.results, "partial" if is_partial else record.status)
+            remember(record, run.results)
         if record.status != "cancelled":  # Prefect soon kills a cancelled flow, and `nighttrain report` works later too
             with _dispensable(run, "The report was not written"):
                 _show_report(run)
@@ -57,12 +57,13 @@ def store_record(run: RunContext) -> RunRecord:
 def _show_report(run: RunContext) -> None:
     """Where no address opens the report, the Prefect UI gets its text."""
     record = run.record
-    file = store_report(record, run.storage, run.settings, was_refused=not run.has_begun)
+    file = store_report(record, run.storage, run.settings, not run.has_begun, run.results)
     run.report_url = url = report_url(file)
     run.links.insert(0, f"Report: {url or file}")
     if has_ui():
         text = markdown.link("Open the report", url) if url else render_markdown(record, run.storage)
-        publish_report(record, run.settings.project.deployed_name(record.name), text)
+        name = run.settings.project.deployed_name(record.name)
+        publish_report(record, f"{name} {run.request.results_folder}", text)
 
 
 def queue_notice(run: RunContext) -> Outbox:
@@ -94,7 +95,7 @@ def prune(run: RunContext) -> None:
     with one_try(run, "prune"), _dispensable(run, "Old runs were not pruned"):
         busy = {lease.run_id for lease in cluster_leases(run.storage)}
         named = texts_in_file(run.request, CHECKPOINT_SETTINGS)
-        if pruned := prune_old_runs(run.storage, run.record.name, run.settings.retention, busy, named):
+        if pruned := prune_old_runs(run.results, run.record.name, run.settings.retention, busy, named):
             run.say(f"Pruned the checkpoints and logs of {len(pruned)} old runs (retention.keep_runs). Records stay.")
 
 

@@ -50,7 +50,7 @@ class RunContext:
 
     def __init__(self, run_id: str, request: Request, listener: Listener | None) -> None:
         self.request, self.settings, self.listener = request, request.settings, listener
-        self.storage = self.settings.storage.location
+        self.storage, self.results = self.settings.storage.location, request.results
         stages = list(all_stages(request.preset, self.settings))
         self.record = RunRecord(
             run_id=run_id,
@@ -64,9 +64,14 @@ class RunContext:
             links={"Prefect run": url} if (url := flow_run_url(str(flow_run.get_id()))) else {},
         )
         self._expect([name for name in stages if name in request.only] or stages)
-        asked = {key: getattr(request, key) for key in ("name", "project", "config", "overrides", "own_stages")}
+        keys = ("name", "project", "config", "overrides", "own_stages", "results_folder")
+        asked = {key: getattr(request, key) for key in keys}
         held = FlowRun(id=str(flow_run.get_id()), count=flow_run.get_run_count(), request=to_jsonable_python(asked))
         self.lease = Lease(run_id=run_id, storage=self.storage).update(flow_run=held)
+        # A flow of the user's may call any stage, and tasks of its own.
+        self.least_lifetime_s = 0 if request.own_stages is None else self.settings.deadlines.own_flow_s
+        self.job_prefix = ""
+        """Keeps its jobs apart from those of other runs on its cluster."""
         self.has_begun = False
         self.is_closing = False
         self.follows_a_failure = False
@@ -97,7 +102,7 @@ class RunContext:
         """Opens the attempt in storage."""
         record = self.record
         record.run_id = plan.rerun or record.run_id
-        self.attempt = Attempt.next_of(run_folder(self.storage, self.id))
+        self.attempt = Attempt.next_of(run_folder(self.results, self.id))
         self.log_folder = home() / "logs" / self.id
         self.trackers = Trackers(self.settings.tracking, self.id, f"{record.name} {short_id(self.id)}", self.log_folder)
         record.warnings += filter(None, [plan.storage_note])
@@ -115,7 +120,8 @@ class RunContext:
         record.settings = plan.settings.shown()
         record.emulated = plan.layout.emulated or plan.settings.ingest.node_rows_per_s is not None
         packages = [Requirement(package).name for package in plan.settings.code.packages]
-        record.environment = describe_environment(self.request.project, plan.project, packages) | record.environment
+        folder = self.request.code_path(self.request.project)
+        record.environment = describe_environment(folder, plan.project, packages) | record.environment
         record.environment["packages"] |= plan.cluster.installed
         for name in plan.settings.jobs.keys() & plan.stages:
             self.environments[name] = JobEnvironment.resolve(name, plan.settings.jobs[name], _load_secret)
@@ -133,14 +139,15 @@ class RunContext:
             raise InputError(f"run {self.id} has ended. Call {step} inside its `with open_run(…)` block.")
         if (seconds := self.seconds_left(step)) <= 0:
             raise InfrastructureError(f"no time is left before the deadline of {step}")
-        timeout_s = min(seconds, self.settings.deadlines.provision_s)
-        lifetime_s = self.plan.lifetime_s
-        if self.request.own_stages is not None:  # it may call any stage, and tasks of its own
-            lifetime_s = max(lifetime_s, self.settings.deadlines.own_flow_s)
-        pip_packages = self.api.pip_packages if self.api else []
-        self.api = ensure_cluster(self.id, self.plan.cluster, self.storage, timeout_s=timeout_s, lifetime_s=lifetime_s)
-        self.api.pip_packages = pip_packages
+        self.api = self.find_cluster(seconds)
         return self.api
+
+    def find_cluster(self, seconds: float) -> JobsApi:
+        timeout_s = min(seconds, self.settings.deadlines.provision_s)
+        lifetime_s = max(self.plan.lifetime_s, self.least_lifetime_s)
+        api = ensure_cluster(self.id, self.plan.cluster, self.storage, timeout_s=timeout_s, lifetime_s=lifetime_s)
+        api.pip_packages = self.api.pip_packages if self.api else []
+        return api
 
     def seconds_in(self, step: str) -> float:
         """Since the step's first try began, which is now if it has not."""

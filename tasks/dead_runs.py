@@ -32,11 +32,13 @@ def close_dead_runs() -> list[str]:
     said = []
     for lease in abandoned_runs():
         assert lease.flow_run
+        folder = lease.flow_run.request.get("results_folder")
+        results = lease.storage / folder if folder else lease.storage
         try:
             said += (leaks := reap(lease.storage).failures)
-            record = close_attempt(lease.storage, lease.run_id, lease.attempt, lease.unstored)
+            record = close_attempt(results, lease.run_id, lease.attempt, lease.unstored)
             if lease.attempt:
-                abort_uploads(run_folder(lease.storage, lease.run_id))
+                abort_uploads(run_folder(results, lease.run_id))
             _end_flow_run(lease.flow_run)
         except Exception as error:
             said.append(f"Run {lease.flow_run.id} was killed, and could not be closed yet: {error}")
@@ -44,7 +46,7 @@ def close_dead_runs() -> list[str]:
         if lease.release_flow_run():
             what = "record was not yet in storage" if lease.unstored else "process had been killed"
             said.append(f"Closed run {lease.flow_run.id}, whose {what}.")
-            if record:
+            if record and not folder:
                 with contextlib.suppress(NighttrainError):  # its settings may be gone
                     said += _tell(record, lease.storage, _request(lease.flow_run).settings, leaks)
     return said

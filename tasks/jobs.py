@@ -24,7 +24,7 @@ LONGEST_LINE = 1000
 def submit(run: RunContext, stage: str, step: str) -> StageResult:
     """Runs the stage's job once more, by the deadline of `step`."""
     function, arguments = run.jobs[stage]
-    job_id = f"{stage}-{run.attempt.number}-{run.tries[stage]}"
+    job_id = f"{run.job_prefix}{stage}-{run.attempt.number}-{run.tries[stage]}"
     context = StageContext(
         run_folder=run.attempt.run_folder,
         attempt=run.attempt.number,

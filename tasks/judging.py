@@ -28,10 +28,14 @@ def judge(run: RunContext, results: list[StageResult]) -> Verdict:
             run.say(f"{name} could not run again: {error}")
             return None
 
+    def comparing(name: str) -> str:
+        wanted = [*stages[name].needs, name] if name in stages and len(stages) > 1 else []
+        return " ".join([run.request.command("ab"), *(f"--only {stage}" for stage in wanted)])
+
     # A run that was not judged may have broken a limit, so it cannot pass.
     with vital_step(run, "judge"):
         run.show_progress("judge", None, "reading the history")
         record = run.record.model_copy(update={"stages": results})
         run.record.verdict = verdict = alerts.judge(record, run.storage, run.settings.alerts, METRICS, rerun)
-        add_commits(verdict, run.request.project)
+        add_commits(verdict, run.request.project, comparing if run.record.command else None)
     return verdict

@@ -24,16 +24,16 @@ def flow_run_url(flow_run_id: str) -> str | None:
     return f"{ui}{version}/runs/flow-run/{flow_run_id}"
 
 
-def report_url(file: Location) -> str | None:
-    """For `runs/<id>/attempts/<n>/report.html`. None if it is in a folder and `nighttrain serve` is not the server.
+def report_url(file: Location, comparison: str | None = None) -> str | None:
+    """Of an attempt, or of a comparison. None if it is in a folder and `nighttrain serve` is not the server.
 
     A presigned URL lets its holder read that one file. `redact` would spoil it, and it belongs in no record.
     """
     if reports := _reports_url():
-        *_, run_id, _, attempt, _ = file.uri.split("/")
+        name = f"ab/{comparison}" if comparison else "/".join(file.uri.split("/")[-4::2])  # <id>/attempts/<n>/…
         with contextlib.suppress(InfrastructureError):
-            Published(file=file).save(f"{run_id}/{attempt}")
-            return f"{reports}/{quote(run_id)}/{attempt}"
+            Published(file=file).save(name)
+            return f"{reports}/{quote(name)}"
     return _s3_url(file) if file.is_s3 else None
 
 

@@ -11,11 +11,19 @@ from nighttrain.storage import Location
 from nighttrain.tasks.links import report_url
 
 
-def store_report(record: RunRecord, storage: Location, settings: RunSettings, was_refused: bool = False) -> Location:
-    attempt = Attempt(run_folder(storage, record.run_id), record.attempt)
+def store_report(
+    record: RunRecord,
+    storage: Location,
+    settings: RunSettings,
+    was_refused: bool = False,
+    results: Location | None = None,
+) -> Location:
+    """`results` has the run itself, if that is not in the history of `storage`."""
+    attempt = Attempt(run_folder(results or storage, record.run_id), record.attempt)
     file = attempt.folder / "report.html"
     file.write_bytes(render_report(record, storage, _earlier_report).encode(), "text/html; charset=utf-8")
-    if is_whole(record, settings) and (not was_refused or "scheduled_for" in record.environment):
+    is_a_night = results in (None, storage) and (not was_refused or "scheduled_for" in record.environment)
+    if is_a_night and is_whole(record, settings):
         mark_latest(settings.project.deployed_name(record.name), record, attempt)
     return file
 

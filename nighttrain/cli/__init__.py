@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from nighttrain.cli import (
+    ab,
     alerts,
     check,
     cluster,
@@ -35,6 +36,7 @@ for verb in (run.run, check.check, serve.serve, serve.env, deploy.deploy, init.i
     app.command()(verb)
 for verb in (history.history, compare.compare, report.report, export.export):
     app.command()(verb)
+app.command(cls=ab.BisectCommand)(ab.ab)
 app.command()(weights.weights)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(cluster.app, name="cluster")

@@ -23,6 +23,10 @@ Rerun = Annotated[
 TakeOver = Annotated[
     bool, typer.Option("--take-over", help="Replace another project's deployments that have the same names.")
 ]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the result as JUnit XML, for CI.")]
+Summary = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also write it as Markdown, for a job summary or a pull request.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, with nothing else on stdout.")]
 
 

@@ -54,6 +54,8 @@ class ClusterPlan:
     """An interpreter on this machine in which the user's code is checked, and a rehearsal runs."""
     installed: dict[str, str] = field(default_factory=dict)
     """The versions of what was installed for that interpreter."""
+    may_preload: bool = True
+    """A rehearsal may fork its workers from one process that has imported the libraries."""
 
 
 def refuse_unshared(plan: ClusterPlan, places: dict[str, str | None]) -> None:

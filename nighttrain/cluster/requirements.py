@@ -2,8 +2,13 @@
 
 import importlib.metadata
 import importlib.util
+import re
+import sys
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from nighttrain.cluster.machine import package_version
 from nighttrain.errors import InputError
@@ -13,6 +18,7 @@ ON_THE_NODES = """
     pyarrow pydantic pyyaml ray ruamel.yaml tenacity torch torchvision
     """.split()  # noqa: SIM905
 """Users' images must have these, so adding one is an upgrade step. Our other dependencies are for the flow alone."""
+OUR_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def node_requirements() -> list[Requirement]:
@@ -27,12 +33,46 @@ def requirements_of(extra: str) -> list[str]:
 
 
 def applicable(packages: list[str]) -> list[Requirement]:
-    return [one for one in map(Requirement, packages) if not one.marker or one.marker.evaluate()]
+    """Those for pip, which `python` is not."""
+    wanted = [one for one in map(Requirement, packages) if one.name != "python"]
+    return [one for one in wanted if not one.marker or one.marker.evaluate()]
+
+
+def python_for(packages: list[str]) -> str:
+    """The minor version that a requirement such as python==3.12 names, or else this one."""
+    for one in map(Requirement, packages):
+        if one.name == "python":
+            if not (found := re.fullmatch(r"==(3\.\d+)(\.\*)?", str(one.specifier))):
+                raise InputError(f"{one}: name a minor version, as in python==3.12")
+            return found[1]
+    return OUR_PYTHON
+
+
+def other_runtime(packages: list[str]) -> list[str]:
+    """The requirements that ask for another Ray or Python than this one. All nodes of a cluster need the same."""
+    rays = [str(one) for one in applicable(packages) if one.name.lower() == "ray" and not is_met(one)]
+    return rays if python_for(packages) == OUR_PYTHON else [*rays, f"python=={python_for(packages)}"]
+
+
+def pinned_requirements(packages: list[str]) -> list[str]:
+    """All that a node needs: ours at this machine's versions, unless the user's `packages` ask for others."""
+    unmet = {canonicalize_name(one.name) for one in applicable(packages) if not is_met(one)}
+    unmet |= {canonicalize_name("torchvision")} if "torch" in unmet else set()  # each is built for one torch
+    ours = node_requirements()
+    for one in ours:
+        if canonicalize_name(one.name) not in unmet:
+            # Without its local part: a laptop's torch 2.16.0+cpu stands for 2.16.0, which has CUDA.
+            one.specifier = SpecifierSet(f"=={Version(importlib.metadata.version(one.name)).public}")
+    # nighttrain itself travels with each job. Whatever an index has under that name is not this installation.
+    theirs = [one for one in packages if canonicalize_name(Requirement(one).name) not in ("nighttrain", "python")]
+    return [*map(str, ours), *theirs]
 
 
 def is_met(requirement: Requirement) -> bool:
     """By what is installed in this environment."""
     version = package_version(requirement.name)
+    if version is not None and requirement.url:  # a version does not say whose build it is
+        return requirement.url in (importlib.metadata.distribution(requirement.name).read_text("direct_url.json") or "")
     return version is not None and requirement.specifier.contains(version, prereleases=True)
 
 

@@ -47,6 +47,8 @@ class CommitRange(BaseModel):
     count: int = 0
     """0 if the checkout does not have both ends, as in a shallow clone."""
     newest: list[Commit] = []
+    bisect: list[str] = []
+    """The shell commands that find the first bad one, if there are several."""
 
     def __str__(self) -> str:
         return f"{count(self.count, 'commit') if self.count else 'the commits'} from {self.before} to {self.after}"
@@ -131,6 +133,8 @@ class Alert(BaseModel):
             )
         if self.commits:
             lines += [f"Commit {one.id}: {one}" for one in self.commits.newest[:MOST_DIFFERENCES_SHOWN]]
+        if self.commits and self.commits.bisect:
+            lines += ["To find the first bad commit:", *(f"  {command}" for command in self.commits.bisect)]
         if self.finer:
             lines.append(f"Moved with it: {self.finer}")
         if self.state == "open" and self.kind != "limit":

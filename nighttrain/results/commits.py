@@ -1,7 +1,11 @@
 """The commits behind an alert, read from the project's checkout. Nothing here contacts the remote."""
 
+import glob
+import json
 import re
+import shlex
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from nighttrain.common.redaction import redact
@@ -22,11 +26,31 @@ def current_commit(folder: Path) -> str | None:
     return _git(folder, "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*") or None
 
 
-def add_commits(verdict: Verdict, folder: Path) -> None:
-    """The record keeps them, so that a report can be written on a machine without the repository."""
+def add_commits(verdict: Verdict, folder: Path, comparing: Callable[[str], str] | None = None) -> None:
+    """The record keeps them, so that a report can be written on a machine without the repository.
+
+    `comparing` gives the `nighttrain ab` command that runs a stage.
+    """
     for alert in verdict.alerts:
         if alert.commits is None and (ends := _ends(alert)):
             alert.commits = _between(folder, *ends)
+            if comparing and alert.commits.count > 1 and alert.fails_the_run and alert.series and alert.size:
+                alert.commits.bisect = _bisect(folder, *ends, comparing(alert.stage), alert.series, alert.size)
+
+
+def _bisect(folder: Path, good: str, bad: str, command: str, series: str, size: float) -> list[str]:
+    """A margin halfway between the good level and the bad one tells them apart soonest."""
+    margin = max(0.001, min(abs(size) / 2, 0.5))
+    settings = [
+        "--set",
+        f"ab.metrics={json.dumps(glob.escape(series), ensure_ascii=False)}",
+        "--set",
+        f"ab.margin={margin:.2g}",
+    ]
+    command = f"{command} {shlex.join(['--a', good, *settings])}"
+    if inside := _git(folder, "rev-parse", "--show-prefix"):  # git runs it at the top
+        command = shlex.join(["sh", "-c", f"cd {shlex.quote(f'./{inside}')} || exit 125; {command}"])
+    return [f"git bisect start {bad} {good}", f"git bisect run {command}", "git bisect reset"]
 
 
 def _ends(alert: Alert) -> tuple[str, str] | None:

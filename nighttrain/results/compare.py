@@ -41,12 +41,13 @@ class Comparison(BaseModel):
     only_in_a: list[str] = []
     only_in_b: list[str] = []
     differences: list[Difference] = []
+    other_conditions: list[Difference] = Field(default=[], exclude=True)
     warnings: list[str] = []
 
 
 def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
     result = Comparison(a=a.run_id, b=b.run_id)
-    first, second = _metrics(a), _metrics(b)
+    first, second = comparable_metrics(a), comparable_metrics(b)
     for key, (series, old) in first.items():
         if key in second:
             result.changes.append(_change(series, old, second[key][1], min_change))
@@ -61,6 +62,7 @@ def compare(a: RunRecord, b: RunRecord, min_change: float) -> Comparison:
         found = differences(facts(a, a.stage(stage)), facts(b, b.stage(stage)))
         result.differences += [one for one in found if one not in result.differences and one.what not in unlike]
     if unlike:
+        result.other_conditions = list(unlike.values())
         result.warnings.append(
             f"These runs had different conditions, so alerts never compare them: {'; '.join(map(str, unlike.values()))}"
         )
@@ -79,7 +81,7 @@ def _conditions(record: RunRecord, stage: str) -> dict[str, str]:
     return {key: str(value) for key, value in (conditions(record, stage) | chosen).items()}
 
 
-def _metrics(record: RunRecord) -> dict[tuple[str, str, str], tuple[Series, Metric]]:
+def comparable_metrics(record: RunRecord) -> dict[tuple[str, str, str], tuple[Series, Metric]]:
     """Labels that the whole stage shares are left out, so that one loader can be set against another."""
     found = {}
     for stage in filter(is_comparable, record.stages):

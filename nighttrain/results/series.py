@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Self
 
 from nighttrain.record import Better, Metric, Role, RunRecord, StageResult
@@ -79,6 +81,9 @@ class Series:
     @property
     def raises_alerts(self) -> bool:
         return self.role in ("headline", "watched")
+
+    def matches(self, patterns: Iterable[str]) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in patterns for name in (self.key, self.metric))
 
     def is_worse(self, before: float, after: float) -> bool:
         return after < before if self.better == "higher" else after > before

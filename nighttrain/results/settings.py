@@ -1,13 +1,12 @@
-"""The `alerts`, `retention` and `notify` sections of the settings."""
+"""The `alerts`, `ab`, `retention` and `notify` sections of the settings."""
 
 import os
-from fnmatch import fnmatchcase
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
 from nighttrain.common.redaction import keep_secret
-from nighttrain.common.settings import Settings
+from nighttrain.common.settings import WEEK_S, Settings
 from nighttrain.errors import InputError
 from nighttrain.results.series import Series
 
@@ -49,7 +48,24 @@ class AlertSettings(Settings):
     """Patterns of series whose changes raise no alert, such as `signal.*` or `*transport=gloo*`."""
 
     def ignores(self, series: Series) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self.ignore for name in (series.key, series.metric))
+        return series.matches(self.ignore)
+
+
+class AbSettings(Settings):
+    margin: float = Field(default=0.05, gt=0, lt=1)
+    """A relative change up to this size counts as the same. 0.05 means 5%."""
+    metrics: list[str] = []
+    """Patterns of the series that decide a comparison, such as `ingest.rows_per_s`. The default is those that can raise
+    an alert."""
+    max_pairs: int = Field(default=20, ge=4, le=100)
+    """The most pairs of runs that a comparison takes, after one pair that warms the cluster up."""
+    budget_s: float = Field(default=4 * 3600, gt=0, le=WEEK_S)
+    """The most seconds that all runs of a comparison may take together."""
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _may_be_one(cls, patterns: Any) -> Any:
+        return [patterns] if isinstance(patterns, str) else patterns
 
 
 class RetentionSettings(Settings):

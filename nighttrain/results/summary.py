@@ -84,11 +84,11 @@ def summary_text(record: RunRecord) -> str:
         for note in stage.notes:
             lines += _wrapped(note, "    ", "      ")
         if stage.failure:
-            lines += _particulars(stage.failure, stage.log)
+            lines += particulars(stage.failure, stage.log)
     if record.failure:
         lines += ["", *_wrapped(f"{record.failure.kind} failure: {record.failure.message}", "✗ ", "  ")]
     if record.verdict:
-        lines += ["", *(part for line in record.verdict.lines() for part in _wrapped(line, "", "    "))]
+        lines += ["", *(part for line in record.verdict.lines() for part in _wrapped_unless_command(line))]
     for warning in record.warnings:
         lines += _wrapped(f"Warning: {warning}", "", "  ")
     if failure := next((stage.failure for stage in record.stages if stage.failure), record.failure):
@@ -96,7 +96,7 @@ def summary_text(record: RunRecord) -> str:
     return printable("\n".join(lines))
 
 
-def _particulars(failure: Failure, log: str) -> list[str]:
+def particulars(failure: Failure, log: str) -> list[str]:
     where = [f"{name} {value}" for name, value in [("rank", failure.rank), ("node", failure.node)] if value is not None]
     return [
         *([f"    Where: {', '.join(where)}"] if where else []),
@@ -119,6 +119,11 @@ def aligned(rows: list[list[str]], right: Container[int] = ()) -> str:
         [cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row)] for row in rows
     )
     return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+def _wrapped_unless_command(line: str) -> list[str]:
+    """An alert indents its commands twice, and they must stay whole to be pasted."""
+    return [line] if line.startswith("    ") else _wrapped(line, "", "    ")
 
 
 def _wrapped(text: str, first: str, rest: str) -> list[str]:

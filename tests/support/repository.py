@@ -41,3 +41,16 @@ def a_regression(storage, folder, subjects=SUBJECTS, nights=12):
     record.environment["packages"]["pillow"] = "12.0.0"
     add_commits(judged(record, storage).verdict, folder)
     return store(record, storage)
+
+
+def commit_files(folder, files, subject="Change"):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    git(folder, "add", "--all")
+    return commit(folder, subject)
+
+
+def contents(folder):
+    """Of every file, those of .git too. Its index is only a cache, which any `git status` refreshes."""
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file() and file.name != "index"}

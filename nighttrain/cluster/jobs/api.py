@@ -48,6 +48,8 @@ class JobsApi:
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     python: str = "python"
     """The interpreter that runs jobs on the head."""
+    worker_python: str | None = None
+    """The interpreter of a job's workers, if it is not the one that runs Ray."""
     has_our_code: bool = False
     """Its nodes run in this very environment. Any other cluster is sent nighttrain with each job."""
     prefix: str = ""

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -49,5 +50,6 @@ def runtime_env(
         "env_vars": extras.env_vars
         | ({"RAY_JOB_STOP_WAIT_TIME_S": str(CLEAN_UP_S)} if extras.starts_processes else {}),
         "pip": api.pip_packages,
+        "py_executable": api.worker_python and shlex.quote(api.worker_python),
     }
     return {name: part for name, part in parts.items() if part}

@@ -43,6 +43,8 @@ class Provider:
     """What runs have to take turns on, in words. None if each gets its own."""
     rehearses: bool = False
     """Its nodes are processes in this very environment, which end by themselves once their owner has."""
+    installs_ray: bool = False
+    """It sets its nodes up itself, and so can give them the Ray or the Python that `code.packages` names."""
 
 
 def provider_named(name: str) -> Provider:

@@ -13,11 +13,14 @@ from nighttrain.p2p.collectives.operations import ELEMENT_BYTES, OPERATIONS, Pla
 from nighttrain.p2p.gpu_clock import HEAD_START_CYCLES
 from nighttrain.p2p.sendrecv.measure import batch_shape
 from nighttrain.p2p.settings import P2PSettings
-from nighttrain.p2p.timing import Timing, batches
+from nighttrain.p2p.timing import SAMPLES_KEPT, Timing, batches
 
 
 def measure(name: str, size: int, device: torch.device, settings: P2PSettings, heartbeat: Callable[[], None]) -> Timing:
-    """Every rank calls this together. Each batch's time is that of its slowest rank."""
+    """Every rank calls this together. Gives a call's mean time on the slowest rank, in each of a few parts of the run.
+
+    The median of single batches would leave out the stalls that a training pays for.
+    """
     operation, place, elements = OPERATIONS[name], Place(dist.get_rank(), dist.get_world_size()), size // ELEMENT_BYTES
     rows, warmup, timed = batch_shape(size, settings, queued=device.type == "cuda")
     inputs = torch.empty(rows, elements // place.size if operation.takes_a_chunk else elements, device=device)
@@ -33,11 +36,13 @@ def measure(name: str, size: int, device: torch.device, settings: P2PSettings, h
             torch.add(place.chunk(values) if operation.takes_a_chunk else values, place.rank, out=inputs[row])
         calls = list(zip(outputs[:count].unbind(), inputs[:count].unbind(), strict=True))
         seconds = _time(operation.call, calls, device, settings.timeout_s)
-        microseconds += [1e6 * seconds / count] * (first >= warmup)
+        if first >= warmup:
+            microseconds += [1e6 * seconds / count] * count
         for row in range(count):
             fault = fault or _find_fault(outputs[row], operation.expected(array(elements, first + row, device), place))
         heartbeat()
-    slowest = torch.tensor(microseconds, dtype=torch.float64, device=device)
+    parts = torch.tensor(microseconds, dtype=torch.float64, device=device).tensor_split(min(SAMPLES_KEPT, timed))
+    slowest = torch.stack([part.mean() for part in parts])
     dist.all_reduce(slowest, dist.ReduceOp.MAX)
     return Timing(mode=name, amount=size, microseconds=slowest.tolist(), verified=warmup + timed, fault=fault)
 

@@ -45,8 +45,8 @@ def render_report(record: RunRecord, storage: Location, address: Address | None 
     """The HTML page for a run of any status, stored or not. `storage` holds the runs before it."""
     shared, trends = _gather(record, storage, address)
     checkpointed = [training for training in trainings(record) if training.uploads or training.checkpoints]
-    page = _templates(autoescape=True).get_template("page.html")
-    html = page.render(
+    return render_template(
+        "page.html",
         **shared,
         has_history=any(len(trend.points) > 1 for trend in trends),
         headlines=headline_trends(trends, [trend for _, trend in shared["alerts"]]),
@@ -59,15 +59,22 @@ def render_report(record: RunRecord, storage: Location, address: Address | None 
         score_charts=score_charts(checkpointed[0]) if checkpointed else [],
         about=about(record),
     )
-    return html.encode(errors="replace").decode()  # a file's name need not be valid UTF-8
 
 
 def render_markdown(record: RunRecord, storage: Location) -> str:
     """The report without its charts, for a pull request or an issue."""
-    page = _templates(finalize=markdown.escape).get_template("page.md")
-    helpers = {"code": markdown.code, "code_block": markdown.code_block, "link": markdown.link}
-    text = page.render(**_gather(record, storage, None)[0], **helpers, markup=markdown.Markdown)
-    return re.sub(r"\n{3,}", "\n\n", text.encode(errors="replace").decode()).strip() + "\n"
+    return render_template("page.md", **_gather(record, storage, None)[0])
+
+
+def render_template(name: str, **parts: Any) -> str:
+    """Users' text is escaped as the name's ending calls for."""
+    if name.endswith(".html"):
+        text = _templates(autoescape=True).get_template(name).render(parts)
+    else:
+        helpers = {"code": markdown.code, "code_block": markdown.code_block, "link": markdown.link}
+        text = _templates(finalize=markdown.escape).get_template(name).render(parts | helpers, markup=markdown.Markdown)
+        text = re.sub(r"\n{3,}", "\n\n", text).strip() + "\n"
+    return text.encode(errors="replace").decode()  # a file's name need not be valid UTF-8
 
 
 def _gather(record: RunRecord, storage: Location, address: Address | None) -> tuple[dict[str, Any], list[Trend]]:

@@ -1,18 +1,13 @@
 """What turns an instance into a node: Python, the packages at this machine's versions, and Ray's start."""
 
 import contextlib
-import importlib.metadata
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from nighttrain.cluster.machine import installed_packages
-from nighttrain.cluster.requirements import node_requirements
+from nighttrain.cluster.requirements import pinned_requirements, python_for
 
 NODE_FOLDER = "/opt/nighttrain"
 PYTHON = f"{NODE_FOLDER}/venv/bin/python"
@@ -24,7 +19,7 @@ _INSTALL = f"""\
 cd {NODE_FOLDER}
 PATH="$PATH:$HOME/.local/bin:{NODE_FOLDER}/tools/bin"
 command -v uv >/dev/null || python3 -m pip install --quiet --target tools uv
-uv venv --allow-existing --python {sys.version_info.major}.{sys.version_info.minor} venv
+uv venv --allow-existing --python {{version}} venv
 uv pip compile --quiet --python {PYTHON} --no-header --no-annotate requirements.txt --output-file versions.txt
 uv pip install --python {PYTHON} --compile-bytecode --requirement versions.txt
 cp {PROVIDER_MODULE}.py venv/lib/python*/site-packages/
@@ -34,29 +29,17 @@ cp {PROVIDER_MODULE}.py venv/lib/python*/site-packages/
 def node_files(setup_commands: list[str], packages: list[str]) -> dict[str, str]:
     """Files rather than command lines, because a command or a requirement may hold the password of an index."""
     return {
-        "requirements.txt": "".join(f"{line}\n" for line in requirements(packages)),
+        "requirements.txt": "".join(f"{line}\n" for line in pinned_requirements(packages)),
         "versions.txt": "".join(_versions_here()),
         f"{PROVIDER_MODULE}.py": Path(__file__).with_name("ray_node_provider.py").read_text(),
-        "setup.sh": "\n".join(["set -e", *setup_commands, _INSTALL]),
+        "setup.sh": "\n".join(["set -e", *setup_commands, _INSTALL.format(version=python_for(packages))]),
     }
-
-
-def requirements(packages: list[str]) -> list[str]:
-    # nighttrain itself travels with each job. Whatever an index has under that name is not this installation.
-    theirs = [package for package in packages if canonicalize_name(Requirement(package).name) != "nighttrain"]
-    return [*map(_pinned, node_requirements()), *theirs]
 
 
 def _versions_here() -> Iterator[str]:
     for name, version in installed_packages().items():
         with contextlib.suppress(InvalidVersion):  # such as a Linux distribution's 2.1ubuntu1
             yield f"{name}=={Version(version).public}\n"
-
-
-def _pinned(requirement: Requirement) -> str:
-    # Without its local part: a laptop's torch 2.16.0+cpu stands for 2.16.0, which has CUDA.
-    requirement.specifier = SpecifierSet(f"=={Version(importlib.metadata.version(requirement.name)).public}")
-    return str(requirement)
 
 
 def commands(region: str) -> dict[str, list[str]]:

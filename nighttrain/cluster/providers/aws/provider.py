@@ -73,4 +73,4 @@ def observe(lease: Lease) -> dict[str, str]:
     return facts
 
 
-AWS = Provider(plan_launch, launch, connect, terminate, list_nodes, why_nodes_are_missing, observe)
+AWS = Provider(plan_launch, launch, connect, terminate, list_nodes, why_nodes_are_missing, observe, installs_ray=True)

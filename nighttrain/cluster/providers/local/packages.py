@@ -2,15 +2,22 @@
 
 import hashlib
 import importlib.metadata
+import shutil
 import site
 import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 
 from filelock import FileLock
 
-from nighttrain.cluster.requirements import applicable, is_met
+from nighttrain.cluster.jobs.shipping import PACKAGE
+from nighttrain.cluster.requirements import (
+    OUR_PYTHON,
+    applicable,
+    is_met,
+    other_runtime,
+    pinned_requirements,
+    python_for,
+)
 from nighttrain.common.home import home
 from nighttrain.common.redaction import redact
 from nighttrain.errors import InputError
@@ -23,26 +30,35 @@ def environment_with(packages: list[str]) -> tuple[str, dict[str, str]]:
 
     It is that of a virtual environment which sees this one's packages behind its own, so torch is not fetched again.
     """
-    if all(map(is_met, applicable(packages))):
+    version = python_for(packages)
+    if version == OUR_PYTHON and all(map(is_met, applicable(packages))):
         return sys.executable, {}
     here = "\n".join(sorted({f"{one.name} {one.version}" for one in importlib.metadata.distributions()}))
     folder = home() / "packages" / hashlib.sha256(repr((sys.executable, packages)).encode()).hexdigest()[:12]
-    python, own = folder / "bin" / "python", Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+    python, own = folder / "bin" / "python", folder / "lib" / f"python{version}" / "site-packages"
     folder.parent.mkdir(exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         built_on = folder / "built-on.txt"
         if not built_on.exists() or built_on.read_text() != here:  # or it could hide a package that was upgraded here
-            _run([sys.executable, "-m", "venv", "--clear", str(folder)], packages)
-            outer = [place for place in sys.path if place in (*site.getsitepackages(), site.getusersitepackages())]
-            (own / "outer.pth").write_text("".join(f"import site; site.addsitedir({place!r})\n" for place in outer))
-            ray = f"ray=={importlib.metadata.version('ray')}"  # no package may bring another
-            _run(
-                [str(python), "-m", "pip", "install", "--no-input", "--disable-pip-version-check", ray, *packages],
-                packages,
-            )
+            _run([_interpreter(version), "-m", "venv", "--clear", str(folder)], packages)
+            if version == OUR_PYTHON:
+                outer = [one for one in sys.path if one in (*site.getsitepackages(), site.getusersitepackages())]
+                (own / "outer.pth").write_text("".join(f"import site; site.addsitedir({one!r})\n" for one in outer))
+                ray = [] if other_runtime(packages) else [f"ray=={importlib.metadata.version('ray')}"]
+                wanted = [*ray, *map(str, applicable(packages))]  # no package may bring another Ray unasked
+            else:  # it can use none of this one's compiled packages
+                (own / PACKAGE.name).symlink_to(PACKAGE)
+                wanted = pinned_requirements(packages)
+            _run([str(python), "-m", "pip", "install", "--no-input", "--disable-pip-version-check", *wanted], packages)
             built_on.write_text(here)
     installed = {one.name: one.version for one in importlib.metadata.distributions(path=[str(own)])}
     return str(python), {name: installed[name] for name in sorted(installed.keys() - {"pip", "setuptools"})}
+
+
+def _interpreter(version: str) -> str:
+    if found := sys.executable if version == OUR_PYTHON else shutil.which(f"python{version}"):
+        return found
+    raise InputError(f"code.packages: python=={version} needs python{version} on the PATH")
 
 
 def _run(command: list[str], packages: list[str]) -> None:

@@ -93,7 +93,7 @@ def launch(lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
         python=plan.python,
         ray_folder=cluster.new_ray_folder(),
         # Neither macOS's libraries nor CUDA survive a fork.
-        forks=sys.platform == "linux" and not shutil.which("nvidia-smi"),
+        forks=plan.may_preload and sys.platform == "linux" and not shutil.which("nvidia-smi"),
     )
     cluster.create()
     cluster.write("config.json", config.model_dump_json())
@@ -159,5 +159,12 @@ def _environment(cluster: LocalCluster, autoscaler_port: int, dashboard_port: in
 
 
 LOCAL = Provider(
-    plan_rehearsal, launch, connect, terminate, list_nodes, shared_hardware=lambda _: "this machine", rehearses=True
+    plan_rehearsal,
+    launch,
+    connect,
+    terminate,
+    list_nodes,
+    shared_hardware=lambda _: "this machine",
+    rehearses=True,
+    installs_ray=True,
 )
