@@ -29,8 +29,11 @@ def show(
     if as_json:
         shown = {
             "format": cluster.format,
-            "head": {"instance_type": cluster.head.instance_type},
-            "groups": [group.facts() for group in cluster.groups],
+            "head": cluster.head.model_dump(exclude={"node_config"}, exclude_defaults=True),
+            "groups": [
+                group.facts() | group.model_dump(include={"memory_bytes"}, exclude_none=True)
+                for group in cluster.groups
+            ],
             "ignored_keys": cluster.ignored_keys,
             "notes": cluster.notes,
         }

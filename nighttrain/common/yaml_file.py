@@ -42,12 +42,22 @@ def read_text(path: Path, what: str) -> str:
 
 
 def parse_yaml(text: str, origin: str) -> Any:
+    return only_document(parse_documents(text, origin), origin)
+
+
+def only_document(documents: list[Any], origin: str) -> Any:
+    if len(documents) > 1:
+        raise InputError(f"{origin}: holds {len(documents)} YAML documents; keep one")
+    return documents[0] if documents else None
+
+
+def parse_documents(text: str, origin: str) -> list[Any]:
     text = _CODE_FENCE.sub(r"\1\2", text)
     text = _LAYOUT_SPACES.sub(lambda spaces: spaces[0].replace("\xa0", " "), text)
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _Composer  # type: ignore[assignment]
     try:
-        documents = [document for document in yaml.load_all(text) if document is not None]
+        return [document for document in yaml.load_all(text) if document is not None]
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{origin}{line}: not valid YAML: {error.problem:.200}.{_advice(error, text)}") from None
@@ -59,9 +69,6 @@ def parse_yaml(text: str, origin: str) -> Any:
         raise InputError(f"{origin}: not valid YAML: {str(error).splitlines()[0]:.200}") from None
     except (LookupError, AttributeError, TypeError):  # how it fails on `!!bool maybe`
         raise InputError(f"{origin}: not valid YAML: a value does not suit its !! tag. Remove the tag.") from None
-    if len(documents) > 1:
-        raise InputError(f"{origin}: holds {len(documents)} YAML documents; keep one")
-    return documents[0] if documents else None
 
 
 def _advice(error: MarkedYAMLError, text: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads the cluster files that people already have: Anyscale compute configs and Ray cluster launcher files."""
+"""Reads the cluster files that people already have: those of Anyscale, Ray's cluster launcher and KubeRay."""
 
 from nighttrain.cluster.files.instance_types import InstanceType
 from nighttrain.cluster.files.model import ClusterFile, FileGroup, FileHead

@@ -4,18 +4,25 @@ from typing import Any, Literal
 
 from nighttrain.cluster.model import ClusterShape, Head, NodeGroup
 
-Format = Literal["anyscale", "anyscale-legacy", "ray-launcher"]
+Format = Literal["anyscale", "anyscale-legacy", "ray-launcher", "kuberay"]
 
 
 class FileHead(Head):
     node_config: dict[str, Any] = {}
+    cpus_per_node: int | None = None
+    gpus_per_node: int | None = None
+    accelerator: str | None = None
+    memory_bytes: int | None = None
+    runs_work: bool = False
+    """It is then the first of the groups too."""
 
 
 class FileGroup(NodeGroup):
     spot: bool = False
     custom_resources: dict[str, float] = {}
     node_config: dict[str, Any] = {}
-    """In the cloud's own terms: the launcher's `node_config`, or Anyscale's advanced instance config."""
+    """In the cloud's own terms: the launcher's `node_config`, Anyscale's advanced config, or KubeRay's group."""
+    memory_bytes: int | None = None
 
 
 class ClusterFile(ClusterShape):
@@ -30,6 +37,11 @@ class ClusterFile(ClusterShape):
     """How long a worker may idle before it is removed."""
     max_workers: int | None = None
     """The most worker nodes at once, over all groups."""
+    namespace: str | None = None
+    manifest: dict[str, Any] = {}
+    """The `metadata` and `spec` of a RayCluster."""
+    config_maps: dict[str, dict[str, Any]] = {}
+    """Those beside the RayCluster, by name."""
     ignored_keys: list[str] = []
     notes: list[str] = []
     """What the file's author might not expect of how it was read."""

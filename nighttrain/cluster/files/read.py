@@ -4,17 +4,19 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nighttrain.cluster.files.anyscale import CURRENT, LEGACY, read_anyscale
+from nighttrain.cluster.files.helm import CHART_KEYS, chart_manifest
 from nighttrain.cluster.files.instance_types import InstanceType
+from nighttrain.cluster.files.kuberay import read_manifests
 from nighttrain.cluster.files.launcher import read_launcher
 from nighttrain.cluster.files.model import ClusterFile
 from nighttrain.cluster.files.section import ReadContext, Section, shown
 from nighttrain.cluster.files.templates import parse_template
-from nighttrain.common.yaml_file import read_text
+from nighttrain.common.yaml_file import only_document, read_text
 from nighttrain.errors import InputError
 
 _FORMATS = (
-    "Give an Anyscale compute config (with head_node and worker_nodes, or head_node_type and worker_node_types) "
-    "or a Ray cluster launcher file (with provider and available_node_types)."
+    "Give an Anyscale compute config (with head_node and worker_nodes, or head_node_type and worker_node_types), "
+    "a Ray cluster launcher file (with provider and available_node_types), or a KubeRay manifest or Helm values."
 )
 _SHAPE_KEYS = ["head_node", "worker_nodes", "head_node_type", "worker_node_types", "available_node_types"]
 _SETTINGS_KEYS = {"cluster", "storage", "data", "ingest", "train", "checkpoint", "validation", "p2p"}
@@ -22,12 +24,16 @@ _SETTINGS_KEYS = {"cluster", "storage", "data", "ingest", "train", "checkpoint",
 
 def read_cluster_file(path: Path, instance_types: Mapping[str, InstanceType] = {}) -> ClusterFile:
     """`instance_types` adds to the known types, or corrects them. An unknown type's resources are None."""
-    content = parse_template(read_text(path, "cluster file"), str(path))
-    if not isinstance(content, dict) or not content:
-        problem = "is empty" if content in (None, {}) else f"holds {shown(content)}, which is not a mapping"
-        raise InputError(f"cluster file {path} {problem}. {_FORMATS}")
+    documents = parse_template(read_text(path, "cluster file"), str(path))
+    for content in documents or [{}]:
+        if not isinstance(content, dict) or not content:
+            problem = "is empty" if content == {} else f"holds {shown(content)}, which is not a mapping"
+            raise InputError(f"cluster file {path} {problem}. {_FORMATS}")
     context = ReadContext(path, instance_types)
-    file = _read(_unwrap(Section(content, "", context)))
+    if any(content.keys() & {"apiVersion", "kind"} and not content.keys() & _SHAPE_KEYS for content in documents):
+        file = read_manifests([Section(content, "", context) for content in documents])
+    else:
+        file = _read(_unwrap(Section(only_document(documents, str(path)), "", context)))
     file.ignored_keys, file.unresolved = context.ignored_keys, context.unresolved
     file.notes = context.notes + [f"{key} has no value, because {why}." for key, why in context.unresolved.items()]
     return file
@@ -50,10 +56,10 @@ def refuse_unknown_resources(file: ClusterFile, path: Path) -> None:
 
 
 def _unwrap(top: Section) -> Section:
-    """Finds the compute config inside an Anyscale job or service, or among those for several clouds."""
+    """Finds the cluster inside an Anyscale job or service, among those for several clouds, or in a parent chart."""
     if any(key in top.content for key in _SHAPE_KEYS):
         return top
-    for key in ("compute_config", "config"):
+    for key in ("compute_config", "config", "ray-cluster"):
         if isinstance(top.content.get(key), dict):
             top.expect(key, ignored=" ".join(top.content))
             return _unwrap(top.section(key))
@@ -72,6 +78,8 @@ def _read(top: Section) -> ClusterFile:
         return read_anyscale(top, LEGACY)
     if keys & {"head_node", "worker_nodes", "auto_select_worker_config"}:
         return read_anyscale(top, CURRENT)
+    if keys & CHART_KEYS or (isinstance(top.content.get("image"), dict) and not keys & _SETTINGS_KEYS):
+        return read_manifests([chart_manifest(top)])
     for key in keys:
         top.refuse_near_miss(key, _SHAPE_KEYS)
     path = top.context.path
@@ -82,6 +90,4 @@ def _read(top: Section) -> ClusterFile:
             f"{path} looks like a settings file: it has the key {min(keys & _SETTINGS_KEYS)}. "
             "Give it with --config, and name the cluster file in the setting cluster.file."
         )
-    if "apiVersion" in keys:
-        raise InputError(f"{path} is a Kubernetes manifest, which nighttrain cannot read. {_FORMATS}")
     raise InputError(f"{path} describes no nodes: its keys are {shown(list(keys))}. {_FORMATS}")

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Undefined, UndefinedError
 from jinja2.sandbox import SandboxedEnvironment
 
-from nighttrain.common.yaml_file import parse_yaml
+from nighttrain.common.yaml_file import parse_documents
 from nighttrain.errors import InputError
 
 _EXPRESSION = re.compile(r"\{\{(?:[^{}\n]|\{[^{}\n]*\})*\}\}")
@@ -33,7 +33,8 @@ class _Variables:
         return self[name] if default is None else self[name] or default
 
 
-def parse_template(text: str, origin: str) -> Any:
+def parse_template(text: str, origin: str) -> list[Any]:
+    """Returns the file's documents."""
     expressions: dict[str, str] = {}
 
     def mark(match: re.Match[str]) -> str:
@@ -43,7 +44,7 @@ def parse_template(text: str, origin: str) -> Any:
 
     text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
     try:
-        content = parse_yaml(_EXPRESSION.sub(mark, text), origin)
+        documents = parse_documents(_EXPRESSION.sub(mark, text), origin)
     except InputError:
         if statement := _STATEMENT.search(text):
             line = text.count("\n", 0, statement.start()) + 1
@@ -52,7 +53,7 @@ def parse_template(text: str, origin: str) -> Any:
                 "Render the file first, and give the result."
             ) from None
         raise
-    return _fill(content, expressions)
+    return [_fill(document, expressions) for document in documents]
 
 
 def _fill(value: Any, expressions: dict[str, str]) -> Any:

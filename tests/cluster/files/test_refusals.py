@@ -17,7 +17,7 @@ def launcher(top=(), **change):
         ("", "is empty. Give an Anyscale"),
         ("- a", 'holds ["a"], which is not a mapping'),
         ({"cluster": {"provider": "local"}}, "looks like a settings file"),
-        ({"apiVersion": "ray.io/v1", "kind": "RayCluster"}, "Kubernetes manifest"),
+        ({"apiVersion": "v1", "kind": "Pod"}, "Kubernetes manifest without a RayCluster"),
         ({"compute_config": "ours:2"}, "only names a config"),
         ({"colour": "red"}, "describes no nodes"),
         ({"workers_nodes": []}, "Did you mean worker_nodes?"),
