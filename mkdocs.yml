@@ -45,6 +45,7 @@ nav:
       - docs/scheduling.md
       - docs/notifications.md
       - docs/aws.md
+      - docs/kubernetes.md
       - docs/extending.md
   - Reference:
       - docs/settings.md

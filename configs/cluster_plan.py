@@ -25,7 +25,7 @@ def plan_cluster(settings: RunSettings, preset: Preset, stages: dict[str, Stage]
     options, needs = getattr(settings, cluster.provider, None), _needs(settings, preset, stages)
     extras = {extra for stage in stages.values() for extra in stage.extras(settings) if not cluster.is_rehearsal}
     packages = [*settings.code.packages, *(one for extra in sorted(extras) for one in requirements_of(extra))]
-    request = ClusterRequest(cluster, options, cluster_path(cluster.file), needs, packages)
+    request = ClusterRequest(cluster, options, cluster_path(cluster.file), needs, packages, settings.deadlines.queue_s)
     plan = provider_named(cluster.provider).plan(request)
     if "train" in needs.roles:
         return plan

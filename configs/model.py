@@ -49,7 +49,8 @@ class DeadlineSettings(Settings):
     own_flow_s: float = Field(default=8 * 3600, gt=0, le=WEEK_S)
     """Seconds after which the cluster of your own Prefect flow is torn down, even if the flow hangs."""
     queue_s: float = Field(default=6 * 3600, gt=0, le=WEEK_S)
-    """Seconds that a run may wait for another run to finish on the same machine or attached cluster."""
+    """Seconds that a run may wait for another run to finish on the same machine or attached cluster, or for Kueue to
+    admit its cluster."""
     stall_s: float = Field(default=600, ge=10, le=WEEK_S)
     """A stage that reports no progress for this many seconds is stopped."""
     retries: int = Field(default=2, ge=0, le=MOST_RETRIES)

@@ -77,7 +77,8 @@ class Plan:
     @property
     def lifetime_s(self) -> float:
         """The longest that the cluster can be needed."""
-        return sum(self.settings.deadline_of(step, self.stages) + 60 for step in ["provision", *self.stages, "judge"])
+        steps = ["provision", *self.stages, "judge"]
+        return self.cluster.queue_s + sum(self.settings.deadline_of(step, self.stages) + 60 for step in steps)
 
 
 def make_plan(request: Request, preset: Preset | None = None) -> Plan:

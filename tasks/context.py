@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from collections import Counter, defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -71,6 +72,7 @@ class RunContext:
         self.is_closing = False
         self.follows_a_failure = False
         self.api: JobsApi | None = None
+        self.queued_s = 0.0
         self.last_step: State[Any] | None = None
         self.checkpoint_table = CheckpointTable(self.record)
         self.progress_log = ProgressLog()
@@ -136,10 +138,14 @@ class RunContext:
         timeout_s = min(seconds, self.settings.deadlines.provision_s)
         lifetime_s = self.plan.lifetime_s
         if self.request.own_stages is not None:  # it may call any stage, and tasks of its own
-            lifetime_s = max(lifetime_s, self.settings.deadlines.own_flow_s)
+            lifetime_s = max(lifetime_s, self.settings.deadlines.own_flow_s + self.plan.cluster.queue_s)
         pip_packages = self.api.pip_packages if self.api else []
-        self.api = ensure_cluster(self.id, self.plan.cluster, self.storage, timeout_s=timeout_s, lifetime_s=lifetime_s)
+        # A later try may queue only for what is left of the step's deadline, and its cluster expires that much sooner.
+        cluster = replace(self.plan.cluster, queue_s=min(self.plan.cluster.queue_s, seconds - timeout_s))
+        lifetime_s -= self.plan.cluster.queue_s - cluster.queue_s
+        self.api = ensure_cluster(self.id, cluster, self.storage, timeout_s=timeout_s, lifetime_s=lifetime_s)
         self.api.pip_packages = pip_packages
+        self.queued_s += self.api.queued_s
         return self.api
 
     def seconds_in(self, step: str) -> float:
@@ -149,6 +155,8 @@ class RunContext:
     def seconds_left(self, step: str) -> float:
         stages = [stage.name for stage in self.record.stages]
         deadline_s = CLOSING_DEADLINE_S if step in CLOSING_STEPS else self.settings.deadline_of(step, stages)
+        if step == "provision":  # time in a queue does not count, and is known once the cluster is up
+            deadline_s += self.queued_s if self.api else self.plan.cluster.queue_s
         return deadline_s - self.seconds_in(step)
 
     def set_result(self, result: StageResult) -> None:

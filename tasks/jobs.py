@@ -7,7 +7,7 @@ from pathlib import Path
 from prefect import get_run_logger
 
 from nighttrain.cluster.jobs.submit import run_job
-from nighttrain.cluster.provision import why_nodes_are_missing
+from nighttrain.cluster.provision import lost_nodes, why_nodes_are_missing
 from nighttrain.cluster.scripts.shipping import extras
 from nighttrain.cluster.spec import JobSpec, StageContext
 from nighttrain.common.text import printable
@@ -19,6 +19,7 @@ from nighttrain.tasks.context import RunContext
 
 MOST_LINES_AT_ONCE = 100
 LONGEST_LINE = 1000
+MOST_LOSSES = 5
 
 
 def submit(run: RunContext, stage: str, step: str) -> StageResult:
@@ -46,6 +47,7 @@ def submit(run: RunContext, stage: str, step: str) -> StageResult:
 
     run.show_progress(step, None, "starting" if run.tries[stage] == 1 else f"starting try {run.tries[stage]}")
     api = run.connect(step)
+    lost_before = len(lost_nodes(run.id))
     spec = JobSpec(
         stage=stage, function=function, context=context, arguments=arguments, timeout_s=run.seconds_left(step)
     )
@@ -68,6 +70,11 @@ def submit(run: RunContext, stage: str, step: str) -> StageResult:
         bar.show(1)
     elif result.failure.kind == "infrastructure" and (refusal := why_nodes_are_missing(run.id)):
         result.failure.message += f". {refusal}"
+    lost = lost_nodes(run.id)[lost_before:][:MOST_LOSSES]
+    if lost and result.failure:
+        result.failure.message = " ".join([f"{result.failure.message.rstrip('.')}.", *lost])
+    else:  # Ray may have made up for them, but the figures have not
+        result.notes += lost
     return result
 
 

@@ -52,7 +52,10 @@ def provision(run: RunContext) -> Cluster:
             folder, data = run.attempt.folder / "probes", _a_data_file(run.plan)
             try_nodes(api, run.plan.cluster, folder, data, run.seconds_left("provision"))
         run.record.cluster["observed"] = observe_cluster(run.id)
-        seconds = run.seconds_in("provision")
+        seconds = run.seconds_in("provision") - run.queued_s
+        if run.queued_s:
+            run.record.cluster["queue_s"] = round(run.queued_s, 1)
+            run.say(f"The cluster waited {duration(run.queued_s)} in its queue.")
         run.record.cluster["provision_s"] = round(seconds, 1)
         run.say(f"{len(api.live_nodes())} nodes are up after {duration(seconds)}. Logs: {run.log_folder}")
     return Cluster(run)

@@ -33,7 +33,7 @@ WITH_SERVERS = ("test_transfer_bottleneck.py", "test_browser.py")
 
 def pytest_configure(config):
     """Nothing under test may reach another host, or the developer's own accounts and state."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_", "RAY_"))]:
+    for name in [name for name in os.environ if name.startswith(("AWS_", "KUBERNETES_", "PREFECT_", "RAY_"))]:
         del os.environ[name]
     state = tempfile.TemporaryDirectory(prefix="nighttrain-tests-")
     config.add_cleanup(state.cleanup)
@@ -45,6 +45,7 @@ def pytest_configure(config):
         AWS_EC2_METADATA_DISABLED="true",
         AWS_ENDPOINT_URL="http://127.0.0.1:9",  # a client that is given no endpoint finds nobody, rather than AWS
         GLOO_SOCKET_IFNAME=loopback_interface(),
+        KUBECONFIG=f"{state.name}/no-kubeconfig",
         PYTHONPATH=str(config.rootpath),  # so that cluster nodes find the tests' own stages and transports
         PREFECT_HOME=state.name,
         MLFLOW_DISABLE_TELEMETRY="true",

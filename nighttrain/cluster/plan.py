@@ -21,6 +21,8 @@ class ClusterRequest:
     """Of the cluster file."""
     needs: Needs
     packages: list[str]
+    queue_s: float = 0
+    """How long the run may wait in a queue."""
 
     @property
     def file_title(self) -> str:
@@ -54,6 +56,8 @@ class ClusterPlan:
     """An interpreter on this machine in which the user's code is checked, and a rehearsal runs."""
     installed: dict[str, str] = field(default_factory=dict)
     """The versions of what was installed for that interpreter."""
+    queue_s: float = 0
+    """How long its launch may wait in a queue, on top of its timeout. 0 if it has none."""
 
 
 def refuse_unshared(plan: ClusterPlan, places: dict[str, str | None]) -> None:

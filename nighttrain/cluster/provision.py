@@ -36,7 +36,7 @@ def ensure_cluster(
             end(lease)  # or the next try would take half a cluster for a whole one
         except NighttrainError as leak:
             error.add_note(str(leak))  # the lease remains, and the run's teardown tries again
-        if isinstance(error, InfrastructureError) and time.monotonic() > deadline:
+        if isinstance(error, InfrastructureError) and time.monotonic() > deadline + plan.queue_s:
             error.args = (f"the deadline has passed: {error}",)
         raise
 
@@ -52,6 +52,10 @@ def refuse_if_running(run_id: str, storage: Location | None) -> None:
 
 def why_nodes_are_missing(run_id: str) -> str:
     return "".join(provider_named(lease.provider).why_nodes_are_missing(lease) for lease in leases_of(run_id))
+
+
+def lost_nodes(run_id: str) -> list[str]:
+    return [loss for lease in leases_of(run_id) for loss in provider_named(lease.provider).lost_nodes(lease)]
 
 
 def observe_cluster(run_id: str) -> dict[str, str]:

@@ -17,7 +17,7 @@ else:
 class ClusterSettings(Settings):
     provider: ProviderName = DEFAULT_PROVIDER
     """Where the cluster comes from. `local` rehearses the cluster file on this machine, `attach` uses a cluster that is
-    already running, and `aws` launches one on EC2."""
+    already running, `aws` launches one on EC2, and `kuberay` launches one on Kubernetes."""
     file: str = "nightly"
     """The path of a cluster file, or the name of a built-in one: `nightly`, `fixed`, `autoscaling` or `gpu-only`."""
     instance_types: dict[str, InstanceType] = {}
@@ -25,9 +25,10 @@ class ClusterSettings(Settings):
     address: ServerUrl | None = None
     """The URL of the Ray dashboard to attach to. Put a token in `RAY_AUTH_TOKEN`, and headers in `RAY_JOB_HEADERS`."""
     python: str = "python"
-    """The Python interpreter that runs Ray on the head of an attached cluster."""
+    """The Python interpreter that runs Ray on the head of an attached or KubeRay cluster."""
     logical_gpus: bool = False
-    """Emulates the GPUs of a local or attached cluster: Ray reserves them as resources, but the work runs on CPUs."""
+    """Emulates the GPUs of a local, attached or KubeRay cluster: Ray reserves them as resources, but the work runs on
+    CPUs."""
     exclusive: bool = True
     """Makes runs on the same machine or attached cluster take turns, so that they do not disturb each other's
     figures."""

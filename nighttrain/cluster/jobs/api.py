@@ -58,10 +58,14 @@ class JobsApi:
     """Requirements that its nodes lack, and that Ray installs for each job."""
     renew_headers: Callable[[], dict[str, str]] | None = field(default=None, repr=False)
     """Asked after a refusal, since a token may have been replaced in its file."""
+    client: httpx.Client | None = field(default=None, repr=False)
+    """For an address that needs a login of its own."""
+    queued_s: float = 0
+    """How long its cluster waited in a queue before it started."""
 
     def __post_init__(self) -> None:
         is_remote = httpx.URL(self.address).host not in (LOOPBACK, "localhost")
-        self._client = httpx.Client(base_url=self.address, trust_env=is_remote, verify=_trusted())
+        self._client = self.client or httpx.Client(base_url=self.address, trust_env=is_remote, verify=_trusted())
         self._deadline = math.inf
         self.is_answering = True
         """Whether the last call got any answer."""

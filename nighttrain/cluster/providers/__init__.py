@@ -18,6 +18,7 @@ PROVIDERS = {
     "local": "nighttrain.cluster.providers.local.provider:LOCAL",
     "attach": "nighttrain.cluster.providers.attach.provider:ATTACH",
     "aws": "nighttrain.cluster.providers.aws.provider:AWS",
+    "kuberay": "nighttrain.cluster.providers.kuberay.provider:KUBERAY",
 }
 DEFAULT_PROVIDER = "local"
 
@@ -37,6 +38,8 @@ class Provider:
     """What a cloud has said about nodes that it refused."""
     observe: Callable[[Lease], dict[str, str]] = lambda lease: {}
     """What a cloud says of the running cluster, by name. A change is among an alert's causes."""
+    lost_nodes: Callable[[Lease], list[str]] = lambda lease: []
+    """A sentence for each node that has been evicted or killed so far, oldest first."""
     check_settings: Callable[[ClusterSettings], None] = lambda settings: None
     """Raises ValueError as the settings are read."""
     shared_hardware: Callable[[ClusterSettings], str | None] = lambda settings: None

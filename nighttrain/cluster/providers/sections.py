@@ -1,4 +1,5 @@
 from nighttrain.cluster.providers.aws.settings import AwsSettings
+from nighttrain.cluster.providers.kuberay.settings import KubeRaySettings
 from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.common.settings import Settings
 
@@ -8,3 +9,4 @@ class ClusterSections(Settings):
 
     cluster: ClusterSettings = ClusterSettings()
     aws: AwsSettings = AwsSettings()
+    kuberay: KubeRaySettings = KubeRaySettings()

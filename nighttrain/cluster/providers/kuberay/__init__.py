@@ -1,0 +1,1 @@
+"""Clusters on Kubernetes, which the KubeRay operator makes from a RayCluster."""
