@@ -1,16 +1,14 @@
 """A commit of the user's repository, in a folder of its own. Their checkout and its .git are only read."""
 
 import os
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from nighttrain.common.git import ask_git, git
 from nighttrain.errors import InputError
 
-GIT_TIMEOUT_S = 600
-# A git hook has these set, and they would point our checkout at the user's index and files.
-NOT_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+CHECKOUT_S = 600
 
 
 @dataclass(frozen=True)
@@ -20,11 +18,10 @@ class Checkout:
 
     @classmethod
     def of(cls, project: Path, ref: str, folder: Path) -> Self:
-        repository = Path(_git(project, "rev-parse", "--show-toplevel")).resolve()
-        try:
-            commit = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-        except InputError:
-            raise InputError(f"{repository} has no commit {ref:.100}. In a shallow clone, fetch it first.") from None
+        repository = Path(git(project, "rev-parse", "--show-toplevel")).resolve()
+        commit = ask_git(repository, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        if commit is None:
+            raise InputError(f"{repository} has no commit {ref:.100}. In a shallow clone, fetch it first.")
         _check_out(repository, commit, folder)
         return cls(repository, folder.resolve())
 
@@ -35,31 +32,36 @@ class Checkout:
 
 
 def is_bisecting(project: Path) -> bool:
-    try:
-        return (project / _git(project, "rev-parse", "--git-path", "BISECT_START")).exists()
-    except InputError:
-        return False
+    mark = ask_git(project, "rev-parse", "--git-path", "BISECT_START")
+    return mark is not None and (project / mark).exists()
 
 
 def _check_out(repository: Path, commit: str, folder: Path) -> None:
     # `git worktree` would leave a note in the user's .git. A shallow clone cannot be shared, and is fetched from.
-    _git(repository, "clone", "--quiet", "--shared", "--no-checkout", "--", str(repository), str(folder))
-    _git(folder, "-c", "protocol.version=2", "fetch", "--quiet", "--update-shallow", "origin", commit)
-    _git(folder, "-c", f"core.hooksPath={os.devnull}", "checkout", "--quiet", "--detach", commit)
-    for entry in _git(folder, "ls-tree", "-r", "-z", commit).split("\0"):
+    git(
+        repository,
+        "clone",
+        "--quiet",
+        "--shared",
+        "--no-checkout",
+        "--",
+        str(repository),
+        str(folder),
+        timeout_s=CHECKOUT_S,
+    )
+    git(
+        folder,
+        "-c",
+        "protocol.version=2",
+        "fetch",
+        "--quiet",
+        "--update-shallow",
+        "origin",
+        commit,
+        timeout_s=CHECKOUT_S,
+    )
+    git(folder, "-c", f"core.hooksPath={os.devnull}", "checkout", "--quiet", "--detach", commit, timeout_s=CHECKOUT_S)
+    for entry in git(folder, "ls-tree", "-r", "-z", commit).split("\0"):
         about, _, path = entry.partition("\t")
         if " commit " in about and (repository / path / ".git").exists():  # a submodule that the user has fetched
             _check_out(repository / path, about.split()[2], folder / path)
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    environment = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
-    try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=folder, env=environment, capture_output=True, timeout=GIT_TIMEOUT_S
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise InputError(f"git cannot be run in {folder}: {error}") from None
-    if done.returncode:
-        raise InputError(f"git failed in {folder}: {os.fsdecode(done.stderr).strip()}")
-    return os.fsdecode(done.stdout).removesuffix("\n")

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from collections import Counter, defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -76,6 +77,7 @@ class RunContext:
         self.is_closing = False
         self.follows_a_failure = False
         self.api: JobsApi | None = None
+        self.queued_s = 0.0
         self.last_step: State[Any] | None = None
         self.checkpoint_table = CheckpointTable(self.record)
         self.progress_log = ProgressLog()
@@ -143,10 +145,13 @@ class RunContext:
         return self.api
 
     def find_cluster(self, seconds: float) -> JobsApi:
-        timeout_s = min(seconds, self.settings.deadlines.provision_s)
-        lifetime_s = max(self.plan.lifetime_s, self.least_lifetime_s)
-        api = ensure_cluster(self.id, self.plan.cluster, self.storage, timeout_s=timeout_s, lifetime_s=lifetime_s)
+        timeout_s, queue_s = min(seconds, self.settings.deadlines.provision_s), self.plan.cluster.queue_s
+        # A later try may queue only for what is left of the step's deadline, and its cluster expires that much sooner.
+        cluster = replace(self.plan.cluster, queue_s=min(queue_s, seconds - timeout_s))
+        lifetime_s = max(self.plan.lifetime_s - queue_s, self.least_lifetime_s) + cluster.queue_s
+        api = ensure_cluster(self.id, cluster, self.storage, timeout_s=timeout_s, lifetime_s=lifetime_s)
         api.pip_packages = self.api.pip_packages if self.api else []
+        self.queued_s += api.queued_s
         return api
 
     def seconds_in(self, step: str) -> float:
@@ -156,6 +161,8 @@ class RunContext:
     def seconds_left(self, step: str) -> float:
         stages = [stage.name for stage in self.record.stages]
         deadline_s = CLOSING_DEADLINE_S if step in CLOSING_STEPS else self.settings.deadline_of(step, stages)
+        if step == "provision":  # time in a queue does not count, and is known once the cluster is up
+            deadline_s += self.queued_s if self.api else self.plan.cluster.queue_s
         return deadline_s - self.seconds_in(step)
 
     def set_result(self, result: StageResult) -> None:

@@ -21,6 +21,8 @@ class ClusterRequest:
     """Of the cluster file."""
     needs: Needs
     packages: list[str]
+    queue_s: float = 0
+    """How long the run may wait in a queue."""
 
     @property
     def file_title(self) -> str:
@@ -56,6 +58,8 @@ class ClusterPlan:
     """The versions of what was installed for that interpreter."""
     may_preload: bool = True
     """A rehearsal may fork its workers from one process that has imported the libraries."""
+    queue_s: float = 0
+    """How long its launch may wait in a queue, on top of its timeout. 0 if it has none."""
 
 
 def refuse_unshared(plan: ClusterPlan, places: dict[str, str | None]) -> None:

@@ -2,12 +2,13 @@
 
 import glob
 import json
+import os
 import re
 import shlex
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+from nighttrain.common.git import ask_git
 from nighttrain.common.redaction import redact
 from nighttrain.common.verdict import Alert, Commit, CommitRange, Verdict
 
@@ -23,7 +24,8 @@ _REMOTE = re.compile(
 
 def current_commit(folder: Path) -> str | None:
     """It ends in -dirty if a tracked file has changes that are not committed."""
-    return _git(folder, "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*") or None
+    commit = ask_git(folder, "rev-parse", "--short=12", "HEAD")
+    return f"{commit}-dirty" if commit and ask_git(folder, "status", "--porcelain", "--untracked-files=no") else commit
 
 
 def add_commits(verdict: Verdict, folder: Path, comparing: Callable[[str], str] | None = None) -> None:
@@ -48,7 +50,7 @@ def _bisect(folder: Path, good: str, bad: str, command: str, series: str, size: 
         f"ab.margin={margin:.2g}",
     ]
     command = f"{command} {shlex.join(['--a', good, *settings])}"
-    if inside := _git(folder, "rev-parse", "--show-prefix"):  # git runs it at the top
+    if inside := ask_git(folder, "rev-parse", "--show-prefix"):  # git runs it at the top
         command = shlex.join(["sh", "-c", f"cd {shlex.quote(f'./{inside}')} || exit 125; {command}"])
     return [f"git bisect start {bad} {good}", f"git bisect run {command}", "git bisect reset"]
 
@@ -65,10 +67,13 @@ def _ends(alert: Alert) -> tuple[str, str] | None:
 
 
 def _between(folder: Path, before: str, after: str) -> CommitRange:
-    site = repository_url(_git(folder, "ls-remote", "--get-url") or _git(folder, "remote", "get-url", "origin"))
+    site = repository_url(
+        ask_git(folder, "ls-remote", "--get-url") or ask_git(folder, "remote", "get-url", "origin") or ""
+    )
     is_bitbucket = site.startswith("https://bitbucket.org/")
     options = ["--no-merges", "--no-show-signature", "--left-right", "--format=%m %H %s"]
-    lines = [line for line in _git(folder, "log", *options, f"{before}...{after}", "--").split("\n") if line]
+    log = os.fsencode(ask_git(folder, "log", *options, f"{before}...{after}", "--") or "").decode(errors="replace")
+    lines = [line for line in log.split("\n") if line]
     newest = []
     for line in lines[:MOST_COMMITS]:
         side, sha, subject = f"{line} ".split(" ", 2)
@@ -85,12 +90,3 @@ def repository_url(remote: str) -> str:
         return ""
     host = found["server"] or found["host"] or found["scp_host"]
     return f"{found['web'] or 'https'}://{host}/{found['path']}"
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    """Empty if git is missing or fails."""
-    try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=10, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return done.stdout.decode(errors="replace").strip()

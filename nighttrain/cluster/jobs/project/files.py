@@ -2,13 +2,13 @@
 
 import os
 import re
-import subprocess
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from nighttrain.common.git import ask_git
 from nighttrain.common.redaction import KNOWN_TOKEN
 
 MAX_FILE_BYTES = 10 << 20
@@ -157,13 +157,10 @@ def _has_a_secrets_name(path: Path) -> bool:
 
 def _ignored_by_git(folder: Path) -> set[Path] | None:
     """None where git has no say: it is not installed, the repository is another user's, or none takes this folder."""
-    command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
-    environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
-    try:
-        listing = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=60, check=True)
-    except (OSError, subprocess.SubprocessError):
+    listing = ask_git(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    if listing is None:
         return None
-    ignored = {folder / name for name in os.fsdecode(listing.stdout).split("\0") if name}
+    ignored = {folder / name for name in listing.split("\0") if name}
     return None if folder in ignored else ignored
 
 
