@@ -3,7 +3,7 @@ BIN := .venv/bin
 LANES := --numprocesses 2 --dist loadgroup
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
-.PHONY: run test test-quick test-all test-hosts test-lowest drills lint reference site install lock
+.PHONY: run test test-quick test-all test-hosts test-lowest test-rays drills lint reference site install lock
 
 run: install
 	@$(BIN)/nighttrain run nightly $(ARGS)
@@ -26,6 +26,15 @@ test-lowest: | $(UV)
 	$(UV) pip install --quiet --python .venv/lowest/bin/python --resolution lowest-direct -e ".[hub,mlflow,wandb]"
 	$(UV) pip install --quiet --python .venv/lowest/bin/python --compile-bytecode -e ".[dev]"
 	.venv/lowest/bin/pytest $(LANES) -m "not extended" $(ARGS)
+
+# Each release goes into a folder of its own, which comes before the installed one on the path.
+test-rays: install
+	@set -e; for release in $$($(BIN)/python -c 'from nighttrain.cluster.ray_versions import TESTED; print(*TESTED)'); do \
+		folder=$(CURDIR)/.venv/rays/$$release; \
+		$(UV) pip install --quiet --python $(BIN)/python --no-deps --compile-bytecode --target $$folder/path "ray==$$release.*"; \
+		echo "Ray $$release"; \
+		PYTHONPATH=$$folder/path NIGHTTRAIN_HOME=$$folder/home $(BIN)/nighttrain run nightly --no-history $(ARGS); \
+	done
 
 drills: install
 	$(BIN)/pytest tests/drills -v $(ARGS)

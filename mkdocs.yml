@@ -36,6 +36,7 @@ nav:
   - Tasks:
       - docs/jobs.md
       - docs/act-on-an-alert.md
+      - docs/ab.md
       - docs/fine-tuning.md
       - docs/language-models.md
       - docs/ingest.md

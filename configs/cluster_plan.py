@@ -27,10 +27,7 @@ def plan_cluster(settings: RunSettings, preset: Preset, stages: dict[str, Stage]
     packages = [*settings.code.packages, *(one for extra in sorted(extras) for one in requirements_of(extra))]
     request = ClusterRequest(cluster, options, cluster_path(cluster.file), needs, packages, settings.deadlines.queue_s)
     plan = provider_named(cluster.provider).plan(request)
-    if "train" in needs.roles:
-        return plan
-    groups = [group for group in plan.layout.groups if group.role != "train"]
-    return replace(plan, layout=plan.layout.model_copy(update={"groups": groups, "trainers": 0}))
+    return replace(plan, layout=plan.layout.for_roles(needs.roles))
 
 
 def refuse_unasked_emulation(layout: Layout, settings: RunSettings, preset: Preset) -> None:

@@ -30,13 +30,15 @@ def describe_cluster(plan: Plan) -> list[str]:
 
 
 def describe_limits(plan: Plan) -> str:
-    nodes, hours = 1 + sum(group.max_nodes for group in plan.layout.groups), plan.lifetime_s / 3600
+    file, hours = plan.cluster.file, (plan.lifetime_s - plan.cluster.queue_s) / 3600
+    head = 0 if file and file.head.runs_work and plan.layout.trainers else 1  # or it is among the groups
+    nodes = (1 if plan.settings.cluster.is_rehearsal else head) + sum(group.max_nodes for group in plan.layout.groups)
     limits = (
         f"At most {nodes} nodes, the head included, for {hours:.1f} h by the deadlines: {nodes * hours:,.1f} node-hours"
     )
-    if plan.settings.cluster.is_rehearsal and plan.cluster.file:
+    if plan.settings.cluster.is_rehearsal and file:
         used = {group.name for group in plan.layout.groups}
-        in_file = 1 + sum(group.max_nodes for group in plan.cluster.file.groups if group.name in used)
+        in_file = head + sum(group.max_nodes for group in file.groups if group.name in used)
         return f"{limits} ({in_file} nodes and {in_file * hours:,.1f} node-hours at the file's full size)."
     return f"{limits}."
 

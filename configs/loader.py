@@ -91,7 +91,7 @@ class Request:
     def without_secrets(self) -> dict[str, Any]:
         """The overrides, as they may be stored and shown."""
         shown: dict[str, Any] = json.loads(without_passwords(json.dumps(self.flat_overrides, indent=0, default=str)))
-        return {key: MASK if _may_be_secret(key, value) and value else value for key, value in shown.items()}
+        return {key: MASK if may_be_secret(key, value) and value else value for key, value in shown.items()}
 
     def command(self, verb: str = "run") -> str:
         if self.own_stages is not None:
@@ -283,7 +283,7 @@ def _close_keys(key: str) -> list[str]:
     return difflib.get_close_matches(key.lower(), [*KEYS, "stages"], n=1, cutoff=0.8) or elsewhere
 
 
-def _may_be_secret(key: str, value: Any) -> bool:
+def may_be_secret(key: str, value: Any) -> bool:
     """A secret under a misspelt key is still one."""
     if ".env." in key:
         return is_secret_value(key.rpartition(".")[2], value)
@@ -291,7 +291,7 @@ def _may_be_secret(key: str, value: Any) -> bool:
 
 
 def _shown(key: str, value: Any) -> str:
-    return MASK if _may_be_secret(key, value) else without_passwords(repr(value))
+    return MASK if may_be_secret(key, value) else without_passwords(repr(value))
 
 
 def _hint(key: str) -> str:

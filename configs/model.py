@@ -20,6 +20,7 @@ from nighttrain.results.settings import AbSettings, AlertSettings, NotifySetting
 from nighttrain.stages import METRICS, STAGES
 from nighttrain.stages.stage import StageSettings
 
+CLOSING_STEPS = ("teardown", "record", "notify", "prune")
 MOST_RETRIES = 100
 
 
@@ -57,7 +58,8 @@ class DeadlineSettings(Settings):
     """How many times a step is retried after an infrastructure failure. No other kind of failure is retried."""
 
     def of(self, step: str) -> float:
-        return float(getattr(self, f"{step}_s", self.benchmark_s))
+        """A step's name may say what it is for, as in `provision b`."""
+        return float(getattr(self, f"{step.partition(' ')[0]}_s", self.benchmark_s))
 
 
 class ScheduleSettings(Settings):
@@ -135,7 +137,7 @@ class PrefectSettings(Settings):
 def _check_stage_name(name: str) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
         raise ValueError(f"{name!r} must be lower-case letters, digits, - and _")
-    if f"{name}_s" in DeadlineSettings.model_fields or name in ("teardown", "record", "notify", "prune"):
+    if f"{name}_s" in DeadlineSettings.model_fields or name in CLOSING_STEPS:
         raise ValueError(f"{name} is the name of one of nighttrain's own steps. Choose another, such as my-{name}")
 
 

@@ -24,7 +24,7 @@ from nighttrain.common.text import did_you_mean
 from nighttrain.configs.cluster_plan import plan_cluster, refuse_another_shape, refuse_unasked_emulation
 from nighttrain.configs.loader import SETTINGS_FILE, Request, is_from_top_level, texts_in_file
 from nighttrain.configs.model import RunSettings
-from nighttrain.configs.preset import COMPARISON, NIGHTLY, Preset
+from nighttrain.configs.preset import COMPARISON, NIGHTLY, Preset, cluster_path
 from nighttrain.configs.stage_list import all_stages, own_stages
 from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from nighttrain.ingest.sources import Catalog, scan
@@ -193,7 +193,9 @@ def _refuse_unknown_limits(request: Request, preset: Preset, stages: dict[str, S
     if (has_benchmarks or has_jobs_elsewhere) and is_from_top_level(request, "alerts.limits"):
         return
     known = {*METRICS.stage_of, *(name for stage in own_stages(settings).values() for name in stage.metrics)}
-    may_have_own_scores = is_users(settings.validation.fn) or "validate" not in stages
+    may_have_own_scores = (
+        is_users(settings.validation.fn) or is_users(settings.train.workload) or "validate" not in stages
+    )
     for limit in settings.alerts.limits:
         name = limit.metric
         if name not in known and not (may_have_own_scores and name.startswith("validation.")):
@@ -247,6 +249,8 @@ def _not_for_the_nodes(request: Request, settings: RunSettings) -> dict[Path, st
         home(): "NIGHTTRAIN_HOME",
         settings.storage.uri: "storage",
         settings.data.path: "data",
+        settings.data.text: "data",
+        cluster_path(settings.cluster.file): "settings",  # it may hold a Secret
         request.project / SETTINGS_FILE: "settings",  # they may hold a webhook
         request.settings_file: "settings",
     }

@@ -120,7 +120,8 @@ def _plan(request: Request, variant: Variant) -> tuple[Request, Plan]:
     for name in request.settings.code.include:
         _copy_if_absent(request.project / name, request.code_path(request.project / name))
     # Each trial would be a run in the team's tracker.
-    request = replace(request, overrides={**request.overrides, "tracking": TrackingSettings().model_dump()})
+    untracked = {f"tracking.{key}": value for key, value in TrackingSettings().model_dump().items()}
+    request = replace(request, overrides={**request.overrides, **untracked})
     return request, make_plan(request)
 
 

@@ -9,6 +9,7 @@ from prefect.runtime import flow_run
 
 from nighttrain.common.redaction import without_passwords
 from nighttrain.common.run_ids import short_id
+from nighttrain.configs.loader import may_be_secret
 from nighttrain.tasks.context import scheduled_time
 
 
@@ -17,8 +18,8 @@ def run_name() -> str:
     if (name := flow_run.get_name()) and not is_random(name):
         return name
     given = flow_run.get_parameters()
-    overrides = [f"{key}={value}" for key, value in (given.get("overrides") or {}).items()]
-    changes = [change for change in overrides if "notify" not in change and "env" not in change]  # they hold secrets
+    overrides = (given.get("overrides") or {}).items()
+    changes = [f"{key}={one}" for key, one in overrides if not isinstance(one, dict) and not may_be_secret(key, one)]
     words = [
         flow_run.get_flow_name(),
         given.get("preset") or given.get("deployment"),

@@ -88,8 +88,8 @@ def _writer(ray: Any) -> Any:
 class Ticker:
     """Reports progress from a hot loop, at most once a second."""
 
-    def __init__(self) -> None:
-        self._next = 0.0
+    def __init__(self, after_s: float = 0) -> None:
+        self._next = time.monotonic() + after_s
 
     def __call__(self, fraction: float | None, text: str) -> None:
         if (now := time.monotonic()) >= self._next:

@@ -24,6 +24,7 @@ from nighttrain.common.run_ids import short_id
 from nighttrain.common.text import printable
 from nighttrain.configs.describe import cluster_facts
 from nighttrain.configs.loader import Request
+from nighttrain.configs.model import CLOSING_STEPS
 from nighttrain.configs.plan import Plan
 from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import InfrastructureError, InputError
@@ -37,7 +38,6 @@ from nighttrain.tasks.listener import Listener
 from nighttrain.tasks.progress_log import ProgressLog
 from nighttrain.train.tracking.relay import Trackers
 
-CLOSING_STEPS = ("teardown", "record", "notify", "prune")
 CLOSING_DEADLINE_S = 300
 
 
@@ -147,12 +147,14 @@ class RunContext:
     def find_cluster(self, seconds: float) -> JobsApi:
         timeout_s, queue_s = min(seconds, self.settings.deadlines.provision_s), self.plan.cluster.queue_s
         # A later try may queue only for what is left of the step's deadline, and its cluster expires that much sooner.
-        cluster = replace(self.plan.cluster, queue_s=min(queue_s, seconds - timeout_s))
+        cluster = replace(self.plan.cluster, queue_s=min(queue_s, seconds - timeout_s), on_queued=self._count_queued)
         lifetime_s = max(self.plan.lifetime_s - queue_s, self.least_lifetime_s) + cluster.queue_s
         api = ensure_cluster(self.id, cluster, self.storage, timeout_s=timeout_s, lifetime_s=lifetime_s)
         api.pip_packages = self.api.pip_packages if self.api else []
-        self.queued_s += api.queued_s
         return api
+
+    def _count_queued(self, seconds: float) -> None:
+        self.queued_s += seconds
 
     def seconds_in(self, step: str) -> float:
         """Since the step's first try began, which is now if it has not."""

@@ -31,7 +31,7 @@ def in_environment_of(side: Side, host: RunContext, timeout_s: float) -> JobsApi
 @step_task("inspect")
 def inspect_side(host: RunContext, side: Side) -> dict[str, Any]:
     """Installs a side's packages on the nodes, and asks the workers there which versions they import."""
-    with vital_step(host, f"inspect {side.name}"):
+    with vital_step(host, f"provision {side.name}"):
         timeout_s = host.settings.deadlines.provision_s
         return inspect_nodes(in_environment_of(side, host, timeout_s), side.plan.cluster, timeout_s)
 

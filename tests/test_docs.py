@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -43,7 +44,9 @@ SOURCE = "".join(file.read_text() for folder in ("nighttrain", "tasks") for file
 def settings_examples():
     texts = [(page.name, text) for page in PAGES for text in blocks(page, "yaml")]
     found = [
-        (name, text) for name, text in texts if parse_yaml(text, name).keys() & {*RunSettings.model_fields, *presets()}
+        (name, text)
+        for name, text in texts
+        if parse_yaml(text, name).keys() & {*RunSettings.model_fields, *presets()} and not text.startswith("# .github/")
     ]
     return [*found, ("examples", (ROOT / "examples/nighttrain.yaml").read_text()), ("init", settings_template())]
 
@@ -156,7 +159,7 @@ def test_a_reader_can_follow_the_page(page, reader, tmp_path, monkeypatch):
             break
         if words[0] != "run":
             assert output_of(words), line
-        elif (check := ["check", *words[1:]]) != before:
+        elif (check := ["check", *takewhile("--no-history".__ne__, words[1:])]) != before:
             assert output_of(check).endswith("Ready to run.\n"), line
         before = words
 

@@ -8,7 +8,7 @@ import typer
 from nighttrain.cli.history import settings_of
 from nighttrain.cli.options import AsJson, Config
 from nighttrain.cli.output import echo
-from nighttrain.errors import InfrastructureError
+from nighttrain.errors import InfrastructureError, NighttrainError
 
 UNNAMED = "no instance type"
 
@@ -52,17 +52,19 @@ def list_clusters(as_json: AsJson = False, config: Config = None) -> None:
     from nighttrain.cluster.lease import cluster_leases
     from nighttrain.cluster.providers import provider_named
 
-    clusters: list[dict[str, Any]] = [
-        lease.model_dump(mode="json", include={"cluster_id", "run_id", "provider", "expires_at"})
-        | {"nodes": nodes, "orphaned": lease.is_orphaned()}
-        for lease in cluster_leases(settings_of(None, config, None).storage.location)
-        if (nodes := provider_named(lease.provider).list_nodes(lease))
-    ]
-    lines = [
-        f"{one['cluster_id']}: {len(one['nodes'])} {one['provider']} nodes of run {one['run_id']}, "
-        + ("orphaned" if one["orphaned"] else f"until {one['expires_at']}")
-        for one in clusters
-    ]
+    clusters: list[dict[str, Any]] = []
+    lines = []
+    for lease in cluster_leases(settings_of(None, config, None).storage.location):
+        found = lease.model_dump(mode="json", include={"cluster_id", "run_id", "provider", "expires_at"})
+        try:
+            found["nodes"] = provider_named(lease.provider).list_nodes(lease)
+        except NighttrainError as error:  # it must not hide the others
+            found |= {"nodes": [], "error": str(error)}
+        if found["nodes"] or "error" in found:
+            clusters.append(found | {"orphaned": lease.is_orphaned()})
+            state = "orphaned" if lease.is_orphaned() else f"until {found['expires_at']}"
+            size, reason = ("unknown", f": {found['error']}") if "error" in found else (len(found["nodes"]), "")
+            lines.append(f"{lease.cluster_id}: {size} {lease.provider} nodes of run {lease.run_id}, {state}{reason}")
     echo(json.dumps(clusters, indent=2) if as_json else "\n".join(lines) or "No clusters.")
 
 

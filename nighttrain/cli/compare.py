@@ -28,8 +28,8 @@ def compare(
 
     Each change comes with a 95% confidence interval. Differences in software, settings and hardware are listed too.
     """
+    from nighttrain.common.text import aligned
     from nighttrain.results import compare as comparing
-    from nighttrain.results.summary import aligned
 
     settings = settings_of(None, config, assignments)
     history = history_in(settings)

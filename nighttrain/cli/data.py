@@ -8,7 +8,7 @@ import typer
 
 from nighttrain.cli.options import AsJson
 from nighttrain.cli.output import echo
-from nighttrain.common.text import count, printable
+from nighttrain.common.text import count, one_line
 from nighttrain.errors import InputError
 
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ def _show_text(settings: "DataSettings", as_json: bool) -> None:
         *summary["notes"],
         *(f"Unreadable: {place}: {reason}" for place, reason in summary["reasons"].items()),
     ]
-    echo(json.dumps(summary, indent=2) if as_json else "\n".join(map(_escaped, lines)))
+    echo(json.dumps(summary, indent=2) if as_json else "\n".join(map(one_line, lines)))
 
 
 def _print(summary: dict[str, Any]) -> None:
@@ -162,7 +162,7 @@ def _print(summary: dict[str, Any]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     classes, splits = summary["classes"], summary["splits"]
     console.print(
-        f"{_escaped(summary['path'])}: layout {summary['layout']}, {count(len(classes), 'class')}", soft_wrap=True
+        f"{one_line(summary['path'])}: layout {summary['layout']}, {count(len(classes), 'class')}", soft_wrap=True
     )
 
     table = Table()
@@ -170,7 +170,7 @@ def _print(summary: dict[str, Any]) -> None:
     for split in splits:
         table.add_column(split, justify="right")
     for name in classes[:_SHOWN]:
-        table.add_row(_escaped(name), *(f"{split['rows_by_class'][name]:,}" for split in splits.values()))
+        table.add_row(one_line(name), *(f"{split['rows_by_class'][name]:,}" for split in splits.values()))
     if len(classes) > _SHOWN:
         table.add_row(f"and {len(classes) - _SHOWN:,} more (see --json)")
     table.add_section()
@@ -179,12 +179,7 @@ def _print(summary: dict[str, Any]) -> None:
     console.print(table)
 
     for note in summary["notes"]:
-        console.print(_escaped(note), soft_wrap=True)
+        console.print(one_line(note), soft_wrap=True)
     for split, found in splits.items():
         for name, reason in found["reasons"].items():
-            console.print(_escaped(f"Unreadable in {split}: {name}: {reason}"), soft_wrap=True)
-
-
-def _escaped(text: str) -> str:
-    """One line: a name may hold a line break too."""
-    return printable(text).replace("\n", "\\n")
+            console.print(one_line(f"Unreadable in {split}: {name}: {reason}"), soft_wrap=True)

@@ -86,8 +86,9 @@ def history(
 
 
 def _show_runs(stored: "History", name: str | None, last: int | None, as_json: bool) -> None:
+    from nighttrain.common.text import aligned
     from nighttrain.results.digest import digests
-    from nighttrain.results.summary import aligned, duration
+    from nighttrain.results.summary import duration
 
     runs = stored.runs(name)
     shown = list(digests(stored, runs[:last]))
@@ -112,8 +113,8 @@ def _show_runs(stored: "History", name: str | None, last: int | None, as_json: b
 
 
 def _show_series(stored: "History", name: str | None, wanted: str, last: int | None, as_json: bool) -> None:
+    from nighttrain.common.text import aligned
     from nighttrain.results.series import key_of
-    from nighttrain.results.summary import aligned
     from nighttrain.results.trends import trends_in
     from nighttrain.results.wording import figure, percent
 

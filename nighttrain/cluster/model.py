@@ -1,6 +1,6 @@
 """A cluster's shape, and where on it each kind of work runs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -9,6 +9,7 @@ Role = Literal["train", "data", "validate"]
 ROLES: tuple[Role, ...] = ("train", "data", "validate")
 Placement = Literal["data-nodes", "anywhere"]
 
+ACCELERATOR_LABEL = "ray.io/accelerator-type"
 SUBCLUSTER_LABEL = "ray-subcluster"  # Ray Data budgets from the nodes that share one value of this
 GROUP_LABEL = "nighttrain/group"
 
@@ -49,7 +50,7 @@ class NodeGroup(BaseModel):
         labels = dict(self.labels)
         if self.gpus_per_node and self.accelerator:
             resources[f"accelerator_type:{self.accelerator}"] = 1
-            labels["ray.io/accelerator-type"] = self.accelerator
+            labels[ACCELERATOR_LABEL] = self.accelerator
         return {"resources": resources, "labels": labels, "min_workers": self.min_nodes, "max_workers": self.max_nodes}
 
     def describe(self) -> str:
@@ -94,6 +95,12 @@ class Layout(ClusterShape):
     @property
     def train_group(self) -> NodeGroup:
         return self.with_role("train")[0]
+
+    def for_roles(self, roles: Collection[str]) -> "Layout":
+        """A layout is planned around its train group, even for a run that then leaves it out."""
+        if "train" in roles:
+            return self
+        return self.model_copy(update={"groups": [one for one in self.groups if one.role != "train"], "trainers": 0})
 
     @property
     def trains_on_gpus(self) -> bool:

@@ -1,6 +1,7 @@
 """What a run asks its provider for, and the cluster that the provider plans for it."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,8 @@ class ClusterPlan:
     """A rehearsal may fork its workers from one process that has imported the libraries."""
     queue_s: float = 0
     """How long its launch may wait in a queue, on top of its timeout. 0 if it has none."""
+    on_queued: Callable[[float], None] = lambda seconds: None
+    """Hears of each stretch in the queue, also of a launch that then fails."""
 
 
 def refuse_unshared(plan: ClusterPlan, places: dict[str, str | None]) -> None:

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -33,6 +33,16 @@ def format_size(size: int) -> str:
         if size % unit == 0:
             return f"{size // unit} {name}"
     return f"{size} B"
+
+
+def aligned(rows: list[list[str]], right: Container[int] = ()) -> str:
+    """As columns, of which those in `right` are flush right."""
+    rows = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    padded = (
+        [cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row)] for row in rows
+    )
+    return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nighttrain.cluster.jobs.watch import Sample, count_data_nodes
 from nighttrain.cluster.model import Layout
 from nighttrain.ingest.trace import Trace
+from nighttrain.ingest.watch import Sample, count_data_nodes
 from nighttrain.progress import Progress
 from nighttrain.record import Check, Metric
 

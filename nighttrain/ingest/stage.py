@@ -4,7 +4,6 @@ import statistics
 from functools import partial
 
 from nighttrain.cluster.jobs.nodes import check_placement, is_one_host, nodes_by_group, wait_for_trainers_nodes
-from nighttrain.cluster.jobs.watch import Sample, count_data_nodes, watching
 from nighttrain.cluster.machine import cores
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.spec import StageContext
@@ -18,6 +17,7 @@ from nighttrain.ingest.settings import Accelerator, IngestSettings
 from nighttrain.ingest.sources import DataSettings
 from nighttrain.ingest.steps import on_trainers
 from nighttrain.ingest.trace import Trace, in_lockstep, total_ledger
+from nighttrain.ingest.watch import Sample, count_data_nodes, watching
 from nighttrain.record import RAN_WITH, Metric, StageResult
 
 UNREADABLE_IN_RECORD = 1000

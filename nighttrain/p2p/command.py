@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from nighttrain.common.text import aligned
 from nighttrain.errors import InfrastructureError, InputError, NighttrainError
 from nighttrain.p2p.settings import Benchmark, P2PSettings
 from nighttrain.record import Failure, StageResult, Table
-from nighttrain.results.summary import aligned
 
 _LAUNCHER_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 _LISTS = {"transports", "sizes", "directions", "channels", "patterns", "operations"}

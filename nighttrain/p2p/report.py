@@ -13,7 +13,7 @@ from nighttrain.p2p.outliers import far_from_peers
 from nighttrain.p2p.plan import Plan
 from nighttrain.p2p.settings import Benchmark
 from nighttrain.p2p.timing import Measurement, gigabytes_per_second
-from nighttrain.record import BY_CLASS, P2P_CLOCK, RAN_WITH, Better, Check, Metric, Role, StageResult, Table
+from nighttrain.record import BY_CLASS, FINDINGS, P2P_CLOCK, RAN_WITH, Better, Check, Metric, Role, StageResult, Table
 
 MOST_LINKS_IN_DETAIL = 4
 MOST_RANKS = 16
@@ -55,6 +55,8 @@ def stage_result(benchmark: Benchmark, links: Links, plan: Plan, slow_factor: fl
         notes=[*suspects.values(), *plan.notes],
         tables=tables,
     )
+    if suspects:
+        result.details[FINDINGS] = list(suspects)
     if links.are_few:
         result.details["rounds"] = [[link.name for link in its] for its in plan.rounds]
     else:

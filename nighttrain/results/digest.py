@@ -28,7 +28,7 @@ from nighttrain.results.record_check import check_record
 from nighttrain.results.series import series_id, short_digest
 from nighttrain.storage import make_folder
 
-FORMAT = 4
+FORMAT = 5
 """Of the cache. Raise it when a digest's fields, or what makes a series, change."""
 
 

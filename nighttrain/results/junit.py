@@ -10,6 +10,7 @@ from nighttrain.common.text import printable
 from nighttrain.record import Failure, RunRecord
 from nighttrain.results.ab.model import AbResult
 from nighttrain.results.ab.report import caveats, describe, headline
+from nighttrain.results.summary import what_went_wrong
 
 Problem = Literal["failure", "error", "skipped"]
 
@@ -32,6 +33,8 @@ def cases_of_run(record: RunRecord, fail_on_regression: bool) -> Iterator[Case]:
         yield _failed("run", record.failure)
     elif record.status == "cancelled":
         yield Case("run", "error", "It was cancelled")
+    elif record.status != "completed" and not any(stage.failure for stage in record.stages):
+        yield Case("run", "failure", what_went_wrong(record))
     if verdict := record.verdict:
         problem: Problem | None = "failure" if verdict.has_regression and fail_on_regression else None
         yield Case("judge", problem, verdict.summary, "\n".join(verdict.lines()[1:]))

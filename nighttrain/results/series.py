@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Self
 
+from nighttrain.common.settings import is_users
 from nighttrain.record import Better, Metric, Role, RunRecord, StageResult
 
 # Settings that say how much work is done, and of what kind. Any other setting says how it is done: a change of it
@@ -135,6 +136,8 @@ def conditions(record: RunRecord, stage: str) -> dict[str, Any]:
             }
             if text := record.data.get("text"):
                 found["data"] = text["path"]
+            elif is_users(setting(record, "train.workload") or ""):  # it reads the data itself
+                found["data"] = setting(record, "data.path")
         if found.get("ingest.step") == "model":
             found["train.model"] = setting(record, "train.model")
     return found

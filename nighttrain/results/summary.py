@@ -1,10 +1,9 @@
 """A run on one screen."""
 
 import textwrap
-from collections.abc import Container
 
 from nighttrain.common.run_ids import short_id
-from nighttrain.common.text import one_line, printable
+from nighttrain.common.text import aligned, printable
 from nighttrain.record import Failure, RunRecord, StageResult, Table
 
 WIDTH = 100
@@ -109,16 +108,6 @@ def particulars(failure: Failure, log: str) -> list[str]:
 
 def table_text(table: Table) -> str:
     return f"{table.title}\n{aligned([table.columns, *table.rows], right=range(len(table.columns)))}"
-
-
-def aligned(rows: list[list[str]], right: Container[int] = ()) -> str:
-    """As columns, of which those in `right` are flush right."""
-    rows = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    padded = (
-        [cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row)] for row in rows
-    )
-    return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
 def _wrapped_unless_command(line: str) -> list[str]:

@@ -70,7 +70,13 @@ def _check_rows_and_model(settings: StageSettings, inputs: Inputs) -> None:
         return
     refuse_seen_rows(manifest.data, settings.data, inputs.catalog.held_out)
     try:
-        check_model(manifest.recipe.model, len(manifest.recipe.classes), inputs.folder, inputs.timeout_s)
+        check_model(
+            manifest.recipe.model,
+            len(manifest.recipe.classes),
+            inputs.folder,
+            inputs.timeout_s,
+            python=inputs.cluster.python,
+        )
     except InputError as error:
         raise InputError(f"validation.checkpoint: in its manifest, {error}") from error
 

@@ -47,6 +47,7 @@ def train(
     totals = [f"{variant} {its['train.total_s']:.1f} s" for variant, its in figures.items() if "train.total_s" in its]
     merged.summary = ", ".join(totals)
     merged.details["job_id"] = context.job_id
+    merged.details[RAN_WITH] = next(iter(results.values())).details.get(RAN_WITH, {})
     return merged
 
 

@@ -15,6 +15,7 @@ from nighttrain.train.weights_file import Tensors, read_tensors
 USUAL_PREFIX = re.compile(r"((model|state_dict|model_state_dict|module|net|_orig_mod)\.)*")
 # torchvision's published DenseNet and ViT files have names that it changes as it loads them.
 OLD_NAMES = {r"(denselayer\d+\.(?:norm|conv))\.([12])": r"\1\2", r"mlp\.linear_1": "mlp.0", r"mlp\.linear_2": "mlp.3"}
+OUTPUT, EMBEDDING = "lm_head.weight", "model.embed_tokens.weight"
 AUXILIARY_HEADS = ("aux1.", "aux2.", "AuxLogits.")  # GoogLeNet's and Inception's, which the loss leaves out
 
 
@@ -23,6 +24,8 @@ def load_weights(model: nn.Module, weights: Location, classes: int | None = None
     state = model.state_dict()
     own = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
     given = _renamed(read_tensors(weights), own, weights)
+    if OUTPUT in own and EMBEDDING in given:  # a language model with tied weights is saved without the first
+        given.setdefault(OUTPUT, given[EMBEDDING])
     fitting = {name: given[name] for name in own if name in given and given[name].shape == own[name].shape}
     fresh = [name for name in own if name not in fitting and not name.endswith("num_batches_tracked")]
     heads = _heads(model, given, classes)

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from nighttrain.cluster.jobs.project.digest import _SETTINGS_KEY
 from nighttrain.cluster.providers.attach.groups import Node
 from nighttrain.configs.describe import describe_limits
 from nighttrain.configs.loader import Request
+from nighttrain.configs.model import RunSettings
 from nighttrain.configs.plan import make_plan
+from nighttrain.configs.preset import cluster_path
 from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import InputError
 from nighttrain.record import RunRecord, StageResult
@@ -190,3 +193,16 @@ def test_a_job_of_the_users_keeps_the_name_health(tmp_path):
         return all_stages(request.preset, request.settings)["health"]
 
     assert (health_of("nightly").job.run, health_of("cluster/health").job) == ("true", None)
+
+
+def test_a_cluster_file_and_text_stay_off_the_nodes(tmp_path):
+    (tmp_path / "cluster.yaml").write_bytes(cluster_path("gpu-only").read_bytes())
+    for name in ("train.py", "corpus.txt"):
+        (tmp_path / name).write_text("pass")
+    overrides = {"cluster.file": "cluster.yaml", "data.text": "corpus.txt", "stages": ["mine"]}
+    made = make_plan(Request("nightly", tmp_path, overrides=overrides | {"jobs.mine.run": "python train.py"}))
+    assert made.project.files == [tmp_path / "train.py"]
+
+
+def test_every_section_marks_a_file_as_settings():
+    assert [name for name in RunSettings.model_fields if not _SETTINGS_KEY.fullmatch(name)] == []

@@ -96,7 +96,7 @@ def test_a_commit_that_the_check_refuses_fails_and_a_mistyped_command_is_refused
 
 
 def test_other_nodes_need_a_cluster_of_their_own_and_no_trial_is_tracked(tmp_path):
-    request = Request("ingest/fixed", tmp_path, overrides={"tracking.wandb": "team", "data.generated_rows": 8})
+    request = Request("ingest/fixed", tmp_path, overrides={"tracking.wandb": "online", "data.generated_rows": 8})
     for overrides, is_shared in [({"ingest.loader": "reference"}, True), ({"cluster.rehearsal_data_nodes": 1}, False)]:
         with planning(request, Variant(), Variant(None, overrides)) as plan:
             assert plan.result.same_cluster == is_shared

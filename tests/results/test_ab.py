@@ -84,6 +84,19 @@ def test_what_cannot_be_compared_is_never_the_same():
     assert "No metric decides" in compared(ignore=["*"]).reason
 
 
+def test_a_metric_that_was_asked_for_decides_even_if_it_is_seldom_measured():
+    result, rare = compared(pairs=1), {"train.loss*": None}
+    runs = [(one, one) for one in (a_record(n, stages=["train"], times=rare if n else None) for n in range(6))]
+    decide(result, runs, AbSettings(metrics=["train.loss", "train.rows_per_s"]), AlertSettings())
+    assert result.verdict == "unsure"
+
+
+def test_too_few_pairs_for_so_many_metrics_are_refused_after_the_first():
+    result, run = compared(pairs=1), a_record()
+    decide(result, [(run, run)], AbSettings(metrics=["*"], max_pairs=4), AlertSettings())
+    assert (result.failure.kind, result.failure.message.startswith("ab.max_pairs")) == ("input", True)
+
+
 def test_trouble_takes_green_away_but_not_what_is_known_against_b():
     for times, verdict in [(None, "unsure"), (SLOW_DECODING, "slower")]:
         result = compared(times)
@@ -132,3 +145,5 @@ def test_a_runs_junit_fails_when_its_exit_status_does(tmp_path):
     record.stages[1].failure, record.stages[2].status = Failure(kind="user code", message="\x00"), "skipped"
     record.failure = Failure(kind="infrastructure", message="teardown: it was not removed")
     assert problems(record) == {"train": "failure", "validate": "skipped", "run": "error"}
+    record.stages[1].failure, record.failure, record.status = None, None, "failed"  # as after a rerun of one stage
+    assert problems(record) == {"validate": "skipped", "run": "failure"}

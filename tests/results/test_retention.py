@@ -129,6 +129,7 @@ def test_the_task_spares_what_the_file_names_for_a_deployment_that_has_never_run
     """)
     request, said = Request("nightly", tmp_path), []
     run = SimpleNamespace(request=request, settings=request.settings, storage=storage, say=said.append)
+    run.results = storage
     run.record, run.tries, run.seconds_left = a_record(), {"prune": 0}, lambda _: 60
     run.progress_log = SimpleNamespace(during=nullcontext)
     closing.prune.fn(run)

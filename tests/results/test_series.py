@@ -75,3 +75,12 @@ def test_only_what_depends_on_the_rows_held_out_starts_anew(held_out, restarted)
     record = released()
     record.data["held_out"] = held_out
     assert [stage for stage in STAGES if series_id(record, stage) != series_id(released(), stage)] == restarted
+
+
+def test_a_users_workload_on_other_data_starts_a_series():
+    def on(path):
+        record = released()
+        record.data, record.settings["data"]["path"], record.settings["train"]["workload"] = {}, path, "mine:Workload"
+        return series_id(record, "train")
+
+    assert on("/a") == on("/a") != on("/b")

@@ -9,6 +9,7 @@ from nighttrain.cluster.files.instance_types import accelerator_name, cloud_of
 from nighttrain.cluster.files.model import ClusterFile, FileGroup, Format
 from nighttrain.cluster.files.nodes import apply_limit, as_head, new_node, node_range, override_resources, read_roles
 from nighttrain.cluster.files.section import Section
+from nighttrain.cluster.model import ACCELERATOR_LABEL
 
 DEFAULT_MAX_NODES = 10
 
@@ -38,7 +39,6 @@ _ADVANCED = (
 )
 _NODE_KEYS = f"instance_type resources required_resources labels required_labels {_ADVANCED}"
 _IS_SPOT = {"ON_DEMAND": False, "SPOT": True, "PREFER_SPOT": True}
-_ACCELERATOR_LABEL = "ray.io/accelerator-type"
 
 
 def read_anyscale(top: Section, schema: Schema) -> ClusterFile:
@@ -102,11 +102,11 @@ def _node(section: Section, shared_config: dict[str, Any]) -> FileGroup:
 
     required, required_labels = section.section("required_resources"), section.section("required_labels")
     required.expect("CPU GPU cpu gpu accelerator")
-    required_labels.expect(_ACCELERATOR_LABEL, ignored=" ".join(required_labels.content))
+    required_labels.expect(ACCELERATOR_LABEL, ignored=" ".join(required_labels.content))
     counts = {key: value for key, value in required.content.items() if key.upper() in ("CPU", "GPU")}
     override_resources(node, Section(counts, required.place, required.context))
     if name := (
-        required.text("accelerator") or required_labels.text(_ACCELERATOR_LABEL) or node.labels.get(_ACCELERATOR_LABEL)
+        required.text("accelerator") or required_labels.text(ACCELERATOR_LABEL) or node.labels.get(ACCELERATOR_LABEL)
     ):
         node.accelerator = accelerator_name(name)
     override_resources(node, section.section("resources"))

@@ -7,10 +7,10 @@ from typing import Any
 
 from nighttrain.cluster.files import pods
 from nighttrain.cluster.files.model import ClusterFile, FileGroup, FileHead
-from nighttrain.cluster.files.nodes import new_node, read_roles
+from nighttrain.cluster.files.nodes import IDLE_HEAD, new_node, read_roles
 from nighttrain.cluster.files.roles import ROLE_LABEL
 from nighttrain.cluster.files.section import LARGEST_COUNT, Section
-from nighttrain.cluster.model import SUBCLUSTER_LABEL
+from nighttrain.cluster.model import ACCELERATOR_LABEL, SUBCLUSTER_LABEL
 from nighttrain.errors import InputError
 
 HEAD_GROUP = "head"
@@ -40,7 +40,10 @@ def read_manifests(documents: list[Section]) -> ClusterFile:
     for other in objects:
         kind, name = other.text("kind"), other.section("metadata").text("name")
         if kind == "ConfigMap" and name:
-            file.config_maps[name] = _as_kubectl_reads(other.content)
+            file.config_maps[name] = {key: value for key, value in other.content.items() if value is not None}
+        elif kind == "Service":
+            file.service_selectors.append(other.section("spec").section("selector").content)
+            top.note(f"The file's Service {name} is not used, and the pods lose the labels that it selects.")
         elif other is not top:
             top.note(f"The file's {kind} {name} is not used. If the pods need it, apply it yourself.")
     return file
@@ -75,7 +78,7 @@ def _read_cluster(top: Section, spec: Section) -> ClusterFile:
         head.min_nodes = head.max_nodes = 1
         groups, sections = [head, *groups], [spec.section("headGroupSpec"), *sections]
     elif head.gpus_per_node:
-        top.note("The head has a GPU, which will be idle because work runs only on worker groups.")
+        top.note(IDLE_HEAD)
     read_roles(groups, [_with_labels(section) for section in sections], top)
 
     idle_timeout_s = spec.section("autoscalerOptions").amount("idleTimeoutSeconds")
@@ -139,7 +142,7 @@ def _node(name: str, group: Section) -> FileGroup:
     others = {kind: amount for key, kind in _OTHER_ACCELERATORS.items() if (amount := given(key))}
     node.custom_resources = {**others, **stated}
     typed = [key.partition(":")[2] for key in stated if key.startswith("accelerator_type:")]
-    accelerator = node.labels.get("ray.io/accelerator-type") or next(iter(typed), None) or pods.accelerator(pod)
+    accelerator = node.labels.get(ACCELERATOR_LABEL) or next(iter(typed), None) or pods.accelerator(pod)
     node.accelerator = accelerator if node.gpus_per_node else None
     return node
 

@@ -42,6 +42,8 @@ class ClusterFile(ClusterShape):
     """The `metadata` and `spec` of a RayCluster."""
     config_maps: dict[str, dict[str, Any]] = {}
     """Those beside the RayCluster, by name."""
+    service_selectors: list[dict[str, Any]] = []
+    """Of the Services beside the RayCluster."""
     ignored_keys: list[str] = []
     notes: list[str] = []
     """What the file's author might not expect of how it was read."""

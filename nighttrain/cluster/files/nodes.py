@@ -2,20 +2,21 @@
 
 import re
 
-from nighttrain.cluster.files.instance_types import look_up
 from nighttrain.cluster.files.model import FileGroup, FileHead
+from nighttrain.cluster.files.pods import known_type
 from nighttrain.cluster.files.roles import ROLE_LABEL, ROLES, assign_roles
 from nighttrain.cluster.files.section import Section
 from nighttrain.cluster.model import SUBCLUSTER_LABEL, Role
 
+IDLE_HEAD = "The head has a GPU, which will be idle because work runs only on worker groups."
 _ACCELERATOR_RESOURCE = "accelerator_type:"
 _OTHER_ACCELERATORS = ("TPU", "neuron_cores", "HPU", "NPU")
 
 
 def new_node(section: Section, instance_type: str | None) -> FileGroup:
     """A kind of node as its instance type makes it. Its name, number and role are yet to be given."""
-    labels, own_types = _labels(section.section("labels")), section.context.instance_types
-    known = (own_types.get(instance_type) or look_up(instance_type)) if instance_type else None
+    labels = _labels(section.section("labels"))
+    known = known_type(instance_type, section) if instance_type else None
     return FileGroup(
         name="",
         instance_type=instance_type,
@@ -32,7 +33,7 @@ def new_node(section: Section, instance_type: str | None) -> FileGroup:
 
 def as_head(node: FileGroup, section: Section) -> FileHead:
     if node.gpus_per_node:
-        section.note("The head has a GPU, which will be idle because work runs only on worker groups.")
+        section.note(IDLE_HEAD)
     return FileHead(instance_type=node.instance_type, node_config=node.node_config)
 
 

@@ -42,7 +42,8 @@ def parse_template(text: str, origin: str) -> list[Any]:
         expressions[marker] = match[0]
         return marker
 
-    text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
+    if not re.search("^apiVersion:", text, re.MULTILINE):  # a manifest's ConfigMap may hold a template of its own
+        text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
     try:
         documents = parse_documents(_EXPRESSION.sub(mark, text), origin)
     except InputError:
@@ -64,11 +65,17 @@ def _fill(value: Any, expressions: dict[str, str]) -> Any:
     if not isinstance(value, str) or not _MARKER.search(value):
         return value
     try:
-        return _MARKER.sub(lambda marker: _JINJA.from_string(expressions[marker[0]]).render(), value)
+        return _MARKER.sub(lambda marker: _render(expressions[marker[0]], is_alone=marker[0] == value), value)
     except Exception as error:  # an expression can fail in any way that Python can
         unresolved = Unresolved(_MARKER.sub(lambda marker: expressions.get(marker[0], marker[0]), value))
         unresolved.reason = str(error) if isinstance(error, UndefinedError) else "its template gives no text or number"
         return unresolved
+
+
+def _render(expression: str, is_alone: bool) -> str:
+    """A constant amid other text, such as `{{0}}`, is part of a script."""
+    rendered = _JINJA.from_string(expression).render()
+    return rendered if is_alone or "env" in expression else expression
 
 
 def _one_value(value: Any) -> str | float:

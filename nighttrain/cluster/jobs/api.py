@@ -62,8 +62,6 @@ class JobsApi:
     """Asked after a refusal, since a token may have been replaced in its file."""
     client: httpx.Client | None = field(default=None, repr=False)
     """For an address that needs a login of its own."""
-    queued_s: float = 0
-    """How long its cluster waited in a queue before it started."""
 
     def __post_init__(self) -> None:
         is_remote = httpx.URL(self.address).host not in (LOOPBACK, "localhost")

@@ -16,6 +16,7 @@ from nighttrain.cluster.jobs.shipping import runtime_env
 from nighttrain.cluster.machine import PROBE_MARK
 from nighttrain.cluster.model import NodeGroup
 from nighttrain.cluster.plan import ClusterPlan
+from nighttrain.cluster.ray_versions import describe_moved
 from nighttrain.cluster.requirements import applicable, node_requirements
 from nighttrain.cluster.spec import NodeChecks
 from nighttrain.errors import InfrastructureError, InputError
@@ -90,6 +91,8 @@ def check_nodes(nodes: list[dict[str, Any]], plan: ClusterPlan, wanted: list[Req
             machines[name] = node["machine"]
             for problem in _problems(node["machine"], wanted, None if layout.emulated else group):
                 places[problem].add(name)
+            if node.get("moved"):
+                places[describe_moved(node["machine"]["packages"]["ray"], node["moved"])].add(name)
     if places:
         fix = _way_out(plan) or " Fix that in the nodes' image."
         raise InputError(f"The cluster cannot run nighttrain's jobs: {_listed(places)}.{fix}")

@@ -11,10 +11,11 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nighttrain.cluster.machine import PROBE_MARK, describe_machine, installed_packages
+from nighttrain.cluster.ray_versions import FOR_JOBS, moved
 
 
 def describe(packages: list[str]) -> dict[str, Any]:
-    return {"machine": describe_machine(packages), "installed": installed_packages()}
+    return {"machine": describe_machine(packages), "installed": installed_packages(), "moved": moved(FOR_JOBS)}
 
 
 def main(packages: list[str]) -> None:

@@ -99,6 +99,9 @@ def decide(result: AbResult, pairs: Sequence[Pair], settings: AbSettings, alerts
         known = {metric.name for metric in result.metrics}
         message = f"ab.metrics: A measures no {unmatched[0]}.{did_you_mean(unmatched[0], known)}"
         result.stop("A metric that was asked for is missing", Failure(kind="input", message=message))
+    elif (needed := fewest_pairs(len(result.deciding))) > settings.max_pairs:
+        message = f"ab.max_pairs: {len(result.deciding)} metrics need {needed} pairs. Raise it, or set ab.metrics."
+        result.stop("Too few pairs are allowed", Failure(kind="input", message=message))
     elif not result.deciding:
         result.stop("No metric decides. Name some in ab.metrics")
     elif result.verdict == "unsure" and all(one.verdict != "unsure" or not one.b for one in result.deciding):
@@ -127,7 +130,7 @@ def _changes(pairs: Sequence[Pair], settings: AbSettings, alerts: AlertSettings)
                     better=series.better,
                     a=[],
                     b=[],
-                    decides=is_usual and (whole.matches(settings.metrics) if settings.metrics else is_watched),
+                    decides=whole.matches(settings.metrics) if settings.metrics else is_usual and is_watched,
                 )
             if key in of_b:
                 found[key].a.append(metric.value)

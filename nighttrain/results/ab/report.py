@@ -2,11 +2,11 @@
 
 import statistics
 
-from nighttrain.common.text import count, printable
+from nighttrain.common.text import aligned, count, printable
 from nighttrain.record import Table
 from nighttrain.results.ab.model import AbResult, MetricChange
 from nighttrain.results.report.page import render_template
-from nighttrain.results.summary import aligned, duration, particulars
+from nighttrain.results.summary import duration, particulars
 from nighttrain.results.wording import figure, signed
 from nighttrain.storage import Location, retry
 

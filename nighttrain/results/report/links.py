@@ -1,8 +1,6 @@
 """The link matrix: each pair of ranks, shaded by how it compares with its peers."""
 
-import math
 import re
-import statistics
 from typing import Any, NamedTuple
 
 from nighttrain.common.text import count, format_size
@@ -116,7 +114,7 @@ def _slowness(links: list[Metric]) -> list[float]:
     usual = {}
     for kind in {kind for kind, _ in costs}:
         peers = sorted(cost for its, cost in costs if its == kind)
-        usual[kind] = statistics.median(peers[: math.ceil(len(peers) / 2)])
+        usual[kind] = peers[(len(peers) - 1) // 4]
     if [crosses for crosses, _ in costs].count(False) == 1:
         usual[False] = min(usual.values())  # it has no peers, but should be no slower than a link between nodes
     return [cost / usual[kind] for kind, cost in costs]

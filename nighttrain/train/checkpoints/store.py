@@ -250,7 +250,7 @@ class CheckpointStore:
                 log.warning("%s", error)
 
     def _folders(self) -> list[Location]:
-        jobs = retry(self.root.children)
+        jobs = [job for job in retry(self.root.children) if job.name != "jobs"]  # which holds what users' scripts save
         return [folder for job in jobs for folder in retry(job.children) if folder.name.startswith("step-")]
 
 

@@ -13,8 +13,9 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 
 import nighttrain
 from nighttrain.cluster.providers.aws.launch import Launch
-from nighttrain.cluster.providers.aws.node_setup import node_files, requirements
+from nighttrain.cluster.providers.aws.node_setup import node_files
 from nighttrain.cluster.providers.aws.state import AwsCluster
+from nighttrain.cluster.requirements import pinned_requirements
 from nighttrain.cluster.settings import SHIPPED_CLUSTERS
 from tests.cluster.aws.plans import SMALL, check
 
@@ -183,7 +184,7 @@ def test_none_of_rays_default_commands_survives(generate, plan):
 
 
 def test_nodes_get_this_machines_versions_and_never_nighttrain_by_name():
-    lines = requirements(["timm>=1", "Nighttrain[hub]"])
+    lines = pinned_requirements(["timm>=1", "Nighttrain[hub]"])
     assert f"ray[data,default,train]=={importlib.metadata.version('ray')}" in lines
     assert lines[-1] == "timm>=1"
     assert all("==" in line and "+" not in line for line in lines[:-1])

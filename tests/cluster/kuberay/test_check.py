@@ -11,7 +11,7 @@ import yaml
 from nighttrain.cluster.loopback import free_ports
 from nighttrain.cluster.providers.kuberay import login
 from nighttrain.cluster.providers.kuberay.api import Kubernetes
-from nighttrain.errors import InputError, Unreachable
+from nighttrain.errors import InfrastructureError, InputError, Unreachable
 from tests.cluster.kuberay.clusters import group, ray_cluster, small
 from tests.support.commands import nighttrain, sets, wait_until
 from tests.support.docs import ROOT
@@ -111,6 +111,13 @@ def test_a_quota_refuses_what_can_never_fit_and_notes_the_rest(plane, namespace,
     assert "of which 1 is in use. The cluster needs 2." in plan_of(small()).notes[-1]
 
 
+def test_a_quota_that_allows_no_job_is_refused(plane, namespace, plan_of):
+    quota = {"metadata": {"name": "team"}, "spec": {"hard": {"count/jobs.batch": "0"}}}
+    plane.call("POST", namespace, "resourcequotas", quota)
+    wait_until(lambda: plane.call("GET", namespace, "resourcequotas/team")["status"].get("used"), "the quota", 60)
+    assert "exceeded quota: team" in refusal(plan_of, small())
+
+
 def test_a_server_that_is_down_or_refuses_the_token_is_told_apart(plane, plan_of, tmp_path):
     plane.kubeconfig(tmp_path / "kubeconfig", {"token": "expired-long-ago"})
     assert "does not accept the credentials" in refusal(plan_of, small())
@@ -134,6 +141,10 @@ def test_an_exec_plugin_is_asked_again_once_its_token_has_expired(plane, namespa
     plane.kubeconfig(tmp_path / "kubeconfig", plugin(script), namespace)
     assert plan_of(small()).place["namespace"] == namespace
     assert (tmp_path / "tokens").read_text() == "[]"
+
+    (tmp_path / "tokens").write_text(json.dumps(["expired-long-ago"]))  # so that the plugin fails when asked again
+    with pytest.raises(InfrastructureError, match="Could not log in"):
+        Kubernetes(login.log_in(str(tmp_path / "kubeconfig"), None), namespace).items("pods")
 
 
 def test_a_plugin_that_fails_or_hangs_is_named(plane, plan_of, tmp_path, monkeypatch):

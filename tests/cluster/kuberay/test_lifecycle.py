@@ -204,11 +204,12 @@ def test_time_in_a_queue_is_counted_apart_and_does_not_prolong_the_expiry(double
 
     monkeypatch.setattr(launch.diagnosis, "look", counting)
     with ThreadPoolExecutor() as threads:
-        connecting = threads.submit(run.connect, plan)
+        connecting = threads.submit(run.connect, replace(plan, on_queued=(waits := []).append))
         assert all(looks.acquire(timeout=60) for _ in range(3))
         assert KUBERAY.list_nodes(run.lease) == [f"nighttrain-{run.lease.cluster_id}"]
         double.is_admitting = True
-        queued_s = connecting.result().queued_s
+        connecting.result()
+    queued_s = sum(waits)
     assert queued_s >= 2 * launch.POLL_S
     assert double.items("jobs")[0]["spec"]["activeDeadlineSeconds"] == pytest.approx(3600 + queued_s, abs=60)
 
@@ -219,8 +220,10 @@ def test_time_in_a_queue_is_counted_apart_and_does_not_prolong_the_expiry(double
 def test_a_queue_that_never_admits_is_named(double, plan_of, run):
     double.is_admitting = False
     plan = plan_of(ray_cluster(metadata={"labels": {"kueue.x-k8s.io/queue-name": "night"}}))
+    waits = []
     with pytest.raises(InfrastructureError, match=r"it has waited \d+ s in the queue night"):
-        run.connect(replace(plan, queue_s=1), timeout_s=6)
+        run.connect(replace(plan, queue_s=1, on_queued=waits.append), timeout_s=6)
+    assert sum(waits) > 0, "the next try's deadline must not count it"
     assert_gone(double)
 
 

@@ -24,8 +24,8 @@ RAY = importlib.metadata.version("ray")
 
 @pytest.fixture
 def made(tmp_path):
-    def make(cluster, **settings):
-        (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(cluster))
+    def make(*documents, **settings):
+        (tmp_path / "cluster.yaml").write_text(yaml.safe_dump_all(documents))
         file = read_cluster_file(tmp_path / "cluster.yaml")
         layout = at_full_size(file, "data-nodes", None, None, None)
         return manifest.ray_cluster("abc", file, layout, KubeRaySettings(**settings))
@@ -54,6 +54,7 @@ def test_a_pod_template_gets_only_a_label_and_shared_memory(made):
         ({"medium": "Memory", "sizeLimit": "2Gi"}, {"medium": "Memory"}),
         ({"medium": "Memory", "sizeLimit": "20Gi"}, {"medium": "Memory", "sizeLimit": "20Gi"}),
         ({}, {"medium": "Memory"}),
+        (None, {"medium": "Memory"}),
     ],
 )
 def test_their_shared_memory_stays_if_it_is_large_enough(made, given, expected):
@@ -93,6 +94,22 @@ def test_it_shares_nothing_with_the_cluster_that_the_file_is_for(made):
     cluster = made(ray_cluster(head=head, metadata=metadata, gcsFaultToleranceOptions={"redisAddress": "prod"}))
     assert "prod" not in str(cluster)
     assert (cluster["metadata"]["annotations"], cluster["metadata"]["labels"]["cost"]) == ({"team": "ml"}, "ml")
+
+
+def test_their_service_selects_none_of_our_pods(made):
+    theirs = small()
+    labels = {"app": "serving", "team": "ml", "app.kubernetes.io/instance": "production"}
+    theirs["spec"]["headGroupSpec"]["template"]["metadata"] = {"labels": labels}
+    service = {"apiVersion": "v1", "kind": "Service", "spec": {"type": "LoadBalancer", "selector": {"app": "serving"}}}
+    ours = made(theirs, service)["spec"]["headGroupSpec"]["template"]["metadata"]["labels"]
+    assert ours == {"team": "ml", "nighttrain/cluster": "abc"}
+
+
+def test_a_config_map_keeps_its_text(tmp_path):
+    data = {"mode": "0644", "a.py": 'print("{{0}}".format())', "page.j2": "Hello\n{# a comment #}\n{{ title }}\n"}
+    script = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "script"}, "data": data}
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump_all([small(), script]))
+    assert read_cluster_file(tmp_path / "cluster.yaml").config_maps["script"]["data"] == data
 
 
 def test_groups_keep_their_range_in_replicas_and_the_head_gets_no_work(made):

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from nighttrain.errors import InfrastructureError
+from nighttrain.progress import FILE_VARIABLE, parse_events
 from nighttrain.train.checkpoints import multipart
 from nighttrain.train.checkpoints.transfer import read_file, write_file
 from tests.support.fault_proxy import EXPIRED, INTERNAL_ERROR, RESET, SLOW_DOWN, is_part
@@ -74,3 +75,11 @@ def test_a_writer_that_fails_leaves_neither_an_object_nor_its_parts(bucket, s3_c
         write_file(bucket / "state.pt", fail)
     assert not (bucket / "state.pt").exists()
     assert "Uploads" not in s3_client.list_multipart_uploads(Bucket=bucket.bucket)
+
+
+def test_a_long_transfer_gives_signs_of_life(tmp_path, monkeypatch):
+    monkeypatch.setenv(FILE_VARIABLE, str(events := tmp_path / "events"))
+    monkeypatch.setattr("nighttrain.train.checkpoints.transfer.QUIET_S", 0)
+    file = Location(uri=str(tmp_path / "state.pt"))
+    assert write_file(file, lambda target: target.write(b"weights")) == read_file(file)
+    assert [one.text for one in parse_events(events.read_bytes())] == ["writing a checkpoint", "reading a checkpoint"]

@@ -24,7 +24,7 @@ _OUTPUT_NAME = re.compile(r"\.(log(\.\d+)?|out|err|html|md)$|^(logs?|reports?)/|
 _TOP_LEVEL_KEY = re.compile(r"^[^\s#-][^\n:./]*", re.MULTILINE)
 _SETTINGS_KEY = re.compile(
     "version|nightly|cluster|storage|data|ingest|sizing|train|checkpoint|validate|validation|p2p|code|tracking"
-    f"|alerts|notify|retention|jobs|stages|deadlines|schedule|project|{'|'.join(PROVIDERS)}"
+    f"|alerts|notify|retention|jobs|stages|deadlines|schedule|project|prefect|ab|{'|'.join(PROVIDERS)}"
 )
 
 

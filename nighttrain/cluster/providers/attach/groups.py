@@ -5,11 +5,20 @@ from typing import Any, Self
 
 from nighttrain.cluster.files import ClusterFile, FileGroup
 from nighttrain.cluster.files.roles import ROLE_LABEL, ROLES, assign_roles
-from nighttrain.cluster.model import SUBCLUSTER_LABEL, ClusterShape, Head, NodeGroup, Role, any_of, selects, values_of
+from nighttrain.cluster.model import (
+    ACCELERATOR_LABEL,
+    SUBCLUSTER_LABEL,
+    ClusterShape,
+    Head,
+    NodeGroup,
+    Role,
+    any_of,
+    selects,
+    values_of,
+)
 from nighttrain.errors import InputError
 
 NODE_GROUP = "ray.io/node-group"  # set by Ray's autoscaler, on KubeRay and Anyscale too
-ACCELERATOR = "ray.io/accelerator-type"
 NODE_ID = "ray.io/node-id"
 
 
@@ -25,7 +34,7 @@ class Node:
     def of(cls, state: dict[str, Any]) -> Self:
         resources, labels = state["resources_total"], {**state["labels"], NODE_ID: state["node_id"]}
         types = [name.partition(":")[2] for name in resources if name.startswith("accelerator_type:")]
-        accelerator = labels.get(ACCELERATOR) or next(iter(types), None)
+        accelerator = labels.get(ACCELERATOR_LABEL) or next(iter(types), None)
         cpus, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
         return cls(cpus, gpus, accelerator if gpus else None, labels, state["is_head_node"])
 
@@ -70,6 +79,8 @@ def _gpus(nodes: list[Node]) -> int:
 
 
 def _labelled_as_in(file: ClusterFile, workers: list[Node]) -> list[NodeGroup] | None:
+    if file.head.runs_work:  # a running head has no group's name
+        return None
     groups = [group for group in file.groups if group.max_nodes]
     known = [{**group.labels, NODE_GROUP: group.name} for group in groups]
     for key in dict.fromkeys(key for labels in known for key in labels):
@@ -114,7 +125,7 @@ def _live_groups(nodes: list[Node]) -> list[FileGroup]:
         alike.setdefault(kind, []).append(node)
     # The group with the most GPUs comes first, and so trains unless a label says otherwise.
     members = sorted(alike.values(), key=lambda group: (-_gpus(group), _name(group[0])))
-    telling = (NODE_GROUP, SUBCLUSTER_LABEL, ACCELERATOR)
+    telling = (NODE_GROUP, SUBCLUSTER_LABEL, ACCELERATOR_LABEL)
     key = next((key for key in telling if _tells_apart([group[0].labels.get(key) for group in members])), NODE_ID)
     names = [_name(group[0]) for group in members]
     return [

@@ -16,6 +16,7 @@ from nighttrain.cluster.providers.aws.launcher_config import launch_request
 from nighttrain.cluster.providers.aws.network import resolve_network
 from nighttrain.cluster.providers.aws.node_types import NodeType, node_types
 from nighttrain.cluster.providers.aws.settings import AwsSettings
+from nighttrain.cluster.ray_versions import FOR_AWS, try_our_ray
 from nighttrain.common.home import home
 from nighttrain.errors import InputError
 from nighttrain.storage import Location
@@ -34,9 +35,10 @@ def plan_launch(request: ClusterRequest) -> ClusterPlan:
     placement = place_work(shape, needs, request.file_title)
     layout = at_full_size(shape, placement, needs.trainers, needs.validators, file.idle_timeout_s)
     place = check_launch(aws, file, layout)
+    notes = file.notes + try_our_ray(FOR_AWS)
     is_simulated = "AWS_ENDPOINT_URL" in os.environ
     return ClusterPlan(
-        request.settings, layout, file, aws, request.packages, place, is_simulated=is_simulated, notes=file.notes
+        request.settings, layout, file, aws, request.packages, place, is_simulated=is_simulated, notes=notes
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import httpx
 
 from nighttrain.cluster.lease import Lease
-from nighttrain.cluster.providers.kuberay.login import LoggedIn, Login, find_kubeconfig, log_in
+from nighttrain.cluster.providers.kuberay.login import LoggedIn, Login, find_kubeconfig, log_in, log_in_again
 from nighttrain.errors import InfrastructureError, InputError
 
 TIMEOUT_S = 15
@@ -35,7 +35,7 @@ class Kubernetes:
         """Never another API server than the lease's, on which its cluster would seem to be gone."""
         place = lease.place
         if lease.owner.is_here:
-            login = log_in(place["kubeconfig"], place["context"])
+            login = log_in_again(place["kubeconfig"], place["context"])
         else:
             kubeconfig = find_kubeconfig()
             login = log_in(kubeconfig, place["context"] if kubeconfig else None)

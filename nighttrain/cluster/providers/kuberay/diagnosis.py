@@ -67,12 +67,12 @@ def problems(kubernetes: Kubernetes, cluster_id: str, seen: Snapshot) -> list[Pr
         said = "; ".join(events.values()) or f"check that its operator watches the namespace {kubernetes.namespace}"
         found.append(Problem("operator", "cluster", f"KubeRay has made no pod for {cluster_name(cluster_id)}: {said}"))
     # Pods of one group fail alike, so one of each is asked about.
-    pending = {_group_of(pod): pod for pod in seen.pods if pod["status"].get("phase") == "Pending"}
+    pending = {group_of(pod): pod for pod in seen.pods if pod["status"].get("phase") == "Pending"}
     return found + [problem for pod in pending.values() for problem in _pending(kubernetes, pod)]
 
 
 def _pending(kubernetes: Kubernetes, pod: Object) -> Iterator[Problem]:
-    group, title, events = _group_of(pod), title_of(pod), _events(kubernetes, pod)
+    group, title, events = group_of(pod), title_of(pod), _events(kubernetes, pod)
     if (scheduled := condition(pod, "PodScheduled")).get("reason") == "Unschedulable":
         is_coming = any(reason in events for reason in _SCALE_UP)
         text = f"{title} is unschedulable: {scheduled.get('message')}"
@@ -126,7 +126,7 @@ def title_of(pod: Object) -> str:
     return f"the pod {name_of(pod)}" + (f" on {node}" if node else "")
 
 
-def _group_of(pod: Object) -> str:
+def group_of(pod: Object) -> str:
     return str(pod["metadata"]["labels"].get("ray.io/group"))
 
 

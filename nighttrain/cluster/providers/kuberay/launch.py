@@ -62,7 +62,6 @@ class Launch:
         except Refused as error:  # the dry run passed, so something has changed since, or a quota is used up
             raise InfrastructureError(f"Kubernetes refused the cluster: {error}") from None
         api = self._await_nodes()
-        api.queued_s = self._queued_s
         if (unused_s := int(self._plan.queue_s - self._queued_s)) > 0:
             deadline = {"spec": {"activeDeadlineSeconds": max(1, self._lifetime_s - unused_s)}}
             self._kubernetes.patch("jobs", manifest.cluster_name(self._id), deadline)
@@ -106,7 +105,8 @@ class Launch:
                 if seen is None:
                     raise diagnosis.deleted(self._id)
                 if seen.is_queued:
-                    self._queued_s += time.monotonic() - last_answer
+                    self._plan.on_queued(waited_s := time.monotonic() - last_answer)
+                    self._queued_s += waited_s
                 last_answer = time.monotonic()
                 api, missing = self._missing(seen)
                 if api and not missing:
@@ -138,8 +138,8 @@ class Launch:
         for problem in found:
             if now - self._first_seen[problem.cause, problem.subject] >= patience_s[problem.cause]:
                 raise InfrastructureError(problem.text)
-        losses = losses_of(self._id)
-        sizes = Counter(pod["metadata"]["labels"].get("ray.io/group") for pod in seen.pods)
+        losses = [loss for loss in losses_of(self._id) if loss.container]  # an eviction is no crash
+        sizes = Counter(map(diagnosis.group_of, seen.pods))
         for group, times in Counter(loss.group for loss in losses).items():
             if times > MOST_CRASHES + max(sizes[group] - 1, 0):
                 last = [loss for loss in losses if loss.group == group][-1]

@@ -14,7 +14,7 @@ import httpx
 from nighttrain.cluster.loopback import LOOPBACK
 from nighttrain.cluster.requirements import require_extra
 from nighttrain.common.redaction import keep_secret
-from nighttrain.errors import InputError, Unreachable
+from nighttrain.errors import InfrastructureError, InputError, Unreachable
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 LOGIN_S = 60.0
@@ -58,6 +58,14 @@ def log_in(kubeconfig: str, context: str | None) -> Login:
         if hasattr(error, "problem_mark"):  # YAML's own message quotes the line, which may hold a token
             reason = "it is not valid YAML"
         raise InputError(f"Could not log in to Kubernetes with {source}: {reason}") from None
+
+
+def log_in_again(kubeconfig: str, context: str | None) -> Login:
+    """It has worked before, so a failure is the plugin's or its server's, and may pass."""
+    try:
+        return log_in(kubeconfig, context)
+    except InputError as error:
+        raise InfrastructureError(str(error)) from None
 
 
 async def _log_in(kubeconfig: str, context: str | None) -> Login:
@@ -110,7 +118,7 @@ class LoggedIn(httpx.BaseTransport):
         if (response := self._send(request)).status_code != 401:
             return response
         response.close()
-        renewed = log_in(self._login.kubeconfig, self._login.context)
+        renewed = log_in_again(self._login.kubeconfig, self._login.context)
         if renewed.server == self._login.server:  # or its credentials are for another cluster
             self._use(renewed)
         return self._send(request)

@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from nighttrain.cluster.providers.kuberay.api import Kubernetes, Object
-from nighttrain.cluster.providers.kuberay.diagnosis import endings, log_end
+from nighttrain.cluster.providers.kuberay.diagnosis import endings, group_of, log_end
 from nighttrain.cluster.providers.state import ClusterState
 from nighttrain.errors import NighttrainError
 
@@ -14,6 +14,7 @@ RETRY_S = 2
 
 class Loss(NamedTuple):
     group: str
+    container: str | None
     text: str
     log_end: str
 
@@ -52,4 +53,4 @@ def _note(kubernetes: Kubernetes, pod: Object, losses: dict[str, Loss]) -> None:
         key = text if container else pod["metadata"]["uid"]  # a pod is evicted once, whatever it is called later
         if key not in losses:
             log = log_end(kubernetes, pod, container) if container else ""
-            losses[key] = Loss(pod["metadata"]["labels"].get("ray.io/group", ""), text, log)
+            losses[key] = Loss(group_of(pod), container, text, log)

@@ -81,7 +81,8 @@ def ray_cluster(cluster_id: str, file: ClusterFile, layout: Layout, settings: Ku
     _as_head(spec["headGroupSpec"], head_group)
     spec["workerGroupSpecs"] = [_worker(group) for group in working.values()]
     for group in groups_of(spec).values():
-        _prepare_pod(group, cluster_id, settings.image)
+        _prepare_pod(group, settings.image)
+        _label_pod(group["template"].setdefault("metadata", {}), cluster_id, file)
     if spec.get("enableInTreeAutoscaling"):  # only the second version scales a group by its labels
         spec.setdefault("autoscalerOptions", {})["version"] = "v2"
         if settings.image:
@@ -170,19 +171,25 @@ def _offer(group: Object, **amounts: int) -> None:
         group.setdefault("rayStartParams", {}).update({f"num-{key.lower()}s": amounts[key] for key in amounts})
 
 
-def _prepare_pod(group: Object, cluster_id: str, image: str | None) -> None:
+def _prepare_pod(group: Object, image: str | None) -> None:
     group["rayStartParams"] = {
         key: str(value).lower() if isinstance(value, bool) else str(value)
         for key, value in group.get("rayStartParams", {}).items()
         if key not in ("labels", "redis-password", "redis-username")
     }
-    group["template"].setdefault("metadata", {}).setdefault("labels", {})[CLUSTER_LABEL] = cluster_id
     container = ray_container(group)
     if image:
         container["image"] = image
     if "env" in container:
         container["env"] = [variable for variable in container["env"] if variable.get("name") not in _THEIR_VARIABLES]
     _give_shared_memory(group["template"]["spec"], container)
+
+
+def _label_pod(metadata: Object, cluster_id: str, file: ClusterFile) -> None:
+    """A Service of theirs that selected our pods would send them its traffic, and might publish the dashboard."""
+    selected = {key for selector in file.service_selectors for key in selector}
+    labels = {key: value for key, value in _not_theirs(metadata.get("labels", {})).items() if key not in selected}
+    metadata["labels"] = labels | {CLUSTER_LABEL: cluster_id}
 
 
 def _give_shared_memory(pod: Object, container: Object) -> None:
@@ -195,8 +202,8 @@ def _give_shared_memory(pod: Object, container: Object) -> None:
     memory = parse_quantity(container.get("resources", {}).get("limits", {}).get("memory")) or 0
     needed = max(LEAST_SHM_GIB << 30, float(memory) * OBJECT_STORE_SHARE)
     for volume in volumes:
-        if volume.get("name") == name and "emptyDir" in volume:
-            volume["emptyDir"]["medium"] = "Memory"
+        if volume.get("name") == name and volume.keys() <= {"name", "emptyDir"}:  # a bare name is one on disk
+            volume.setdefault("emptyDir", {})["medium"] = "Memory"
             if (parse_quantity(volume["emptyDir"].get("sizeLimit")) or 0) < needed:
                 volume["emptyDir"].pop("sizeLimit", None)
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from nighttrain.cluster.files import ClusterFile
 from nighttrain.cluster.files.pods import parse_quantity
 from nighttrain.cluster.jobs.inspection import LEAST_SHM_GIB
-from nighttrain.cluster.layout import Needs, at_full_size, place_work
+from nighttrain.cluster.layout import at_full_size, place_work
 from nighttrain.cluster.lease import new_id
-from nighttrain.cluster.model import GROUP_LABEL, Layout, NodeGroup
+from nighttrain.cluster.model import GROUP_LABEL, Layout
 from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
 from nighttrain.cluster.providers.kuberay import manifest
 from nighttrain.cluster.providers.kuberay.api import CLUSTER_LABEL, Kubernetes, Object, Refused
@@ -46,7 +46,7 @@ def plan_launch(request: ClusterRequest) -> ClusterPlan:
     placement = place_work(shape, needs, request.file_title)
     layout = at_full_size(shape, placement, needs.trainers, needs.validators, file.idle_timeout_s)
     layout.emulated |= request.settings.logical_gpus
-    launched = layout.model_copy(update={"groups": [one for one in layout.groups if _is_launched(one, needs)]})
+    launched = layout.for_roles(needs.roles)
     cluster = _checked_cluster(file, launched, settings)
 
     login = log_in(find_kubeconfig(), settings.context)
@@ -69,11 +69,6 @@ def plan_launch(request: ClusterRequest) -> ClusterPlan:
         notes=[where, *file.notes, *_changes(file), *notes],
         queue_s=request.queue_s if is_queued else 0,
     )
-
-
-def _is_launched(group: NodeGroup, needs: Needs) -> bool:
-    """A layout is planned around its train group, even for a run that leaves it out."""
-    return group.role != "train" or "train" in needs.roles
 
 
 def _checked_cluster(file: ClusterFile, layout: Layout, settings: KubeRaySettings) -> Object:
@@ -155,7 +150,7 @@ def _check_pods(kubernetes: Kubernetes, cluster: Object, layout: Layout) -> list
         metadata = {key: template["metadata"].get(key, {}) for key in ("labels", "annotations")}
         metadata |= {"name": cluster["metadata"]["name"], "labels": metadata["labels"] | labels}
         pod: Object = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
-        with _refusal_of(f"the pods of {title}"):
+        with _refusal_of(f"the pods of {title}", are_pods=True):
             pod = kubernetes.create("pods", pod, dry_run=True)
         if group is spec["headGroupSpec"]:
             if spec.get("enableInTreeAutoscaling"):
@@ -173,13 +168,13 @@ def _check_pods(kubernetes: Kubernetes, cluster: Object, layout: Layout) -> list
 
 
 @contextlib.contextmanager
-def _refusal_of(what: str) -> Iterator[None]:
+def _refusal_of(what: str, are_pods: bool = False) -> Iterator[None]:
     try:
         yield
     except Refused as error:
         reason = str(error)
-        if "exceeded quota" in reason:  # admission's last step, and judged apart, since it counts others' pods too
-            return
+        if "exceeded quota" in reason and (are_pods or not re.search(r"limited: \S+=0$", reason)):
+            return  # there may be room by the time of the launch, and the pods' quotas are judged apart
         hint = " Render the file with envsubst first." if re.search(r'"\$\{?[A-Z]', reason) else ""
         if 'unknown field "spec.authOptions"' in reason:
             hint = " Token authentication needs KubeRay 1.5.1 or later."

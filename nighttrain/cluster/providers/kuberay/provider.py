@@ -23,6 +23,10 @@ POLL_S = 1.0
 EXPIRY_MARGIN_S = 3600
 
 
+class _StillThere(InfrastructureError):
+    """Kubernetes answers, and still lists something of the cluster."""
+
+
 def launch(lease: Lease, plan: ClusterPlan, timeout_s: float) -> JobsApi:
     return Launch(lease, plan, timeout_s).run()
 
@@ -43,6 +47,8 @@ def connect(lease: Lease, timeout_s: float) -> JobsApi | None:
 def terminate(lease: Lease) -> None:
     try:
         _delete(Kubernetes.of(lease), lease.cluster_id)
+    except _StillThere:
+        raise
     except NighttrainError:
         # Long after its expiry Kubernetes has ended it, so a lost login or a deleted namespace keeps no lease for ever.
         if (datetime.now(UTC) - lease.expires_at).total_seconds() < EXPIRY_MARGIN_S:
@@ -64,7 +70,7 @@ def _delete(kubernetes: Kubernetes, cluster_id: str) -> None:
         if not names:
             return
         if time.monotonic() > deadline:
-            raise InfrastructureError(
+            raise _StillThere(
                 f"the namespace {kubernetes.namespace} still has {', '.join(names[:10])}, "
                 f"{TERMINATION_S:g} s after their deletion"
             )
@@ -100,7 +106,7 @@ def observe(lease: Lease) -> dict[str, str]:
     for pod in Kubernetes.of(lease).labelled("pods", lease.cluster_id):
         for container in pod["status"].get("containerStatuses", []):
             if container["name"] == pod["spec"]["containers"][0]["name"] and container.get("imageID"):
-                facts[f"image of {pod['metadata']['labels'].get('ray.io/group')}"] = container["imageID"]
+                facts[f"image of {diagnosis.group_of(pod)}"] = container["imageID"]
     return facts
 
 

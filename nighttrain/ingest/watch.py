@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from nighttrain.cluster.jobs.nodes import live_nodes
-from nighttrain.cluster.jobs.object_store import StoreUse, object_store_use
 from nighttrain.cluster.model import Layout
+from nighttrain.ingest.object_store import StoreUse, object_store_use
 
 STORE_EVERY = 3  # a reading asks every worker, which takes CPU from what is being measured
 
