@@ -80,6 +80,12 @@ def test_another_recipes_checkpoint_is_neither_resumed_from_nor_touched(store):
     assert ((other / "state.pt").exists(), (abandoned / "state.pt").exists()) == (True, False)
 
 
+def test_what_a_users_job_saved_is_never_taken_for_abandoned(store):
+    (theirs := store.root / "jobs" / "step-1-1" / "model.pt").write_bytes(b"weights")
+    store.clear_abandoned()
+    assert theirs.exists()
+
+
 @pytest.mark.parametrize("earlier", [{"theirs:Model": "before"}, {}])
 def test_other_code_starts_afresh_says_why_and_deletes_nothing(place, earlier):
     theirs = RECIPE.model_copy(update={"model": "theirs:Model", "code_digests": {"theirs:Model": "after"}})

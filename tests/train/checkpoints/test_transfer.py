@@ -8,6 +8,7 @@ import torch
 
 from nighttrain.errors import InfrastructureError
 from nighttrain.progress import FILE_VARIABLE, parse_events
+from nighttrain.storage import Location
 from nighttrain.train.checkpoints import multipart
 from nighttrain.train.checkpoints.transfer import read_file, write_file
 from tests.support.fault_proxy import EXPIRED, INTERNAL_ERROR, RESET, SLOW_DOWN, is_part
