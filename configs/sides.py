@@ -142,6 +142,10 @@ def _copy_if_absent(source: Path, copy: Path) -> None:
 def _share_a_cluster(a: Side, b: Side) -> bool:
     """If they can, A's is made ready for B's packages."""
     first, second = a.plan.cluster, b.plan.cluster
+    if first.python != second.python:
+        # Or one side's workers would start from a fork server, and the other's from nothing.
+        first, second = replace(first, may_preload=False), replace(second, may_preload=False)
+        a.plan, b.plan = replace(a.plan, cluster=first), replace(b.plan, cluster=second)
     if (first.settings, first.options, first.layout.groups) != (second.settings, second.options, second.layout.groups):
         return False
     installs = provider_named(first.settings.provider).installs_ray
@@ -153,8 +157,6 @@ def _share_a_cluster(a: Side, b: Side) -> bool:
                 "install it. Name one that has it, with --b-set cluster.address=… or --b-set cluster.file=…"
             )
         return False
-    if first.python != second.python:  # or A's workers would start from a fork server, and B's from nothing
-        a.plan = replace(a.plan, cluster=replace(first, may_preload=False))
-    elif first.packages != second.packages and installs:  # Ray installs B's with it
+    if first.python == second.python and first.packages != second.packages and installs:  # Ray installs B's with it
         a.plan = replace(a.plan, cluster=replace(first, packages=[*first.packages, "pip"]))
     return True

@@ -1,4 +1,4 @@
-"""Which releases of Ray have been tested, and the private names that a newer one may have moved.
+"""Which releases of Ray have been tested, how they differ, and the private names that a newer one may have moved.
 
 A node imports this before its Python has been checked. The observer of a user's script reports its own hooks.
 """
@@ -29,6 +29,11 @@ FOR_AWS = ("ray.autoscaler._private.aws.node_provider:AWSNodeProvider._create_ta
 
 def is_newer(version: str | None) -> bool:
     return version is not None and _minor(version) > _minor(TESTED[-1])
+
+
+def can_fork_workers(version: str | None) -> bool:
+    """Older ones read a worker's job id from the environment as they are imported."""
+    return version is not None and _minor(version) >= [2, 61]
 
 
 def moved(names: tuple[str, ...]) -> list[str]:

@@ -49,3 +49,9 @@ def test_a_newer_ray_is_tried_with_a_note_and_refused_by_what_has_moved(newer, t
     head = {"labels": {}, "is_head": True, **probe.describe(["ray"])}
     with pytest.raises(InputError, match=r"has moved ray\._private\.internal_api:get_memory_info_reply.*on the head"):
         check_nodes([head], plan.cluster, [])
+
+
+@pytest.mark.parametrize(("version", "forks"), [("2.60.1", False), ("2.61.0", True)])
+def test_a_rehearsal_forks_no_worker_of_an_older_ray(tmp_path, monkeypatch, version, forks):
+    monkeypatch.setattr("nighttrain.cluster.machine.package_version", lambda name: version)
+    assert make_plan(Request("p2p/signal", tmp_path)).cluster.may_preload == forks

@@ -22,6 +22,8 @@ READ_LATE = (
     "RAY_worker_niceness",
     "__RAY_DATA_OPERATOR_ID",
 )
+# Releases of Ray differ in the others, such as a container.
+UNDERSTOOD = ("env_vars", "command_prefix", "py_executable")
 
 
 def run_worker(arguments: list[str]) -> None:
@@ -51,5 +53,5 @@ def is_plain(context: RuntimeEnvContext) -> bool:
         all(name.startswith(READ_LATE) for name in changed)
         and (only_changes_folder or not context.command_prefix)
         and context.py_executable == sys.executable
-        and not (context.container or context.override_worker_entrypoint)
+        and not any(value for name, value in vars(context).items() if name not in UNDERSTOOD)
     )

@@ -22,7 +22,7 @@ from nighttrain.cluster.providers.local.packages import environment_with
 from nighttrain.cluster.providers.local.rehearsal import rehearse
 from nighttrain.cluster.providers.local.state import HEAD, LocalCluster, LocalConfig
 from nighttrain.cluster.providers.readiness import wait_for_nodes
-from nighttrain.cluster.ray_versions import FOR_A_REHEARSAL, try_our_ray
+from nighttrain.cluster.ray_versions import FOR_A_REHEARSAL, can_fork_workers, try_our_ray
 from nighttrain.cluster.requirements import other_runtime
 from nighttrain.errors import InfrastructureError
 
@@ -79,7 +79,14 @@ def plan_rehearsal(request: ClusterRequest) -> ClusterPlan:
     notes += [] if other_runtime(request.packages) else try_our_ray(FOR_A_REHEARSAL)
     python, installed = environment_with(request.packages)
     return ClusterPlan(
-        settings, layout, file, python=python, installed=installed, is_on_this_machine=True, notes=file.notes + notes
+        settings,
+        layout,
+        file,
+        python=python,
+        installed=installed,
+        may_preload=can_fork_workers(installed.get("ray") or machine.package_version("ray")),
+        is_on_this_machine=True,
+        notes=file.notes + notes,
     )
 
 
