@@ -42,6 +42,7 @@ def environment_with(packages: list[str]) -> tuple[str, dict[str, str]]:
         if not built_on.exists() or built_on.read_text() != here:  # or it could hide a package that was upgraded here
             _run([_interpreter(version), "-m", "venv", "--clear", str(folder)], packages)
             if version == OUR_PYTHON:
+                _run([str(python), "-m", "pip", "uninstall", "--yes", "setuptools"], packages)  # it would hide ours
                 outer = [one for one in sys.path if one in (*site.getsitepackages(), site.getusersitepackages())]
                 (own / "outer.pth").write_text("".join(f"import site; site.addsitedir({one!r})\n" for one in outer))
                 ray = [] if other_runtime(packages) else [f"ray=={importlib.metadata.version('ray')}"]
