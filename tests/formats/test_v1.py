@@ -1,11 +1,16 @@
-"""`v1/` is what a real run stored, with its paths and host renamed. Never regenerate it: every release must open it."""
+"""What 0.1.0 stored. Never regenerate it: every release must open it.
+
+`v1/` is from a real run, with its paths and host renamed. `v1-history/` is a week of made-up figures that 0.1.0 judged.
+"""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from nighttrain.cli import app
 from nighttrain.cluster.lease import our_leases
 from nighttrain.cluster.teardown import reap
 from nighttrain.configs.loader import Request, load_settings
@@ -14,6 +19,7 @@ from nighttrain.results.attempts import Attempt, read_run
 from nighttrain.results.report import render_report
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.store import StoredCheckpoint
+from tests.support.records import SLOW_DECODING, a_record, judged
 
 
 @pytest.fixture
@@ -55,6 +61,29 @@ def test_a_record_opens_whole(v1):
     assert record.run_id[-8:] in render_report(record, at(v1))
     retry = Attempt(at(v1 / "runs" / record.run_id), 2)
     assert retry.passed_earlier("train", stored(one(v1, "train.json"))["inputs"]) == record.stage("train")
+
+
+def test_a_history_keeps_its_baseline_its_alert_and_its_report(tmp_path, monkeypatch):
+    folder = Path(shutil.copytree(Path(__file__).with_name("v1-history"), tmp_path / "storage"))
+    monkeypatch.setenv("NIGHTTRAIN_HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+
+    def output(*words):
+        result = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    written = {record["run_id"]: record for record in map(stored, folder.rglob("record.json"))}
+    assert [holds(read_run(at(folder), run).model_dump(mode="json"), written[run]) for run in written] == [True] * 7
+    assert all(run[-8:] in output("history") for run in written)
+    assert json.loads(output("alerts", "--json")) == []
+
+    shutil.rmtree(folder / "accepted")
+    assert "ingest.rows_per_s fell 50%, from 968 to 483 rows/s" in output("alerts")
+    output("report", "-o", "report.html")
+    assert "from 968 to 483 rows/s" in (tmp_path / "report.html").read_text()
+    [alert] = judged(a_record(7, stages=["ingest"], times=SLOW_DECODING), at(folder)).verdict.alerts
+    assert (alert.id, alert.state, alert.new) == ("2611c845", "open", False)
 
 
 def test_a_checkpoint_opens_whole(v1):
