@@ -48,7 +48,10 @@ def check_links(layout: Layout, settings: P2PSettings, on_this_machine: bool) ->
     """Plans for the ranks that the cluster will have, which raises InputError for a transport that cannot run."""
     slots = place_ranks(layout, "sample")
     if len(slots) < 2:
-        raise InputError("The p2p benchmarks need two ranks, and this cluster has room for one. Set train.workers=2.")
+        raise InputError(
+            "The p2p benchmarks need two ranks, and this cluster has room for one. Raise train.workers or add a node, "
+            "or leave them out with --set stages=ingest,train,validate."
+        )
     error = shm_error() if on_this_machine and "shm" in (settings.transports or []) else ""
     # Peer access is taken for granted, since only the GPUs can deny it.
     uuids = [str(rank) for rank in range(len(slots))]
