@@ -8,7 +8,7 @@ RUN apt-get update \
 
 # Into the system's Python, since KubeRay starts Ray from a login shell, which resets PATH.
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/requirements.txt "/src[health,hub,kuberay,text]" \
+RUN pip install --no-cache-dir --constraint /src/requirements.txt "/src[health,hub,kuberay,mlflow,text,wandb]" \
     && rm -rf /src
 
 # GKE mounts the driver here. NVIDIA's container runtime, which the others use, reads the first variable.

@@ -188,7 +188,8 @@ class RunSettings(ClusterSections, StageSettings):
     jobs: dict[str, JobSettings] = {}
     """Your own scripts, by name. Each is a stage of the nightly."""
     stages: list[str] | None = Field(default=None, min_length=1)
-    """The stages that the nightly runs, in order. The default is the built-in stages, your benchmarks and your jobs."""
+    """The stages that the nightly runs, in order. The default is ingest, train, validate, sendrecv and signal, and then
+    your benchmarks and your jobs."""
 
     @field_validator("jobs")
     @classmethod

@@ -232,7 +232,9 @@ def _catalog(settings: RunSettings, splits: set[str], cluster: ClusterPlan) -> C
         catalog = scan(data, _generated_in(settings, cluster), IndexStore(settings.storage.location / SHARD_INDEXES))
     except InputError as error:
         if is_text(data):
-            raise InputError(f"{error} It looks like text. If it is for lm, name it in data.text instead.") from error
+            raise InputError(
+                f"data.path looks like text. For lm, name it in data.text instead. As images: {error}"
+            ) from error
         raise
     for split in catalog.splits.values() if not cluster.is_on_this_machine else []:  # a table may name local files
         refuse_unshared(cluster, {"data.path": pc.min(split["path"]).as_py()})

@@ -1,2 +1,2 @@
-description: Every stage, on one cluster.
+description: Ingest, training, validation and the p2p benchmarks, on one cluster.
 stages: [ingest, train, validate, sendrecv, signal]

@@ -26,6 +26,12 @@ from tests.support.commands import wait_until
 FLOW_RUN = FlowRun(id="flow-run", count=1, request={"overrides": {"notify.webhook": "a secret"}})
 
 
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    """These tests list every lease, and a run that another test has killed leaves one."""
+    monkeypatch.setenv("NIGHTTRAIN_HOME", str(tmp_path / "own home"))
+
+
 def take(run_id, provider, storage, lifetime_s, **place):
     return Lease(run_id=run_id, storage=storage).add_cluster(provider, lifetime_s, place)
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 import yaml
 
-from nighttrain.cluster.lease import cluster_leases
+from nighttrain.cluster.lease import abandoned_runs, cluster_leases
 from nighttrain.cluster.teardown import reap
 from tests.cluster.kuberay.clusters import group, ray_cluster, small
 from tests.cluster.kuberay.test_lifecycle import OOM, assert_gone, names
@@ -31,7 +31,9 @@ def start(double, project, tmp_path):
         }
         return started(name, common | settings, *options, cwd=project)
 
-    return run
+    yield run
+    for lease in abandoned_runs():  # or the next test's run would close it
+        lease.release_flow_run()
 
 
 def await_job(process, job, double):

@@ -13,7 +13,7 @@ Pods = list[tuple[Object, int]]
 
 def check_quotas(quotas: list[Object], needed: Pods, most: Pods) -> list[str]:
     """What others use is only worth a note: they may have finished by tonight, or be a dead run that we will reap."""
-    notes = []
+    notes, exceeded = [], []
     asked, at_most = _usage(needed), _usage(most)
     for quota in quotas:
         if quota["spec"].keys() & {"scopes", "scopeSelector"}:  # it may not count these pods
@@ -23,14 +23,13 @@ def check_quotas(quotas: list[Object], needed: Pods, most: Pods) -> list[str]:
             hard, used = parse_quantity(limit) or 0, quota.get("status", {}).get("used", {}).get(key, "0")
             allows = f"ResourceQuota {name_of(quota)} allows {limit} of {key}"
             if asked[resource] > hard:
-                raise InputError(
-                    f"The {allows}, and the cluster needs {_shown(asked[resource])}. "
-                    "Raise the quota, or make the cluster smaller."
-                )
-            if asked[resource] and asked[resource] + (parse_quantity(used) or 0) > hard:
+                exceeded.append(f"The {allows}, and the cluster needs {_shown(asked[resource])}.")
+            elif asked[resource] and asked[resource] + (parse_quantity(used) or 0) > hard:
                 notes.append(f"The {allows}, of which {used} is in use. The cluster needs {_shown(asked[resource])}.")
             elif at_most[resource] > hard:
                 notes.append(f"The {allows}, so not every group can reach its maximum.")
+    if exceeded:
+        raise InputError(f"{' '.join(exceeded)} Raise the quota, or make the cluster smaller.")
     return notes
 
 
