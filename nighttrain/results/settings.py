@@ -60,8 +60,8 @@ class AbSettings(Settings):
     max_pairs: int = Field(default=20, ge=4, le=100)
     """The most pairs of runs that a comparison takes, after one pair that warms the cluster up."""
     budget_s: float = Field(default=3 * 3600, gt=0, le=WEEK_S)
-    """The most seconds that all runs of a comparison may take together. The default ends one before a nightly that waits
-    for it is skipped as late."""
+    """The most seconds that all runs of a comparison may take together. The default ends one before a nightly that
+    waits for it is skipped as late."""
 
     @field_validator("metrics", mode="before")
     @classmethod
