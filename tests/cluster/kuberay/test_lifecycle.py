@@ -12,6 +12,7 @@ import pytest
 from nighttrain.cluster import provision
 from nighttrain.cluster.providers.kuberay import launch, provider
 from nighttrain.cluster.providers.kuberay.provider import KUBERAY
+from nighttrain.cluster.providers.state import ClusterState
 from nighttrain.cluster.teardown import end, leases_of, reap, tear_down
 from nighttrain.errors import InfrastructureError
 from nighttrain.storage import Location
@@ -44,6 +45,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setattr(provider, "POLL_S", 0.1)
     yield (run := Run(Location(uri=str(tmp_path / "storage"))))
     for lease in leases_of(run.id):
+        ClusterState(lease.cluster_id).remove()
         lease.release_cluster()
 
 
