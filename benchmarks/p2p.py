@@ -3,8 +3,7 @@
     uv pip install mpich mpi4py
     mpiexec -n 2 python -m benchmarks.p2p [--sizes 8..128MiB] [--repeats 5] [any other p2p option]
 
-Exits 1 if a payload arrives wrong, or if shm misses a one-way or signal target. Two-way is held to the same marks,
-for information: there a staged transport makes two copies on each core where MPICH makes one.
+Exits 1 if a payload arrives wrong, or if shm misses a target.
 """
 
 import ctypes
@@ -136,13 +135,12 @@ def report(medians: Medians, settings: P2PSettings) -> int:
         python, gap = small["MPICH, mpi4py"] - small["MPICH, C"], small["MPICH, mpi4py"] - small["shm"]
         print(f"At 8 B, Python's calls are {figure(python)} µs of the {figure(gap)} µs between mpi4py and shm.")
     print()
-    binding, for_information = targets(medians, "one-way"), targets(medians, "two-way")
+    verdicts = one_way_targets(medians) + two_way_targets(medians)
     for pattern in settings.patterns:
-        binding.append((f"signal {pattern}, 100× Gloo", medians[pattern, 1]["Gloo"] / medians[pattern, 1]["shm"], 100))
-    verdicts = binding + for_information
+        verdicts.append((f"signal {pattern}, 100× Gloo", medians[pattern, 1]["Gloo"] / medians[pattern, 1]["shm"], 100))
     rows = [[target, f"{figure(ratio)}×", "met" if ratio >= wanted else "missed"] for target, ratio, wanted in verdicts]
     print_table(Table(title="Targets for shm", columns=["target", "measured", ""], rows=rows))
-    return 1 if any(ratio < wanted for _, ratio, wanted in binding) else 0
+    return 1 if any(ratio < wanted for _, ratio, wanted in verdicts) else 0
 
 
 def transfer_table(direction: Direction, rows: dict[int, dict[str, float]]) -> Table:
@@ -158,9 +156,9 @@ def transfer_table(direction: Direction, rows: dict[int, dict[str, float]]) -> T
     )
 
 
-def targets(medians: Medians, direction: Direction) -> list[tuple[str, float, float]]:
+def one_way_targets(medians: Medians) -> list[tuple[str, float, float]]:
     """(what is asked, how many times faster shm is, how many times it should be)."""
-    found = []
+    found, direction = [], "one-way"
     for peer in PEERS:
         if ratios := {size: row[peer] / row["shm"] for (mode, size), row in medians.items() if mode == direction}:
             worst = min(ratios, key=lambda size: ratios[size])
@@ -168,6 +166,15 @@ def targets(medians: Medians, direction: Direction) -> list[tuple[str, float, fl
         for size in sorted(ratios.keys() & {64 * KIB, MIB}):
             found.append((f"{direction}, 1.5× {peer} at {format_size(size)}", ratios[size], 1.5))
     return found
+
+
+def two_way_targets(medians: Medians) -> list[tuple[str, float, float]]:
+    """A ring makes two copies where MPICH makes one, so near the speed of memory it is held to a plain copy."""
+    return [
+        (f"two-way, 1.3× MPICH or 0.9× a copy, at {format_size(size)}", wanted / row["shm"], 1.0)
+        for (mode, size), row in medians.items()
+        if mode == "two-way" and (wanted := max(row["MPICH, C"] / 1.3, row["copy"] / 0.9))
+    ]
 
 
 if __name__ == "__main__":

@@ -186,13 +186,12 @@ static int line_up(Ring *ring) {
 /* ---- Copying ---- */
 
 #if defined(__x86_64__)
-/* Unlike memcpy, this can write around the cache at any length, and it reads ahead across pages. */
+/* Unlike memcpy, this can write around the cache at any length. A software prefetch would only slow it. */
 __attribute__((target("avx2")))
 static void copy_avx2(uint8_t *to, const uint8_t *from, uint64_t size, int around_cache) {
     uint64_t at = -(uintptr_t)to % 64;
     memcpy(to, from, at);
     for (; at + 64 <= size; at += 64) {
-        __builtin_prefetch(from + at + 1024);
         __m256i low = _mm256_loadu_si256((const __m256i *)(from + at));
         __m256i high = _mm256_loadu_si256((const __m256i *)(from + at + 32));
         if (around_cache) {
