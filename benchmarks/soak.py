@@ -75,7 +75,7 @@ def soak(served: Served, home: Path, count: int) -> bool:
 def slow_decoding_is_caught(folder: Path) -> bool:
     arguments = ["run", "nightly", "--only", "ingest", "--fail-on-regression", "--json"]
     done = nighttrain(*arguments, cwd=folder, env={"CC": "false"})
-    print(done.stderr[done.stderr.rfind("nightly/full passed") :])
+    print(done.stderr)
     alerts = [alert for alert in json.loads(done.stdout)["verdict"]["alerts"] if alert["state"] == "open"]
     found = [(alert["stage"], alert["confirmation"], "decoder" in str(alert["differences"])) for alert in alerts]
     return done.returncode == 3 and ("ingest", "confirmed", True) in found
