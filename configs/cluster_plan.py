@@ -14,7 +14,7 @@ from nighttrain.configs.stage_list import all_stages
 from nighttrain.errors import InputError
 from nighttrain.results.history import History
 from nighttrain.results.series import setting
-from nighttrain.stages import Stage
+from nighttrain.stages import STAGES, Stage
 
 
 def plan_cluster(settings: RunSettings, preset: Preset, stages: dict[str, Stage] | None = None) -> ClusterPlan:
@@ -62,20 +62,16 @@ def refuse_another_shape(layout: Layout, preset: Preset, request: Request) -> No
 
 def _needs(settings: RunSettings, preset: Preset, stages: dict[str, Stage]) -> Needs:
     train, validation = settings.train, settings.validation
-    is_inline = validation.fn == "inline" and preset.name != "train/compare"
-    if is_inline and preset.name == "validate/checkpoint":
-        raise InputError("validation.fn is inline, which needs a training to run in. Set validation.fn=map_batches.")
     is_users_flow = preset is not presets().get(preset.name)  # it may call any stage, later
     roles = {role for stage in stages.values() for role in stage.roles(settings)}
-    if "validate" in stages and not is_inline:
-        roles.add("validate")
-    may_validate = "validate" in stages or is_users_flow
+    has_validation_nodes = "validate" in stages and "validate" in stages["validate"].roles(settings)
+    may_have_them = has_validation_nodes or (is_users_flow and "validate" in STAGES["validate"].roles(settings))
     return Needs(
         trainers=train.workers,
         validators=validation.workers,
         train_accelerator=train.accelerator,
-        validation_accelerator=validation.accelerator if may_validate and not is_inline else None,
-        has_validation_nodes="validate" in stages and not is_inline,
+        validation_accelerator=validation.accelerator if may_have_them else None,
+        has_validation_nodes=has_validation_nodes,
         data_nodes=preset.data_nodes,
         placement=settings.ingest.placement,
         roles=ROLES if is_users_flow else roles,

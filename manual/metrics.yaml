@@ -225,6 +225,17 @@ sendrecv:
       is: [GB/s, higher, derived]
       meaning: The two-way bandwidth as nccl-tests counts it, which is that of one of the two messages.
 
+signal:
+  about: >-
+    These have the labels `transport`, `pattern`, `channels` and `link`. See [What is measured](p2p.md#what-is-measured).
+  metrics:
+    signal.latency_us:
+      is: [µs, lower, watched]
+      meaning: The median latency of one step of signals.
+    signal.latency_p99_us:
+      is: [µs, lower, detail]
+      meaning: The 99th percentile of that latency.
+
 collectives:
   about: >-
     These have the labels `operation`, `bytes`, `transport` and `scope`. The scope is `cluster` for all ranks together, and
@@ -257,14 +268,3 @@ health:
     health.host_to_device_gb_s:
       is: [GB/s, higher, watched]
       meaning: The rate of copies from pinned host memory.
-
-signal:
-  about: >-
-    These have the labels `transport`, `pattern`, `channels` and `link`. See [What is measured](p2p.md#what-is-measured).
-  metrics:
-    signal.latency_us:
-      is: [µs, lower, watched]
-      meaning: The median latency of one step of signals.
-    signal.latency_p99_us:
-      is: [µs, lower, detail]
-      meaning: The 99th percentile of that latency.

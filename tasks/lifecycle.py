@@ -77,5 +77,5 @@ def teardown(run: RunContext) -> None:
     with vital_step(run, "teardown"):
         run.show_progress("teardown", None, "tearing down the cluster")
         tear_down(run.id, run.storage)
-        if any(stage.name == "train" and stage.status != "completed" for stage in run.record.stages):
+        if any(stage.status != "completed" for stage in run.record.stages):
             abort_uploads(run.attempt.run_folder / "checkpoints")

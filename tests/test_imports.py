@@ -3,7 +3,7 @@ import sys
 
 # Libraries are imported first: what they do on import is not ours.
 PROGRAM = """
-import logging, os
+import importlib, logging, os, pkgutil
 import prefect, pyarrow, numpy, httpx
 
 def state():
@@ -12,7 +12,11 @@ def state():
     return dict(os.environ), [one for one in filters if not type(one).__module__.startswith("prefect.")]
 
 before = state()
-import nighttrain.cli, nighttrain.deployments, nighttrain.flows, nighttrain.tasks
+import nighttrain.__main__
+for name in ("cli", "deployments", "flows", "tasks", "configs", "stages", "results"):
+    package = importlib.import_module(f"nighttrain.{name}")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
 assert state() == before
 """
 

@@ -48,3 +48,7 @@ def aligned(rows: list[list[str]], right: Container[int] = ()) -> str:
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     close = difflib.get_close_matches(name, set(known), n=1, cutoff=cutoff)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def without_terminal_codes(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)

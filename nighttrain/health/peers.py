@@ -21,7 +21,7 @@ def shares_of_peers(rates: Mapping[K, float], kind: Callable[[K], Hashable]) -> 
     for keys in (keys for keys in kinds.values() if len(keys) > 1):
         middle = {(len(keys) - 2) // 2, (len(keys) - 1) // 2}  # of the others, who move up by one after the key
         for place, key in enumerate(keys):
-            shares[key] = rates[key] / statistics.fmean(rates[keys[at + (at >= place)]] for at in middle)
+            shares[key] = rates[key] / statistics.fmean(rates[keys[at + 1 if at >= place else at]] for at in middle)
     return shares
 
 

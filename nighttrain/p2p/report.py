@@ -57,9 +57,7 @@ def stage_result(benchmark: Benchmark, links: Links, plan: Plan, slow_factor: fl
     )
     if suspects:
         result.details[FINDINGS] = list(suspects)
-    if links.are_few:
-        result.details["rounds"] = [[link.name for link in its] for its in plan.rounds]
-    else:
+    if not links.are_few:
         result.details[BY_CLASS] = excerpts
     if any(rank.gpu for rank in plan.ranks):
         result.details[RAN_WITH] = {P2P_CLOCK: "CUDA events"}
@@ -70,7 +68,6 @@ def stage_result(benchmark: Benchmark, links: Links, plan: Plan, slow_factor: fl
 def _add_nccl_paths(result: StageResult, links: Links) -> None:
     if not (paths := {m.link.name: m.nccl_path for m in links.kept if m.nccl_path}):
         return
-    result.details["nccl_paths"] = paths
     result.tables.append(
         Table(title="The path that NCCL took", columns=["link", "path"], rows=[*map(list, paths.items())])
     )

@@ -63,7 +63,7 @@ def run_rank(
     """
     started, result = time.monotonic(), None
     if benchmark == "collectives":
-        with _meeting(benchmark, settings, context) as (coordinator, ranks):
+        with _rendezvous(benchmark, settings, context) as (coordinator, ranks):
             result = Collectives(ranks, context.rank, context.device, settings, coordinator).run(progress)
     elif measured := measure_links(benchmark, settings, context, progress):
         plan, links = measured
@@ -83,7 +83,7 @@ def measure_links(
     benchmark: Benchmark, settings: P2PSettings, context: RankContext, progress: Callable[[float, str], None]
 ) -> tuple[Plan, Links] | None:
     rank = context.rank
-    with _meeting(benchmark, settings, context) as (coordinator, ranks):
+    with _rendezvous(benchmark, settings, context) as (coordinator, ranks):
         plan = make_plan(ranks, settings)
         measured = Links(ranks, plan.link_count)
         for number, links in enumerate(plan.rounds, start=1):
@@ -108,7 +108,7 @@ def measure_links(
 
 
 @contextmanager
-def _meeting(
+def _rendezvous(
     benchmark: Benchmark, settings: P2PSettings, context: RankContext
 ) -> Iterator[tuple[Coordinator, list[Rank]]]:
     """Yields all ranks, sorted by node. A failure inside is shared with them."""

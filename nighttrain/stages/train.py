@@ -1,5 +1,5 @@
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from nighttrain.cluster.plan import ClusterPlan, refuse_unshared
 from nighttrain.cluster.requirements import require_extra
@@ -7,6 +7,7 @@ from nighttrain.errors import InputError
 from nighttrain.ingest.sources.sense import STATE_LABELS
 from nighttrain.ingest.text.tokenizer import Tokenizer
 from nighttrain.stages.stage import Inputs, Sections, Stage, StageSettings
+from nighttrain.stages.workloads import extras, kind_of_data, needs_hub
 from nighttrain.storage import Location
 from nighttrain.train.architectures import SIZES
 from nighttrain.train.checkpoints.retention import check_ranking
@@ -14,11 +15,6 @@ from nighttrain.train.defaults import for_gpus, for_lm, long_enough, with_full_b
 from nighttrain.train.preflight import check_model
 from nighttrain.train.refusals import refuse_combinations, refuse_too_large
 from nighttrain.train.tracking.names import check_trackers
-
-
-def kind_of_data(settings: StageSettings) -> Literal["images", "text", "its own"]:
-    workload = settings.train.workload
-    return "images" if workload == "image" else "text" if workload == "lm" else "its own"
 
 
 def _defaults(settings: StageSettings, cluster: ClusterPlan) -> Sections:
@@ -45,7 +41,7 @@ def _check(settings: StageSettings, cluster: ClusterPlan) -> None:
         require_extra(tracker, [tracker], f"tracking.{tracker}")
     check_trackers(settings.tracking, [*settings.validation.metrics, settings.checkpoint.best_by or "loss"])
     if weights := _weights(settings):
-        if _needs_hub(settings):
+        if needs_hub(settings):
             require_extra("hub", ["huggingface_hub", "safetensors"], "train.weights")
         if not weights.uri.startswith("hf://") and not weights.exists():
             raise InputError(f"train.weights: {weights} does not exist")
@@ -74,15 +70,6 @@ def _check_inputs(settings: StageSettings, inputs: Inputs) -> None:
         train.workload,
         settings.data.path,
     )
-
-
-def _needs_hub(settings: StageSettings) -> bool:
-    weights = settings.train.weights or ""
-    return weights.startswith("hf://") or weights.endswith(".safetensors")
-
-
-def extras(settings: StageSettings) -> list[str]:
-    return [*(["hub"] if _needs_hub(settings) else []), *(["text"] if settings.data.tokenizer else [])]
 
 
 def _weights(settings: StageSettings) -> Location | None:

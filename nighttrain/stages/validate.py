@@ -8,7 +8,7 @@ from nighttrain.ingest.sources.sense import STATE_SPLITS
 from nighttrain.ingest.text.tokenizer import Tokenizer
 from nighttrain.record import RAN_WITH, StageResult
 from nighttrain.stages.stage import Inputs, Sections, Stage, StageSettings
-from nighttrain.stages.train import extras, kind_of_data
+from nighttrain.stages.workloads import extras, kind_of_data
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints.manifest import Manifest
 from nighttrain.train.checkpoints.store import checkpoint_folder, open_for_scoring
@@ -31,6 +31,8 @@ def _stored_folder(settings: StageSettings) -> Location:
 
 
 def _check_stored_checkpoint(settings: StageSettings, cluster: ClusterPlan) -> None:
+    if settings.validation.fn == "inline":
+        raise InputError("validation.fn is inline, which needs a training to run in. Set validation.fn=map_batches.")
     refuse_unshared(cluster, {"validation.checkpoint": _stored_folder(settings).uri})
 
 
@@ -123,7 +125,10 @@ VALIDATE = Stage(
     is_repeatable=False,
 )
 EACH_WAY = replace(
-    VALIDATE, description="Collects the validations of each training.", function="nighttrain.train.compare:validate"
+    VALIDATE,
+    description="Collects the validations of each training.",
+    function="nighttrain.train.compare:validate",
+    roles=lambda settings: {"validate"},
 )
 STORED_CHECKPOINT = replace(
     VALIDATE,

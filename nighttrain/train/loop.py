@@ -16,7 +16,6 @@ from nighttrain.record import Check
 from nighttrain.train.checkpoints.manifest import Manifest, TimeSpent
 from nighttrain.train.checkpoints.saver import Saver, Timing
 from nighttrain.train.checkpoints.store import StoredCheckpoint, folder_name
-from nighttrain.train.defaults import CHECKPOINTS
 from nighttrain.train.feeds.feed import Feed
 from nighttrain.train.feeds.images import ImageFeed
 from nighttrain.train.feeds.indexed import IndexedFeed
@@ -79,6 +78,8 @@ class _Training:
             self.feed = IndexedFeed(workload, dataset, trainer)
         self.report = report = Report(recipe.epochs * self.feed.steps_per_epoch, self.step, notes=notes)
         report.tokens_per_row, report.flops_per_row = workload.tokens_per_row, workload.flops_per_row
+        longest = min(self.feed.steps_per_epoch, math.ceil(report.steps / workload.fewest_checkpoints))
+        self.interval = job.checkpoint.every_steps or longest
 
         weights = None if self.resumed else job.weights
         load = partial(load_weights, weights=weights, classes=len(recipe.classes) or None) if weights else None
@@ -93,7 +94,6 @@ class _Training:
 
     def run(self) -> Report:
         report, saver, context = self.report, self.saver, self.job.context
-        every = self.job.checkpoint.every_steps or self._usual_interval()
         warm_at = report.resumed_at + warm_up_steps(report.steps - report.resumed_at)
         tick, log, watch = Ticker(), StepLog(self.trainer.device, report.resumed_at), None
 
@@ -107,7 +107,7 @@ class _Training:
                     saver.allocate(self._state())
             if self.trainer.rank == 0:
                 tick(self.step / report.steps, f"step {self.step:,} of {report.steps:,}{log.last_loss_text}")
-            if self.step % every == 0 or self.step == report.steps:
+            if self.step % self.interval == 0 or self.step == report.steps:
                 report.loss = self._of_all_ranks(log.mean_loss())
                 spent = watch.spent(log.seconds)
                 with watch.checkpointing():
@@ -128,12 +128,6 @@ class _Training:
         report.timings = saver.timings
         self._prove()
         return report
-
-    def _usual_interval(self) -> int:
-        """Text is often seen only once."""
-        per_epoch = self.feed.steps_per_epoch
-        is_few_epochs = self.job.recipe.workload != "image" and self.job.recipe.epochs < CHECKPOINTS
-        return math.ceil(self.report.steps / CHECKPOINTS) if is_few_epochs else per_epoch
 
     def _of_all_ranks(self, loss: float) -> float:
         """A classifier under DDP reports rank 0's, as its history has it."""

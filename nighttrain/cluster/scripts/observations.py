@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from nighttrain.cluster.scripts.node import Update
 from nighttrain.cluster.scripts.status import ProcessStatus
 from nighttrain.common.redaction import redact
+from nighttrain.common.text import without_terminal_codes
 
 LAST_LINES = 12
 LARGEST_LOG = 20 << 20
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _FORWARDED = re.compile(r"\((?P<sender>raylet|autoscaler|[^()]*?(?= ?pid=\d))[^)]*\) ")
 """How Ray starts a line that it forwards from a worker, a raylet or the autoscaler."""
 
@@ -64,7 +64,7 @@ class Observations:
             with contextlib.suppress(ValidationError):  # cut short by a full disk
                 self._add_status(ProcessStatus.model_validate_json(line))
         for source, text in update.lines:
-            is_alive |= self._add_line(source, _ESCAPES.sub("", text).rstrip(), is_redrawn=text.endswith("\r"))
+            is_alive |= self._add_line(source, without_terminal_codes(text).rstrip(), is_redrawn=text.endswith("\r"))
         self.exits |= update.exits
         self.rank_nodes |= dict.fromkeys(update.ranks, node)
         self.ended_at = time.time() if self.exits.keys() != had_ended else self.ended_at

@@ -5,7 +5,7 @@ import re
 
 from nighttrain.common.home import home
 from nighttrain.common.redaction import redact
-from nighttrain.common.text import printable
+from nighttrain.common.text import printable, without_terminal_codes
 from nighttrain.errors import NighttrainError
 from nighttrain.record import CLUSTER_LOG_HEADING, RunRecord, StageResult
 from nighttrain.results.attempts import Attempt, run_folder
@@ -14,7 +14,6 @@ from nighttrain.storage import Location
 MOST_LINES = 30
 LONGEST_LINE = 300
 MOST_BYTES = 2**20
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def log_tail(record: RunRecord, stage: StageResult, storage: Location) -> str:
@@ -39,7 +38,7 @@ def _end_of(file: Location) -> str:
 
 
 def _last_lines(text: str) -> str:
-    own = redact(_TERMINAL_CODES.sub("", text.rsplit(CLUSTER_LOG_HEADING, 1)[0]))
+    own = redact(without_terminal_codes(text.rsplit(CLUSTER_LOG_HEADING, 1)[0]))
     # A progress bar draws itself again after each carriage return, and a terminal shows only the last drawing.
     lines = [line.rstrip().rpartition("\r")[2] for line in own.rstrip().split("\n")[-MOST_LINES:]]
     return printable("\n".join(line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]}…" for line in lines))

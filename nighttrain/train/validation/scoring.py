@@ -16,7 +16,6 @@ from nighttrain.ingest.block import Block
 from nighttrain.record import Failure
 from nighttrain.train.blocks import place
 from nighttrain.train.checkpoints.store import StoredCheckpoint
-from nighttrain.train.defaults import WEIGHTS_SHARE
 from nighttrain.train.job import Job
 from nighttrain.train.learner import load_state
 from nighttrain.train.validation.rows import batches_of, unpack
@@ -25,11 +24,7 @@ from nighttrain.train.workloads.base import Workload
 
 
 def empty_model(workload: Workload, device: torch.device) -> nn.Module:
-    """In fp32, unless it is a language model that fits the GPU only in bf16."""
-    model = workload.model()
-    if workload.recipe.workload == "lm" and device.type == "cuda":
-        room = WEIGHTS_SHARE * torch.cuda.get_device_properties(device).total_memory
-        model = model.bfloat16() if 4 * workload.recipe.architecture.parameters > room else model
+    model = workload.model_to_score(device)
     with workload.blaming():
         place(model, device, set())
     return model

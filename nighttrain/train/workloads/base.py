@@ -13,6 +13,7 @@ from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import UserCodeError
 from nighttrain.train.blocks import repeated_blocks
 from nighttrain.train.checkpoints.manifest import Recipe
+from nighttrain.train.defaults import CHECKPOINTS
 
 
 class Dataset(Protocol):
@@ -27,6 +28,8 @@ class Workload(ABC):
     tokens_per_row: int | None = None
     flops_per_row: float | None = None
     """Of a forward and a backward pass."""
+    fewest_checkpoints = CHECKPOINTS
+    """Under the default interval. Text is often seen only once."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -38,6 +41,9 @@ class Workload(ABC):
     @abstractmethod
     def model(self) -> nn.Module:
         """It may be on the meta device."""
+
+    def model_to_score(self, device: torch.device) -> nn.Module:
+        return self.model()
 
     def blocks(self, model: nn.Module) -> list[nn.Module]:
         """The units that FSDP gathers, and that activation checkpointing computes again."""

@@ -9,6 +9,8 @@ from nighttrain.train.workloads.base import Workload
 
 
 class ImageClassifier(Workload):
+    fewest_checkpoints = 1
+
     def model(self) -> nn.Module:
         recipe = self.recipe
         model = build_model(recipe.model, len(recipe.classes), recipe.transform_input)

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from nighttrain.train.checkpoints.manifest import Recipe
+from nighttrain.train.defaults import WEIGHTS_SHARE
 from nighttrain.train.workloads.base import Dataset, Workload
 from nighttrain.train.workloads.llama import Llama
 
@@ -26,6 +27,13 @@ class LanguageModel(Workload):
     def model(self) -> nn.Module:
         with torch.device("meta"):
             return Llama(self.recipe.architecture)
+
+    def model_to_score(self, device: torch.device) -> nn.Module:
+        """In bf16 if it fits the GPU only so."""
+        room = (
+            WEIGHTS_SHARE * torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else math.inf
+        )
+        return self.model().bfloat16() if 4 * self.recipe.architecture.parameters > room else self.model()
 
     def sample(self, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
         tokens = torch.zeros(1, self.recipe.sequence_length, dtype=torch.int64, device=device)

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 
 from nighttrain.cluster.providers.aws.errors import ErrorResponse
+from nighttrain.common.text import without_terminal_codes
 
 _LOGS = "/tmp/ray/session_latest/logs/monitor"
 _FAILURES = "Failed to launch|Ray installation failed|An error occurred"
@@ -19,7 +20,6 @@ _DENIAL = re.compile(r"An error occurred \((UnauthorizedOperation)\) when (calli
 _FAILED_TAG = re.compile(r"An error occurred \(([\w.]+)\) when (calling the CreateTags .*)")
 _WORKER_REFUSAL = re.compile(r"Failed to launch \d+ nodes of type (\S+): (.*)")
 _FAILED_SETUP = re.compile(r"Ray installation failed on instance (i-\w+)")
-_COLOUR = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
 _LOG_PREFIX = re.compile(r"^\d{4}-\d\d-\d\d [\d:,]+\s+\w+ \S+ -- ")
 
 
@@ -58,6 +58,6 @@ def abandoned_instances(autoscaler_log: str) -> list[str]:
 
 def log_tail(log: str, count: int = 12) -> str:
     """What a node's own commands printed comes before the launcher's report of their failure."""
-    before_report = re.split(r"New status: \S*update-failed", _COLOUR.sub("", log))[0]
+    before_report = re.split(r"New status: \S*update-failed", without_terminal_codes(log))[0]
     lines = [_LOG_PREFIX.sub("", line).strip()[:300] for line in before_report.splitlines()]
     return "\n".join([line for line in lines if line and not re.search(r"\[LogTimer=|^Full command is", line)][-count:])
