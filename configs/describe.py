@@ -34,12 +34,13 @@ def describe_limits(plan: Plan) -> str:
     head = 0 if file and file.head.runs_work and plan.layout.trainers else 1  # or it is among the groups
     nodes = (1 if plan.settings.cluster.is_rehearsal else head) + sum(group.max_nodes for group in plan.layout.groups)
     limits = (
-        f"At most {nodes} nodes, the head included, for {hours:.1f} h by the deadlines: {nodes * hours:,.1f} node-hours"
+        f"At most {count(nodes, 'node')}, the head included, for {hours:.1f} h by the deadlines: "
+        f"{nodes * hours:,.1f} node-hours"
     )
     if plan.settings.cluster.is_rehearsal and file:
         used = {group.name for group in plan.layout.groups}
         in_file = head + sum(group.max_nodes for group in file.groups if group.name in used)
-        return f"{limits} ({in_file} nodes and {in_file * hours:,.1f} node-hours at the file's full size)."
+        return f"{limits} ({count(in_file, 'node')} and {in_file * hours:,.1f} node-hours at the file's full size)."
     return f"{limits}."
 
 

@@ -19,7 +19,7 @@ def run_name() -> str:
         return name
     given = flow_run.get_parameters()
     overrides = (given.get("overrides") or {}).items()
-    changes = [f"{key}={one}" for key, one in overrides if not isinstance(one, dict) and not may_be_secret(key, one)]
+    changes = [f"{key}={one}" for key, one in overrides if _may_be_shown(key, one)]
     words = [
         flow_run.get_flow_name(),
         given.get("preset") or given.get("deployment"),
@@ -29,6 +29,10 @@ def run_name() -> str:
         *changes,
     ]
     return textwrap.shorten(without_passwords(" ".join(filter(None, words))), 80, placeholder=" …")
+
+
+def _may_be_shown(key: str, value: Any) -> bool:
+    return not (isinstance(value, dict) or {"notify", "env"} & set(key.split(".")) or may_be_secret(key, value))
 
 
 def is_random(name: str) -> bool:

@@ -86,12 +86,12 @@ def _writer(ray: Any) -> Any:
 
 
 class Ticker:
-    """Reports progress from a hot loop, at most once a second."""
+    """Reports progress from a hot loop, at most once in `every_s`."""
 
-    def __init__(self, after_s: float = 0) -> None:
-        self._next = time.monotonic() + after_s
+    def __init__(self, every_s: float = 1) -> None:
+        self._every_s, self._next = every_s, 0.0
 
     def __call__(self, fraction: float | None, text: str) -> None:
         if (now := time.monotonic()) >= self._next:
-            self._next = now + 1
+            self._next = now + self._every_s
             Progress(fraction=fraction, text=text).emit()

@@ -1,5 +1,6 @@
 """The manual's examples work."""
 
+import contextlib
 import inspect
 import os
 import re
@@ -56,6 +57,19 @@ def test_every_settings_example_loads_and_suits_the_schema(tmp_path, page, text)
     (tmp_path / "nighttrain.yaml").write_text(text)
     assert load_settings(Request("nightly", tmp_path))
     jsonschema.validate(parse_yaml(text, page), settings_schema())
+
+
+def test_the_schema_takes_text_wherever_the_settings_do():
+    schema, taken = jsonschema.Draft202012Validator(settings_schema()), [{"stages": "ingest, train"}]
+    for name, section in SECTIONS.items():
+        for key, field in section.model_fields.items():
+            usual = field.default[:1] if isinstance(field.default, list) else []
+            for text in map(str, ["gloo", "64k", "nightly", "subnet-1", "sg-1", *usual]):
+                with contextlib.suppress(ValueError):
+                    section.model_validate({key: text})
+                    taken.append({name: {key: text}})
+    assert {"p2p": {"operations": "all_reduce"}} in taken
+    assert [one for one in taken if not schema.is_valid(one)] == []
 
 
 @pytest.mark.parametrize(

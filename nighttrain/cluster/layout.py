@@ -40,6 +40,11 @@ class Needs:
     has_only_jobs: bool = False
 
 
+def plan_layout(shape: ClusterShape, needs: Needs, file: str, idle_timeout_s: float | None) -> Layout:
+    """For a provider that gives the run all the nodes that it asks for."""
+    return at_full_size(shape, place_work(shape, needs, file), needs.trainers, needs.validators, idle_timeout_s)
+
+
 def place_work(shape: ClusterShape, needs: Needs, file: str) -> Placement:
     """Changes the groups' roles to suit the GPU types asked for, and drops those that get no work.
 

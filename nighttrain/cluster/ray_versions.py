@@ -6,6 +6,8 @@ A node imports this before its Python has been checked. The observer of a user's
 from __future__ import annotations
 
 import pkgutil
+import subprocess
+import sys
 
 from nighttrain.cluster.machine import package_version
 from nighttrain.errors import InputError
@@ -48,10 +50,15 @@ def describe_moved(version: str | None, names: list[str]) -> str:
     )
 
 
-def try_our_ray(names: tuple[str, ...]) -> list[str]:
-    """Refuses this environment's Ray if it lacks one of them. Returns the notes for the plan."""
-    version = package_version("ray")
-    if missing := moved(names):
+def try_ray(names: tuple[str, ...], python: str = sys.executable, version: str | None = None) -> list[str]:
+    """Refuses an interpreter's Ray if it lacks one of them. `version` is given unless it is ours. Returns notes."""
+    if version and is_newer(version):
+        command = [python, "-P", "-m", __name__, *names]
+        missing = subprocess.run(command, capture_output=True, text=True, check=False).stdout.split()
+    else:
+        missing = [] if version else moved(names)
+    version = version or package_version("ray")
+    if missing:
         raise InputError(f"{describe_moved(version, missing)}.")
     return [f"Ray {version} is newer than {TESTED[-1]}, the last that has been tested."] if is_newer(version) else []
 
@@ -66,3 +73,7 @@ def _exists(name: str) -> bool:
     except (ImportError, AttributeError):
         return False
     return True
+
+
+if __name__ == "__main__":
+    print(*moved(tuple(sys.argv[1:])))

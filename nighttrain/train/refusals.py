@@ -30,7 +30,8 @@ def refuse_combinations(train: TrainSettings, checkpoint: CheckpointSettings) ->
     if train.workload == "lm" and train.model not in SIZES:
         raise InputError(
             f"train.model is {train.model}, but the sizes of lm are {', '.join(SIZES)}. "
-            "A model of your own runs as a workload, or as a job."
+            "If it is meant for images, move it to the section of the deployments that train on them. "
+            "A language model of your own runs as a workload, or as a job."
         )
     if train.strategy == "fsdp2" and checkpoint.fn:
         raise InputError(

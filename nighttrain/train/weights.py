@@ -24,8 +24,10 @@ def load_weights(model: nn.Module, weights: Location, classes: int | None = None
     state = model.state_dict()
     own = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
     given = _renamed(read_tensors(weights), own, weights)
-    if OUTPUT in own and EMBEDDING in given:  # a language model with tied weights is saved without the first
-        given.setdefault(OUTPUT, given[EMBEDDING])
+    remarks = []
+    if OUTPUT in own and OUTPUT not in given and EMBEDDING in given:  # as a model with tied weights is saved
+        given[OUTPUT] = given[EMBEDDING]
+        remarks.append(f"; {OUTPUT} is a copy of the embedding")
     fitting = {name: given[name] for name in own if name in given and given[name].shape == own[name].shape}
     fresh = [name for name in own if name not in fitting and not name.endswith("num_batches_tracked")]
     heads = _heads(model, given, classes)
@@ -48,7 +50,7 @@ def load_weights(model: nn.Module, weights: Location, classes: int | None = None
         raise InputError(f"{weights} has NaN or infinity in {min(overflowed)}.")
     state.update(fitting)  # keeps the modules' versions, without which MNASNet loads nothing
     model.load_state_dict(state)
-    remarks = [f"; {', '.join(fresh)} start fresh"] if fresh else []
+    remarks += [f"; {', '.join(fresh)} start fresh"] if fresh else []
     remarks += [f"; {len(unused)} of its tensors, such as {unused[0]}, are not used"] if unused else []
     return f"Started from {weights}{''.join(remarks)}."
 

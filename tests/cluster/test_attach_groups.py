@@ -1,6 +1,7 @@
 """Clusters as KubeRay, Anyscale and people start them. `tests/flows/test_attach.py` runs on a real one."""
 
 import itertools
+import json
 import re
 
 import pytest
@@ -15,6 +16,7 @@ from nighttrain.cluster.providers.attach.planning import with_cluster_labels
 from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.configs.preset import cluster_path
 from nighttrain.errors import InputError
+from tests.cluster.kuberay.clusters import ray_cluster, template
 
 _ids = itertools.count()
 
@@ -43,6 +45,12 @@ def test_unlabelled_nodes_are_grouped_by_their_resources_and_found_by_id():
 
 def test_a_head_that_is_alone_does_the_work():
     assert layout_on([node(8, 2, "T4", head=True)], placement="anywhere").trainers == 2
+
+
+def test_a_running_head_is_found_by_a_file_that_has_only_a_head(tmp_path):
+    (file := tmp_path / "alone.yaml").write_text(json.dumps(ray_cluster(head={"template": template(gpus=2, cpu="8")})))
+    head = node(8, 2, "T4", head=True)
+    assert layout_on([head], str(file), "anywhere").group_of(head.labels).role == "train"
 
 
 def test_a_file_adds_a_group_that_has_no_node_yet_if_the_autoscaler_knows_its_label(tmp_path):

@@ -46,6 +46,7 @@ def test_code_is_shipped_and_secrets_data_and_environments_are_not(tmp_path):
         ("hub.txt", "hf_" + "a" * 34),
         ("prod.yaml", 'notify: {webhook: "https://chat.test/a1b2"}'),
         ("cloud.yaml", "aws:\n  setup_commands: [echo a1b2 | docker login]"),
+        ("raycluster.yaml", "kind: RayCluster\n---\nkind: Secret\nstringData: {password: a1b2}"),
     ],
 )
 def test_a_file_that_holds_a_token_stays(tmp_path, name, text):

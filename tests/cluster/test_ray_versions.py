@@ -14,6 +14,7 @@ from nighttrain.configs.loader import Request
 from nighttrain.configs.plan import make_plan
 from nighttrain.errors import InputError
 from tests.support.docs import ROOT
+from tests.support.wheels import write_wheel
 
 PRIVATE = (*FOR_JOBS, *FOR_A_REHEARSAL, *FOR_AWS)
 
@@ -49,6 +50,12 @@ def test_a_newer_ray_is_tried_with_a_note_and_refused_by_what_has_moved(newer, t
     head = {"labels": {}, "is_head": True, **probe.describe(["ray"])}
     with pytest.raises(InputError, match=r"has moved ray\._private\.internal_api:get_memory_info_reply.*on the head"):
         check_nodes([head], plan.cluster, [])
+
+
+def test_a_ray_that_is_installed_for_a_rehearsal_is_tried_in_its_own_environment(tmp_path):
+    hollow = write_wheel(tmp_path / "wheels", "ray", "3.0")
+    with pytest.raises(InputError, match=r"Ray 3\.0 has moved ray\._private\.node:Node.*get_state_from_address,"):
+        make_plan(Request("p2p/signal", tmp_path, overrides={"code.packages": [hollow]}))
 
 
 @pytest.mark.parametrize(("version", "forks"), [("2.60.1", False), ("2.61.0", True)])

@@ -6,7 +6,7 @@ import pytest
 
 from nighttrain.cluster import machine
 from nighttrain.cluster.files import read_cluster_file
-from nighttrain.cluster.layout import Needs, at_full_size, place_work
+from nighttrain.cluster.layout import Needs, plan_layout
 from nighttrain.configs.describe import cluster_facts
 from nighttrain.configs.loader import Request
 from nighttrain.configs.model import RunSettings
@@ -156,7 +156,7 @@ def test_a_cluster_has_only_the_roles_that_are_needed_and_keeps_its_series(train
     def planned(needs):
         shape = read_cluster_file(cluster_path("nightly"), {})
         shape.groups[0].min_nodes = shape.groups[0].max_nodes = trainer_nodes
-        layout = at_full_size(shape, place_work(shape, needs, "it"), None, None, None)
+        layout = plan_layout(shape, needs, "it", None)
         record = a_record()
         record.cluster = cluster_facts(
             SimpleNamespace(settings=RunSettings(), layout=layout, cluster=SimpleNamespace(file=None))

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,6 +19,7 @@ from nighttrain.results.attempts import Attempt, run_folder
 from nighttrain.stages import STAGES
 from nighttrain.stages.stage import StageSettings
 from nighttrain.storage import Location
+from tests.cluster.kuberay.clusters import ray_cluster, template
 from tests.support.data import write_folders, write_parquet
 from tests.support.records import a_record, store
 
@@ -50,6 +52,23 @@ def test_the_most_nodes_and_node_hours_follow_from_the_file_and_the_deadlines():
     assert "(9 nodes and 9.0 node-hours at the file's full size)" in describe_limits(
         plan("ingest/autoscaling", **deadlines)
     )
+
+
+def test_inline_validation_needs_no_validation_group_unless_the_deployment_validates_in_other_ways():
+    assert plan("train/async", validation__fn="inline").layout.validation_group is None
+    assert plan("train/compare", validation__fn="inline").layout.validation_group.accelerator == "A10G"
+    with pytest.raises(InputError, match="inline, which needs a training to run in"):
+        plan("validate/checkpoint", validation__fn="inline")
+
+
+def test_a_head_that_does_the_work_is_one_node(tmp_path):
+    (file := tmp_path / "alone.yaml").write_text(json.dumps(ray_cluster(head={"template": template(gpus=2, cpu="8")})))
+    assert "(1 node and" in describe_limits(plan("p2p/signal", cluster__file=str(file)))
+
+
+def test_a_step_for_one_side_has_the_deadline_of_its_kind():
+    deadlines = RunSettings(deadlines={"provision_s": 77}).deadlines
+    assert (deadlines.of("provision b"), deadlines.of("matmul")) == (77, deadlines.benchmark_s)
 
 
 def test_several_hosts_cannot_use_a_folder_unless_all_mount_it(elsewhere, bucket, tmp_path):

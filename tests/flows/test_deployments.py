@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,10 +14,11 @@ from zoneinfo import ZoneInfo
 
 import httpx
 import pytest
+from prefect.runtime import flow_run
 from prefect.utilities.names import generate_slug
 
 from nighttrain.configs.preset import presets
-from nighttrain.flows.names import is_random
+from nighttrain.flows.names import is_random, run_name
 from nighttrain.results.attempts import read_run
 from nighttrain.storage import Location
 from tests.support.commands import BIN, cluster_processes, nighttrain, wait_until
@@ -71,6 +73,19 @@ def test_a_scheduled_run_that_its_check_refuses_is_recorded_and_told(served, tmp
 def test_only_the_names_that_prefect_makes_up_are_replaced():
     assert all(is_random(generate_slug(2)) for _ in range(500))
     assert not any(map(is_random, ["lr-sweep", "big-batch", "Rustic-Otter", "baseline", "ingest fixed 2027-01-04"]))
+
+
+def test_a_runs_name_shows_its_overrides_but_no_secret(monkeypatch):
+    overrides = {
+        "notify.webhook": "https://hooks/a",
+        "jobs.j.env.DB_PASS": "b",
+        "notify": {"webhook": "c"},
+        "data.path": "envs",
+    }
+    given = {"name": None, "flow_name": "ingest", "parameters": {"overrides": overrides}}
+    for key, value in given.items():
+        monkeypatch.setattr(flow_run, f"get_{key}", lambda value=value: value)
+    assert re.fullmatch(r"ingest [\d-]+ [\d:]+ data.path=envs", run_name())
 
 
 def _webhook_block(served, url):

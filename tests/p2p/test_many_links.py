@@ -21,6 +21,8 @@ def test_among_thousands_of_links_the_bad_one_is_alerted_shown_and_in_the_table(
     a_history(storage, 6, stages=["sendrecv"])  # of single links, whose series have not vanished
     sound, bad = (simulated_stage(plan, "sendrecv", has_bad_link) for has_bad_link in (False, True))
     assert (plan.link_count, sound.notes) == (2016, [])
+    assert "findings" not in sound.details
+    assert bad.details["findings"] == [f"Link train-1/3:train-3/2 is slow over {one}" for one in ("gloo", "nccl")]
     first = night(6, [sound])
     assert judged(first, storage).verdict.alerts == []
     for number in range(7, 15):

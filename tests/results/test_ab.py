@@ -84,11 +84,12 @@ def test_what_cannot_be_compared_is_never_the_same():
     assert "No metric decides" in compared(ignore=["*"]).reason
 
 
-def test_a_metric_that_was_asked_for_decides_even_if_it_is_seldom_measured():
+@pytest.mark.parametrize(("wanted", "verdict"), [("train.loss", "unsure"), ("train.lo*", "same")])
+def test_a_metric_that_is_seldom_measured_decides_only_if_it_is_named(wanted, verdict):
     result, rare = compared(pairs=1), {"train.loss*": None}
     runs = [(one, one) for one in (a_record(n, stages=["train"], times=rare if n else None) for n in range(6))]
-    decide(result, runs, AbSettings(metrics=["train.loss", "train.rows_per_s"]), AlertSettings())
-    assert result.verdict == "unsure"
+    decide(result, runs, AbSettings(metrics=[wanted, "train.rows_per_s"]), AlertSettings())
+    assert result.verdict == verdict
 
 
 def test_too_few_pairs_for_so_many_metrics_are_refused_after_the_first():

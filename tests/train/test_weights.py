@@ -196,5 +196,5 @@ def test_a_language_model_with_tied_weights_gets_its_output_layer(tmp_path):
     inner, tied = nn.ModuleDict({"embed_tokens": nn.Embedding(8, 4)}), torch.rand(8, 4)
     model = nn.ModuleDict({"model": inner, "lm_head": nn.Linear(4, 8, bias=False)})
     (tmp_path / "tied.safetensors").write_bytes(as_safetensors({"model.embed_tokens.weight": tied}))
-    assert " start fresh" not in load_weights(model, Location(uri=str(tmp_path / "tied.safetensors")))
+    assert "copy of the embedding." in load_weights(model, Location(uri=str(tmp_path / "tied.safetensors")))
     assert torch.equal(model.lm_head.weight, tied)

@@ -14,6 +14,8 @@ from nighttrain.cluster.model import ACCELERATOR_LABEL, SUBCLUSTER_LABEL
 from nighttrain.errors import InputError
 
 HEAD_GROUP = "head"
+_ON_EVERY_CLUSTER = {"ray.io/node-type", "ray.io/group", "ray.io/is-ray-node"}
+"""Labels that KubeRay adds to pods, and that do not say whose they are."""
 IDLE_TIMEOUT_S = 60  # KubeRay's default
 _CLUSTER_AT = {
     "RayCluster": ["spec"],
@@ -42,8 +44,13 @@ def read_manifests(documents: list[Section]) -> ClusterFile:
         if kind == "ConfigMap" and name:
             file.config_maps[name] = {key: value for key, value in other.content.items() if value is not None}
         elif kind == "Service":
-            file.service_selectors.append(other.section("spec").section("selector").content)
-            top.note(f"The file's Service {name} is not used, and the pods lose the labels that it selects.")
+            file.service_selectors.append(selector := other.section("spec").section("selector").content)
+            if selector and selector.keys() <= _ON_EVERY_CLUSTER:
+                top.note(
+                    f"The file's Service {name} would select nighttrain's pods too. Add ray.io/cluster to its selector."
+                )
+            else:
+                top.note(f"The file's Service {name} is not used, and the pods lose the labels that it selects.")
         elif other is not top:
             top.note(f"The file's {kind} {name} is not used. If the pods need it, apply it yourself.")
     return file

@@ -122,6 +122,8 @@ def _changes(pairs: Sequence[Pair], settings: AbSettings, alerts: AlertSettings)
                 whole = Series.of(series.stage, metric)
                 is_usual = 2 * sum(key in others for others, _ in readings) > len(pairs)
                 is_watched = whole.raises_alerts and not alerts.ignores(whole)
+                is_wanted = whole.matches(settings.metrics) if settings.metrics else is_watched
+                is_named = whole.key in settings.metrics or whole.metric in settings.metrics  # and not by a wildcard
                 found[key] = MetricChange(
                     stage=series.stage,
                     name=series.metric,
@@ -130,7 +132,7 @@ def _changes(pairs: Sequence[Pair], settings: AbSettings, alerts: AlertSettings)
                     better=series.better,
                     a=[],
                     b=[],
-                    decides=whole.matches(settings.metrics) if settings.metrics else is_usual and is_watched,
+                    decides=is_named or (is_wanted and is_usual),
                 )
             if key in of_b:
                 found[key].a.append(metric.value)

@@ -15,14 +15,13 @@ from nighttrain.train.checkpoints.manifest import FileEntry
 from nighttrain.train.checkpoints.uploads import upload_with_retries
 
 CHUNK_BYTES = 8 << 20
-QUIET_S = 10
-"""A longer transfer gives signs of life, since a large checkpoint can take longer than `deadlines.stall_s`."""
+_tick = Ticker(every_s=10)
+"""A large checkpoint can take longer than `deadlines.stall_s`, though none of its files does."""
 
 
 class _Measuring(io.RawIOBase):
     def __init__(self, target: IO[bytes]) -> None:
         self._target, self._digest, self._size = target, hashlib.sha256(), 0
-        self._tick = Ticker(QUIET_S)
         self.error: Exception | None = None
 
     def write(self, data: Any) -> int:
@@ -32,7 +31,7 @@ class _Measuring(io.RawIOBase):
                 for start in range(0, len(view), CHUNK_BYTES):  # the S3 writer copies whatever it is given
                     self._digest.update(chunk := view[start : start + CHUNK_BYTES])
                     self._target.write(chunk)
-                    self._tick(None, "writing a checkpoint")
+                    _tick(None, "writing a checkpoint")
             except Exception as error:
                 # torch.save would bury this under an error of its own, or abort the process.
                 self.error = error
@@ -62,13 +61,13 @@ def write_file(target: Location, produce: Callable[[Any], object]) -> FileEntry:
 
 def read_file(source: Location, consume: Callable[[bytes], object] = len) -> FileEntry:
     """Passes the content to `consume` in chunks. Raises FileNotFoundError if nothing is there."""
-    digest, size, tick = hashlib.sha256(), 0, Ticker(QUIET_S)
+    digest, size = hashlib.sha256(), 0
     with naming_failures("read", source), source.filesystem.open_input_stream(source.path, compression=None) as file:
         while chunk := file.read(4 * CHUNK_BYTES):
             digest.update(chunk)
             size += len(chunk)
             consume(chunk)
-            tick(None, "reading a checkpoint")
+            _tick(None, "reading a checkpoint")
     return FileEntry(bytes=size, sha256=digest.hexdigest())
 
 

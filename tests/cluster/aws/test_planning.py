@@ -6,13 +6,16 @@ import pytest
 from pydantic import ValidationError
 
 from nighttrain.cluster.files import InstanceType
+from nighttrain.cluster.layout import Needs
+from nighttrain.cluster.plan import ClusterRequest
 from nighttrain.cluster.providers.aws import planning
 from nighttrain.cluster.providers.aws.errors import ErrorResponse
-from nighttrain.cluster.providers.aws.planning import ask_instance_types
+from nighttrain.cluster.providers.aws.planning import ask_instance_types, plan_launch
 from nighttrain.cluster.providers.aws.settings import AwsSettings
+from nighttrain.cluster.settings import ClusterSettings
 from nighttrain.errors import InfrastructureError, InputError
 from tests.cluster.aws.cloud import DENIED, OUTAGE
-from tests.cluster.aws.plans import PLACE, SMALL, check
+from tests.cluster.aws.plans import PLACE, SMALL, check, settings_for
 
 GCP = "head_node: {instance_type: n2-standard-4}\nworker_nodes: [{instance_type: g2-standard-4}]"
 SSH = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22}
@@ -28,6 +31,16 @@ def test_a_good_plan_is_tried_for_each_node_type_and_creates_nothing(cloud, plan
     assert tried == ["m5.large", "g4dn.xlarge", "r6i.4xlarge"]
     assert all(request["Action"].startswith(("Describe", "Get")) or "DryRun" in request for request in cloud.requests)
     assert not cloud.alive()
+
+
+def test_a_group_that_the_run_does_not_launch_is_not_tried(cloud, tmp_path):
+    (path := tmp_path / "cluster.yaml").write_text(SMALL)
+    settings, aws = ClusterSettings(provider="aws", file=str(path)), AwsSettings(**settings_for(cloud))
+    plan_launch(ClusterRequest(settings, aws, path, Needs(roles={"data"}), [], 60))
+    assert [request["InstanceType"] for request in cloud.requests if request.get("DryRun")] == [
+        "m5.large",
+        "r6i.4xlarge",
+    ]
 
 
 def test_every_missing_setting_is_named_at_once_without_asking_aws(cloud, plan):

@@ -1,5 +1,6 @@
 """Launches and teardowns on a real control plane. The double's pods run no Ray here."""
 
+import json
 import math
 import threading
 import uuid
@@ -18,7 +19,7 @@ from nighttrain.errors import InfrastructureError
 from nighttrain.storage import Location
 from tests.cluster.kuberay.clusters import group, ray_cluster, small, template
 from tests.cluster.kuberay.double import Double
-from tests.support.commands import wait_until
+from tests.support.commands import nighttrain, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("token")]
 KINDS = ("rayclusters", "jobs", "pods", "secrets", "configmaps", "services")
@@ -102,6 +103,18 @@ def test_another_api_server_is_not_taken_for_an_empty_one(double, plan_of, run):
     assert leases_of(run.id) == []
 
 
+def test_a_cluster_that_cannot_be_reached_is_listed_and_hides_no_other(double, plan_of, run, tmp_path):
+    run.connect(plan_of(small()))
+    other = Run(run.storage)
+    other.connect(plan_of(small()))
+    place = other.lease.place
+    other.lease.update(place=place | {"server": "https://other", "uid": "other"})
+    listed = {one["run_id"]: one for one in json.loads(nighttrain("cluster", "list", "--json", cwd=tmp_path).stdout)}
+    end(other.lease.update(place=place))
+    assert len(listed[run.id]["nodes"]) == 3
+    assert "https://other" in listed[other.id]["error"]
+
+
 def test_the_cluster_of_a_dead_run_is_reaped(double, plan_of, run):
     run.connect(plan_of(small()))
     lease = run.lease.update(owner=run.lease.owner.model_copy(update={"started": -1}))
@@ -151,6 +164,18 @@ def test_a_hopeless_launch_fails_with_the_reason(double, plan_of, run, monkeypat
     assert "was not up within" not in str(error.value)
     assert leases_of(run.id, run.storage) == []
     assert_gone(double)
+
+
+def test_evictions_during_a_launch_are_no_crash_loop(double, plan_of, run):
+    double.statuses["trainers"] = {"phase": "Failed", "reason": "Evicted", "message": "The node is being drained."}
+    with ThreadPoolExecutor() as pool:
+        launching = pool.submit(run.connect, plan_of(small()))
+        wait_until(
+            lambda: launching.done() or len(provision.lost_nodes(run.id)) > 4 * launch.MOST_CRASHES, "losses", 60
+        )
+        del double.statuses["trainers"]
+        launching.result()
+    assert len(provision.lost_nodes(run.id)) > launch.MOST_CRASHES
 
 
 def test_a_quota_that_runs_out_fails_the_launch(double, plan_of, run, monkeypatch):

@@ -105,6 +105,17 @@ def test_their_service_selects_none_of_our_pods(made):
     assert ours == {"team": "ml", "nighttrain/cluster": "abc"}
 
 
+def test_a_service_for_other_pods_costs_ours_no_label_and_one_for_any_head_is_named(made, tmp_path):
+    theirs = small()
+    theirs["spec"]["headGroupSpec"]["template"]["metadata"] = {"labels": {"app": "ray"}}
+    services = [
+        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"selector": selector}}
+        for name, selector in {"redis": {"app": "redis"}, "heads": {"ray.io/node-type": "head"}}.items()
+    ]
+    assert made(theirs, *services)["spec"]["headGroupSpec"]["template"]["metadata"]["labels"]["app"] == "ray"
+    assert "Service heads would select nighttrain's pods too" in read_cluster_file(tmp_path / "cluster.yaml").notes[-1]
+
+
 def test_a_config_map_keeps_its_text(tmp_path):
     data = {"mode": "0644", "a.py": 'print("{{0}}".format())', "page.j2": "Hello\n{# a comment #}\n{{ title }}\n"}
     script = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "script"}, "data": data}

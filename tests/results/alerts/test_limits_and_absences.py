@@ -1,3 +1,4 @@
+import shutil
 from contextlib import nullcontext
 from datetime import timedelta
 
@@ -15,6 +16,7 @@ from nighttrain.results.settings import AlertSettings
 from nighttrain.stages import METRICS
 from nighttrain.train.validation.ways import _as_metrics
 from tests.results.test_series import released
+from tests.support.docs import ROOT
 from tests.support.records import FIRST_NIGHT, a_history, a_record, judged, store
 
 INGEST, SIGNAL = {"stages": ["ingest"]}, {"stages": ["signal"]}
@@ -115,6 +117,17 @@ def test_a_misspelt_limit_is_refused_before_the_run(tmp_path):
         plan("signal.latncy_us")
     plan("train.loss")
     plan("validation.f1")
+
+
+def test_a_limit_may_name_any_score_of_a_users_workload(tmp_path):
+    def plan(**train):
+        limits = {"alerts.limits": [{"metric": "validation.mae", "max": 1}], "data.generated_rows": 8}
+        return make_plan(Request("train/async", tmp_path, None, limits | {"train": train}, "--set"))
+
+    with pytest.raises(InputError, match=r"no stage measures validation.mae"):
+        plan(epochs=1)
+    shutil.copy(ROOT / "examples/my_workload.py", tmp_path)
+    assert "validate" in plan(workload="my_workload:Waves").stages
 
 
 BENCHMARKS = "code.benchmarks: {mine: 'json:dumps'}"

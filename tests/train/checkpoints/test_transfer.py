@@ -2,12 +2,13 @@ import hashlib
 import itertools
 import time
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
 
 from nighttrain.errors import InfrastructureError
-from nighttrain.progress import FILE_VARIABLE, parse_events
+from nighttrain.progress import FILE_VARIABLE, Ticker, parse_events
 from nighttrain.storage import Location
 from nighttrain.train.checkpoints import multipart
 from nighttrain.train.checkpoints.transfer import read_file, write_file
@@ -78,9 +79,12 @@ def test_a_writer_that_fails_leaves_neither_an_object_nor_its_parts(bucket, s3_c
     assert "Uploads" not in s3_client.list_multipart_uploads(Bucket=bucket.bucket)
 
 
-def test_a_long_transfer_gives_signs_of_life(tmp_path, monkeypatch):
+def test_transfers_give_signs_of_life_however_short_each_is(tmp_path, monkeypatch):
     monkeypatch.setenv(FILE_VARIABLE, str(events := tmp_path / "events"))
-    monkeypatch.setattr("nighttrain.train.checkpoints.transfer.QUIET_S", 0)
+    monkeypatch.setattr("nighttrain.train.checkpoints.transfer._tick", Ticker(every_s=10))
     file = Location(uri=str(tmp_path / "state.pt"))
-    assert write_file(file, lambda target: target.write(b"weights")) == read_file(file)
+    with mock.patch("nighttrain.progress.time") as clock:
+        clock.monotonic.side_effect = [100, 104, 108, 112]
+        written = write_file(file, lambda target: target.write(b"weights"))
+        assert [read_file(file) for _ in range(3)] == [written] * 3
     assert [one.text for one in parse_events(events.read_bytes())] == ["writing a checkpoint", "reading a checkpoint"]

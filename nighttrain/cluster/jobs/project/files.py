@@ -44,6 +44,7 @@ GENERATED = ("__pycache__", "node_modules", "mlruns", "wandb")
 _SECRET_INSIDE = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY|client-key-data:|(?i:aws_secret_access_key)\W+[\w/+]{40}"
     r"|setup_commands\W?:|\bwebhook\W+https?://"  # another settings file, or a cluster file
+    r"|\bkind\W?:\W*Secret\b"  # a Kubernetes manifest
     f"|{KNOWN_TOKEN.pattern}"
 )
 

@@ -6,7 +6,7 @@ import psutil
 
 from nighttrain.cluster import machine
 from nighttrain.cluster.jobs.api import AccessDenied, JobsApi
-from nighttrain.cluster.layout import at_full_size, place_work
+from nighttrain.cluster.layout import plan_layout
 from nighttrain.cluster.model import ClusterShape, Layout
 from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
 from nighttrain.cluster.providers.attach.access import headers
@@ -27,8 +27,7 @@ def plan_attached(request: ClusterRequest) -> ClusterPlan:
             f"No data group at {address} is known to autoscale. "
             "Set cluster.file to a file that says how far each group can grow."
         )
-    placement = place_work(shape, needs, f"the cluster at {address}")
-    layout = at_full_size(shape, placement, needs.trainers, needs.validators, file.idle_timeout_s if file else None)
+    layout = plan_layout(shape, needs, f"the cluster at {address}", file.idle_timeout_s if file else None)
     is_logical = settings.logical_gpus or (is_here and not machine.gpu_ids())
     if layout.emulated and not (is_logical or is_here or (file and not any(group.max_gpus for group in file.groups))):
         raise InputError(

@@ -4,7 +4,7 @@ import os
 import shutil
 
 from nighttrain.cluster.files import ClusterFile, InstanceType, read_cluster_file, refuse_unknown_resources
-from nighttrain.cluster.layout import at_full_size, place_work
+from nighttrain.cluster.layout import plan_layout
 from nighttrain.cluster.lease import Lease
 from nighttrain.cluster.model import Layout
 from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
@@ -16,7 +16,7 @@ from nighttrain.cluster.providers.aws.launcher_config import launch_request
 from nighttrain.cluster.providers.aws.network import resolve_network
 from nighttrain.cluster.providers.aws.node_types import NodeType, node_types
 from nighttrain.cluster.providers.aws.settings import AwsSettings
-from nighttrain.cluster.ray_versions import FOR_AWS, try_our_ray
+from nighttrain.cluster.ray_versions import FOR_AWS, try_ray
 from nighttrain.common.home import home
 from nighttrain.errors import InputError
 from nighttrain.storage import Location
@@ -31,11 +31,9 @@ def plan_launch(request: ClusterRequest) -> ClusterPlan:
     if names := list(filter(None, unknown)):
         file = read_cluster_file(request.path, ask_instance_types(names, aws, file) | known)
     refuse_unknown_resources(file, request.path)
-    shape = request.wanted_of(file)
-    placement = place_work(shape, needs, request.file_title)
-    layout = at_full_size(shape, placement, needs.trainers, needs.validators, file.idle_timeout_s)
-    place = check_launch(aws, file, layout)
-    notes = file.notes + try_our_ray(FOR_AWS)
+    layout = plan_layout(request.wanted_of(file), needs, request.file_title, file.idle_timeout_s)
+    place = check_launch(aws, file, layout.for_roles(needs.roles))
+    notes = file.notes + try_ray(FOR_AWS)
     is_simulated = "AWS_ENDPOINT_URL" in os.environ
     return ClusterPlan(
         request.settings, layout, file, aws, request.packages, place, is_simulated=is_simulated, notes=notes

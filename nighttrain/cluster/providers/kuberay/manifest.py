@@ -187,8 +187,8 @@ def _prepare_pod(group: Object, image: str | None) -> None:
 
 def _label_pod(metadata: Object, cluster_id: str, file: ClusterFile) -> None:
     """A Service of theirs that selected our pods would send them its traffic, and might publish the dashboard."""
-    selected = {key for selector in file.service_selectors for key in selector}
-    labels = {key: value for key, value in _not_theirs(metadata.get("labels", {})).items() if key not in selected}
+    selected = [label for selector in file.service_selectors for label in selector.items()]
+    labels = dict(label for label in _not_theirs(metadata.get("labels", {})).items() if label not in selected)
     metadata["labels"] = labels | {CLUSTER_LABEL: cluster_id}
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from nighttrain.cluster.files import ClusterFile
 from nighttrain.cluster.files.pods import parse_quantity
 from nighttrain.cluster.jobs.inspection import LEAST_SHM_GIB
-from nighttrain.cluster.layout import at_full_size, place_work
+from nighttrain.cluster.layout import plan_layout
 from nighttrain.cluster.lease import new_id
 from nighttrain.cluster.model import GROUP_LABEL, Layout
 from nighttrain.cluster.plan import ClusterPlan, ClusterRequest
@@ -42,9 +42,7 @@ def plan_launch(request: ClusterRequest) -> ClusterPlan:
             f"cluster.provider is kuberay, but {request.file_title} has no pod templates. "
             "Set cluster.file to a RayCluster, a RayJob, a RayService or the Helm chart's values."
         )
-    shape = request.wanted_of(file)
-    placement = place_work(shape, needs, request.file_title)
-    layout = at_full_size(shape, placement, needs.trainers, needs.validators, file.idle_timeout_s)
+    layout = plan_layout(request.wanted_of(file), needs, request.file_title, file.idle_timeout_s)
     layout.emulated |= request.settings.logical_gpus
     launched = layout.for_roles(needs.roles)
     cluster = _checked_cluster(file, launched, settings)

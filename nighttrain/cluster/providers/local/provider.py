@@ -22,8 +22,7 @@ from nighttrain.cluster.providers.local.packages import environment_with
 from nighttrain.cluster.providers.local.rehearsal import rehearse
 from nighttrain.cluster.providers.local.state import HEAD, LocalCluster, LocalConfig
 from nighttrain.cluster.providers.readiness import wait_for_nodes
-from nighttrain.cluster.ray_versions import FOR_A_REHEARSAL, can_fork_workers, try_our_ray
-from nighttrain.cluster.requirements import other_runtime
+from nighttrain.cluster.ray_versions import FOR_A_REHEARSAL, FOR_JOBS, can_fork_workers, try_ray
 from nighttrain.errors import InfrastructureError
 
 # The user's values for these would point our nodes at their cluster, or their Prefect server.
@@ -76,8 +75,8 @@ def plan_rehearsal(request: ClusterRequest) -> ClusterPlan:
         for group in layout.groups
         if group.name in with_gpus and not group.gpus_per_node
     ]
-    notes += [] if other_runtime(request.packages) else try_our_ray(FOR_A_REHEARSAL)
     python, installed = environment_with(request.packages)
+    notes += try_ray((*FOR_A_REHEARSAL, *FOR_JOBS), python, installed.get("ray"))
     return ClusterPlan(
         settings,
         layout,
