@@ -3,7 +3,7 @@ BIN := .venv/bin
 LANES := --numprocesses 2 --dist loadgroup
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
-.PHONY: run test test-quick test-all test-hosts test-lowest test-rays drills lint reference site install lock
+.PHONY: run test test-quick test-extended test-all test-hosts test-lowest test-rays drills lint reference site install lock
 
 run: install
 	@$(BIN)/nighttrain run nightly $(ARGS)
@@ -13,6 +13,9 @@ test: install
 
 test-all: install
 	$(BIN)/pytest $(LANES) $(ARGS)
+
+test-extended: install
+	$(BIN)/pytest $(LANES) -m extended $(ARGS)
 
 test-quick: install
 	$(BIN)/pytest $(LANES) -m "not slow" $(ARGS)
