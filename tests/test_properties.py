@@ -4,9 +4,10 @@ import json
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from nighttrain.common.encoding import decode_text
 from nighttrain.configs.loader import KEYS, Request, load_settings, parse_assignments
 from nighttrain.errors import CheckError, InputError
 from nighttrain.storage import Location
@@ -33,6 +34,18 @@ def test_any_value_of_any_setting_loads_or_is_refused_by_its_section(tmp_path, c
         assert load_settings(Request("nightly", tmp_path)).shown()
     except InputError as error:
         assert any(key.partition(".")[0] in str(error) for key in content)  # noqa: PT017
+
+
+@seeded
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")).map("# {}".format),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]),
+)
+@example("path,label\n1.jpg,Леди Лубура\n", "utf-16-le")
+@example('{"file_name": "1.jpg", "label": "付感拜核"}\n{"file_name": "2.jpg", "label": "café dog"}\n' * 8, "utf-8")
+@example("# encoding: cp1252\nname: café", "utf-8")
+def test_unicode_is_never_taken_for_another_encoding(text, encoding):
+    assert decode_text(text.encode(encoding)) == text
 
 
 @seeded

@@ -67,8 +67,10 @@ def label_columns(sheet: Sheet, settings: SplitSettings, taken: Sequence[str | N
         return [_only(sheet, exact, "labels", "label_column")]
     is_flat = not any(pa.types.is_nested(sheet.types[name]) for name in rest)
     may_be_classes = is_flat and len(rest) > max(1, len(known)) and not all(map(split_named, rest))
-    if may_be_classes and (marks(sheet, rest).sum(axis=1) == 1).all():
-        return rest
+    if may_be_classes:
+        is_one_hot = marks(sheet, rest).sum(axis=1) == 1
+        if is_one_hot.all() or (not known and is_one_hot.mean() > 0.9):  # then the few other rows are named
+            return rest
     if known:
         if len({re.sub(r"_?(name|id|idx|index)$", "", _key(name)) for name in known}) == 1:  # class_id and class_name
             known = [name for name in known if not re.search(r"(id|idx|index)$", _key(name))] or known

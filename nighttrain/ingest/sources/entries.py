@@ -87,10 +87,12 @@ def _label_name(value: object, sheet: Sheet, column: str) -> str:
 
 def _one_hot(sheet: Sheet, names: list[str]) -> pa.Array:
     marks = columns.marks(sheet, names)
-    if (marks.sum(axis=1) > 1).any():
+    if (is_wrong := marks.sum(axis=1) > 1).any():
+        row = int(is_wrong.argmax())
+        cells = some((str(sheet.text(name)[row].as_py() or "nothing") for name in names), 20)
         raise InputError(
             f"data.label_columns: {some(names)} of {sheet} must be one-hot: a 1 in one column of each row, "
-            "and 0 in the others."
+            f"and 0 in the others. Its row {row + 1} has {cells}."
         )
     return pa.array(map(class_name, names), pa.string()).take(pa.array(marks.argmax(axis=1), mask=~marks.any(axis=1)))
 

@@ -87,7 +87,7 @@ def openable(path: str) -> str:
 
 
 def displayed(path: str) -> str:
-    return storable(path).replace("\0", "\\x")
+    return _STORED_BYTE.sub(r"\\x\1", storable(path))
 
 
 def composed(name: str) -> str:
@@ -97,7 +97,7 @@ def composed(name: str) -> str:
 
 def class_name(label: str) -> str:
     """One spelling for labels that look alike: any kind of space is one space, and invisible marks are dropped."""
-    return " ".join(re.sub("[\u200b\u2060\ufeff]", "", composed(displayed(label))).split())
+    return " ".join(re.sub("[\0\u200b\u2060\ufeff]", "", composed(displayed(label))).split())
 
 
 def found_in(text: str, pattern: str) -> str | None:

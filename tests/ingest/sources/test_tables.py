@@ -27,6 +27,9 @@ SAVED_AS = {
     "no header": PLAIN.partition("\n")[2].encode(),
     "an index column": ";path;kind\n0;img/é 1.jpg;NA\n1;img/a,b.jpg;007\n2;img/3.jpg;crème\n".encode(),
     "decomposed accents": unicodedata.normalize("NFD", PLAIN).encode(),
+    "JSON Lines with padded labels": "".join(
+        f'{{"file_name": "{path}", "label": "{label}\\u0000"}}\n' for path, label in IMAGES.items()
+    ).encode(),
     "JSON Lines": "".join(
         f'{{"file_name": "{path}", "label": "{label}"}}\n' for path, label in IMAGES.items()
     ).encode(),
@@ -38,6 +41,17 @@ def test_tables_as_spreadsheets_save_them(tmp_path, saved):
     write(tmp_path, *IMAGES)
     (tmp_path / "labels.csv").write_bytes(saved)
     assert labels(scanned(tmp_path / "labels.csv")) == {"train": IMAGES}
+
+
+def test_one_bad_row_of_a_one_hot_table_is_named(tmp_path):
+    write(tmp_path, *(f"{row}.jpg" for row in range(24)))
+    table = "image,rust,scab\n" + "".join(f"{row}.jpg,{row % 2},{1 - row % 2}\n" for row in range(23))
+    (tmp_path / "labels.csv").write_text(f"{table}23.jpg,,0\n")
+    assert noted(catalog := scanned(tmp_path / "labels.csv"), "Left out 1 row")
+    assert (catalog.classes, len(labels(catalog)["train"])) == (["rust", "scab"], 23)
+    (tmp_path / "labels.csv").write_text(f"{table}23.jpg,#REF!,0\n")
+    with pytest.raises(InputError, match=r"must be one-hot.* Its row 24 has #REF!, 0"):
+        scanned(tmp_path / "labels.csv")
 
 
 def test_a_folder_or_its_table_with_a_split_column(place):
