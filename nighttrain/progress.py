@@ -91,7 +91,7 @@ class Ticker:
     def __init__(self, every_s: float = 1) -> None:
         self._every_s, self._next = every_s, 0.0
 
-    def __call__(self, fraction: float | None, text: str) -> None:
+    def __call__(self, fraction: float | None = None, text: str = "") -> None:
         if (now := time.monotonic()) >= self._next:
             self._next = now + self._every_s
             Progress(fraction=fraction, text=text).emit()

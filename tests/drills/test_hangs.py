@@ -14,8 +14,9 @@ def test_a_frozen_rank_is_named_with_the_stacks_of_the_others(drill):
     failure = record.stage("train").failure
     assert (status, failure.kind, failure.rank) == (1, "infrastructure", 1)
     assert "no progress for 45 s" in screen
+    assert "after: step " in failure.message
     assert f"rank 1 on {failure.node} is silent" in screen
-    assert "loss.backward()" in screen
+    assert ".backward()" in screen
     assert drill.whole_steps() == [4]
 
 

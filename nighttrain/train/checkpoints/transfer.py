@@ -16,7 +16,8 @@ from nighttrain.train.checkpoints.uploads import upload_with_retries
 
 CHUNK_BYTES = 8 << 20
 _tick = Ticker(every_s=10)
-"""A large checkpoint can take longer than `deadlines.stall_s`, though none of its files does."""
+"""A large checkpoint can take longer than `deadlines.stall_s`, though none of its files does. The ticks
+have no text, which would take the place of the training's own."""
 
 
 class _Measuring(io.RawIOBase):
@@ -31,7 +32,7 @@ class _Measuring(io.RawIOBase):
                 for start in range(0, len(view), CHUNK_BYTES):  # the S3 writer copies whatever it is given
                     self._digest.update(chunk := view[start : start + CHUNK_BYTES])
                     self._target.write(chunk)
-                    _tick(None, "writing a checkpoint")
+                    _tick()
             except Exception as error:
                 # torch.save would bury this under an error of its own, or abort the process.
                 self.error = error
@@ -67,7 +68,7 @@ def read_file(source: Location, consume: Callable[[bytes], object] = len) -> Fil
             digest.update(chunk)
             size += len(chunk)
             consume(chunk)
-            _tick(None, "reading a checkpoint")
+            _tick()
     return FileEntry(bytes=size, sha256=digest.hexdigest())
 
 
