@@ -206,11 +206,13 @@ def test_restarts_keep_schedules_and_pauses_and_missed_nights_are_skipped(tmp_pa
     def schedules(served):
         return [(one["schedule"]["cron"], one["active"]) for one in served.deployment("nightly/full")["schedules"]]
 
-    file.write_text("schedule: {cron: '* * * * *', max_late_s: 0.001}")
+    file.write_text("schedule: {cron: 0 1 29 2 *}")
     with serving(tmp_path, env) as served:
+        nightly = served.deployment("nightly/full")
+        served.post(f"/deployments/{nightly['id']}/schedule", start_time="2024-02-01T00:00Z", min_runs=1, max_runs=1)
         skipped = {"flow_runs": {"state": {"name": {"any_": ["Skipped"]}}}}
         [run, *_] = wait_until(lambda: served.post("/flow_runs/filter", **skipped), "a late night", pause_s=2)
-        assert "No cluster was started" in run["state"]["message"]
+        assert re.fullmatch(r"Skipped the night of 2024-02-.* No cluster was started\.", run["state"]["message"])
         assert not list(tmp_path.glob("home/storage/runs/*"))
         served.post("/work_pools/", name="pool", type="process")
         theirs = set_in_the_ui(served, "train/async", "pool")
