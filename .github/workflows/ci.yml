@@ -15,7 +15,11 @@ concurrency:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 75
+    strategy:
+      fail-fast: false
+      matrix:
+        targets: [lint test, test-extended]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -23,4 +27,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: .ci/run
+      - run: .ci/run ${{ matrix.targets }}
