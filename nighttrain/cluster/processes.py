@@ -49,7 +49,7 @@ def marked_processes(prefix: str, variable: str = MARKER) -> list[psutil.Process
     found: set[psutil.Process] = set()
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process not in found and process.environ().get(variable, "").startswith(prefix):
+            if process not in found and (marker := process.environ().get(variable)) and marker.startswith(prefix):
                 found.update([process, *process.children(recursive=True)])
     return [process for process in found if process.pid != os.getpid() and _is_running(process)]
 

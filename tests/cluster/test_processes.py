@@ -21,6 +21,10 @@ def test_only_marked_processes_are_killed_and_orphans_among_them_too():
         kill_marked(theirs)
 
 
+def test_a_process_without_a_marker_matches_no_prefix():
+    assert marked_processes("", variable=f"UNSET_{uuid.uuid4().hex}") == []
+
+
 def test_a_process_that_reuses_a_pid_is_another_process():
     me = ProcessId.of(os.getpid())
     assert me.is_alive()

@@ -145,7 +145,8 @@ def drill(cluster, project, fault):
             status, record, screen = ending(process)
     print(f"{screen}\nended {time.monotonic() - began:.0f} s after the fault")
     train = record.stage("train")
-    assert (status, train.failure.kind, train.seconds < TRAINING["deadlines.train_s"]) == (1, "infrastructure", True)
+    assert status == 1, screen
+    assert (train.failure.kind, train.seconds < TRAINING["deadlines.train_s"]) == ("infrastructure", True)
     assert read_run(cluster.storage, record.run_id).model_dump() == record.model_dump()
     assert cluster.whole_steps()[0] == 8
     return record, f"{train.failure.message} {train.failure.node}"
