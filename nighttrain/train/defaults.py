@@ -9,16 +9,13 @@ from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.ingest.sources import Catalog, DataSettings
 from nighttrain.ingest.work import Schedule
 from nighttrain.train.architectures import LM_DEFAULTS, LM_GPU_MODEL
-from nighttrain.train.settings import CheckpointSettings, TrainSettings
+from nighttrain.train.settings import CHECKPOINTS, CheckpointSettings, TrainSettings
 
 GPU_MODEL = "resnet50"
 BATCH_SIZES = (128, 64, 32, 16)
 MIB_PER_ROW = 110
 """ResNet-50 at 224 pixels in fp32 keeps 82 MiB of activations for each row. The rest is for everything else."""
 STEADY_STEPS = 300
-CHECKPOINTS = 3
-WEIGHTS_SHARE = 0.8
-"""Of a device's memory, the most that weights and optimizer state may take. The rest is for activations."""
 
 
 def for_gpus(train: TrainSettings, cluster: ClusterPlan) -> TrainSettings:

@@ -8,8 +8,7 @@ from nighttrain.cluster.plan import ClusterPlan
 from nighttrain.common.settings import is_users
 from nighttrain.errors import InputError
 from nighttrain.train.architectures import SIZES
-from nighttrain.train.defaults import WEIGHTS_SHARE
-from nighttrain.train.settings import CheckpointSettings, TrainSettings
+from nighttrain.train.settings import WEIGHTS_SHARE, CheckpointSettings, TrainSettings
 
 TRAINING_BYTES, STORED_BYTES = 16, 12
 """For each parameter: its value, AdamW's two moments and, while training, its gradient, all in fp32."""

@@ -24,6 +24,9 @@ TRANSFORMING_INPUT = ("googlenet", "inception_v3")
 """Their published weights learnt on another scale than ImageNet's, to which `transform_input` converts."""
 BUILT_IN_VALIDATIONS = ("map_batches", "trainer", "inline")
 BUILT_IN_METRICS: dict[str, Better] = {"accuracy": "higher", "perplexity": "lower", "loss": "lower"}
+CHECKPOINTS = 3
+WEIGHTS_SHARE = 0.8
+"""Of a device's memory, the most that weights and optimizer state may take. The rest is for activations."""
 HUB_URI = re.compile(r"hf://(?P<repository>[\w.-]+/[\w.-]+)(@(?P<revision>[\w.-]+))?(/(?P<file>.+))?")
 
 

@@ -13,7 +13,7 @@ from nighttrain.common.user_code import blaming, load_function
 from nighttrain.errors import UserCodeError
 from nighttrain.train.blocks import repeated_blocks
 from nighttrain.train.checkpoints.manifest import Recipe
-from nighttrain.train.defaults import CHECKPOINTS
+from nighttrain.train.settings import CHECKPOINTS
 
 
 class Dataset(Protocol):

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from nighttrain.train.checkpoints.manifest import Recipe
-from nighttrain.train.defaults import WEIGHTS_SHARE
+from nighttrain.train.settings import WEIGHTS_SHARE
 from nighttrain.train.workloads.base import Dataset, Workload
 from nighttrain.train.workloads.llama import Llama
 
