@@ -21,7 +21,7 @@ test-quick: install
 	$(BIN)/pytest $(LANES) -m "not slow" $(ARGS)
 
 test-hosts: install
-	$(BIN)/pytest tests/hosts -v $(ARGS)
+	tests/hosts/run $(BIN)/pytest tests/hosts -v $(ARGS)
 
 # In an environment of its own, with the oldest release of each dependency that pyproject.toml allows.
 test-lowest: | $(UV)

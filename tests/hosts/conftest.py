@@ -14,8 +14,8 @@ def network(tmp_path_factory):
         pytest.skip(reason)
     folder = tmp_path_factory.mktemp("hosts")
     with private_network(folder) as network, pytest.MonkeyPatch.context() as patch:
-        # Nothing outside can be reached from here: neither a proxy nor the other tests' Prefect server.
         patch.setenv("NIGHTTRAIN_HOME", str(tmp_path_factory.mktemp("home")))
+        # No proxy can be reached from here.
         for name in ("no_proxy", "NO_PROXY"):
             patch.setenv(name, "*")
         for name, value in LOGIN.items():

@@ -4,22 +4,20 @@ Each has its own network, name, processes and copy of the disk, in which whateve
 """
 
 import contextlib
-import ctypes
-import os
 import shlex
 import subprocess
 import sys
 import sysconfig
 import tempfile
-import threading
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 from tests.support.commands import wait_until
 
 NET = "198.18.0"
 HERE = f"{NET}.1"
-CLONE_NEWNET = 0x40000000
 STOPPERS = "shutdown poweroff reboot halt systemctl telinit"
 
 DISARM = f"""
@@ -126,7 +124,7 @@ class Network:
             command = ["setpriv", "--pdeathsig", "KILL", "unshare", *namespaces, "bash", "-c", BOOT]
             process = subprocess.Popen(command, env=variables, stdout=log, stderr=log, stdin=subprocess.DEVNULL)
         self.hosts.append(host := Host(name, address, disk, process))
-        ours = Path("/proc/thread-self/ns/net").readlink()
+        ours = Path("/proc/self/ns/net").readlink()
         wait_until(lambda: Path(f"/proc/{process.pid}/ns/net").readlink() != ours, "its own network", 30, 0.02)
         ip("link", "add", host.link, "type", "veth", "peer", "name", "eth0", "netns", str(process.pid))
         ip("link", "set", host.link, "master", "lan", "up")
@@ -135,22 +133,19 @@ class Network:
 
 @contextlib.contextmanager
 def private_network(folder):
-    """Moves this thread, and the threads and processes that it starts meanwhile, into a network of their own."""
-    assert threading.current_thread() is threading.main_thread()
-    libc, outside = ctypes.CDLL(None, use_errno=True), os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-    assert libc.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
+    interfaces = subprocess.run(["ip", "-brief", "link", "show", "up"], capture_output=True, text=True, check=True)
+    if [line.split()[0] for line in interfaces.stdout.splitlines()] != ["lo"]:
+        pytest.fail("These tests need a network that leads nowhere. Run: make test-hosts")
     network = Network(folder)
+    ip("link", "add", "lan", "address", "02:00:00:00:00:01", "type", "bridge")
     try:
-        ip("link", "set", "lo", "up")
-        ip("link", "add", "lan", "address", "02:00:00:00:00:01", "type", "bridge")
         ip("addr", "add", f"{HERE}/24", "dev", "lan")
         ip("link", "set", "lan", "up")
         yield network
     finally:
         for host in network.hosts:
             host.destroy()
-        assert libc.setns(outside, CLONE_NEWNET) == 0
-        os.close(outside)
+        ip("link", "del", "lan")
 
 
 def plain_environment():
